@@ -1,0 +1,4 @@
+{
+  global: spillway_*;
+  local: *;
+};

@@ -1,0 +1,126 @@
+// Errors, and the checks of arguments.
+
+#include "c/handles.h"
+
+#include <cxxabi.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <initializer_list>
+#include <new>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "c/spillway.h"
+
+namespace spillway::c {
+namespace {
+
+// No struct will grow to this, so a larger size is an uninitialised one.
+constexpr size_t kMaxOptionsSize = 4096;
+
+// Reporting this one must not allocate, so it is shared and never destroyed.
+spillway_error* const kOutOfMemory =  // NOLINT(misc-misplaced-const)
+    new spillway_error{absl::StatusCode::kResourceExhausted, "the host is out of memory"};
+
+spillway_error* NewError(absl::StatusCode code, std::string_view message) {
+  try {
+    return new spillway_error{code, std::string(message)};
+  } catch (const std::bad_alloc&) {
+    return kOutOfMemory;
+  }
+}
+
+}  // namespace
+
+spillway_error* Guard(absl::FunctionRef<absl::Status()> body) {
+  try {
+    const absl::Status status = body();
+    if (status.ok()) return nullptr;
+    // The parsers that are shared with the command name its flags: "--budget" is "budget" here.
+    return NewError(status.code(), absl::StripPrefix(status.message(), "--"));
+  } catch (const std::bad_alloc&) {
+    return kOutOfMemory;
+  } catch (const std::exception& exception) {
+    return NewError(absl::StatusCode::kInternal, exception.what());
+  } catch (const abi::__forced_unwind&) {
+    throw;  // The thread is exiting from a callback, and stopping that aborts the process.
+  } catch (...) {
+    return NewError(absl::StatusCode::kUnknown, "a callback threw an exception");
+  }
+}
+
+absl::Status TakeStatus(spillway_error* error) {
+  if (error == nullptr) return absl::OkStatus();
+  absl::Status status(error->code, error->message);
+  spillway_error_destroy(error);
+  return status;
+}
+
+absl::Status RequirePresent(std::string_view names, std::initializer_list<bool> present) {
+  for (const bool is_present : present) {
+    const std::string_view name = names.substr(0, names.find(','));
+    if (!is_present) return absl::InvalidArgumentError(absl::StrCat("'", name, "' is null"));
+    names.remove_prefix(std::min(names.size(), name.size() + 2));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckEnum(std::string_view name, int32_t value, int32_t last) {
+  if (0 <= value && value <= last) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("'", name, "' is ", value, ", but must be from 0 to ", last));
+}
+
+absl::Status CheckOptionsSize(const void* options, size_t size, size_t known_size) {
+  if (size < sizeof(size) || size > kMaxOptionsSize || size % alignof(size_t) != 0) {
+    return absl::InvalidArgumentError("the options did not start from their _init function");
+  }
+  const auto unknown =
+      std::span(static_cast<const char*>(options), size).subspan(std::min(size, known_size));
+  if (std::ranges::all_of(unknown, [](char byte) { return byte == 0; })) return absl::OkStatus();
+  return absl::UnimplementedError("an option is set that Spillway " SPILLWAY_VERSION " lacks");
+}
+
+absl::StatusOr<std::vector<std::string>> ToStrings(std::string_view name,
+                                                   const char* const* strings, size_t count) {
+  std::vector<std::string> copies;
+  for (size_t index = 0; index < count; ++index) {
+    if (strings == nullptr || strings[index] == nullptr) {
+      return absl::InvalidArgumentError(absl::StrCat("'", name, "[", index, "]' is null"));
+    }
+    copies.emplace_back(strings[index]);
+  }
+  return copies;
+}
+
+}  // namespace spillway::c
+
+const char* spillway_version() { return SPILLWAY_VERSION; }
+
+spillway_error* spillway_error_create(spillway_code code, const char* message) {
+  const bool is_error = SPILLWAY_OK < code && code <= SPILLWAY_DATA_LOSS;
+  return spillway::c::NewError(static_cast<absl::StatusCode>(is_error ? code : SPILLWAY_UNKNOWN),
+                               message == nullptr ? "" : message);
+}
+
+spillway_code spillway_error_code(const spillway_error* error) {
+  return static_cast<spillway_code>(error == nullptr ? absl::StatusCode::kOk : error->code);
+}
+
+const char* spillway_error_message(const spillway_error* error) {
+  return error == nullptr ? "" : error->message.c_str();
+}
+
+void spillway_error_destroy(spillway_error* error) {
+  if (error != spillway::c::kOutOfMemory) delete error;
+}

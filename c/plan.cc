@@ -1,0 +1,234 @@
+// Hardware, budgets and plans.
+
+#include "proto/plan.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "base/bytes.h"
+#include "base/status_macros.h"
+#include "c/handles.h"
+#include "c/spillway.h"
+#include "cli/planning_flags.h"
+#include "cli/size.h"
+#include "offload/measure_hardware.h"
+#include "planner/bound/certificate.h"
+#include "planner/check/footprint.h"
+#include "planner/check/simulator.h"
+#include "planner/check/verifier.h"
+#include "planner/mem_offload_strategy.h"
+#include "planner/plan_options.h"
+#include "proto/file.h"
+#include "proto/graph.h"
+#include "proto/hardware.h"
+#include "proto/io.h"
+
+namespace spillway::c {
+namespace {
+
+static_assert(SPILLWAY_STRATEGY_SPAN == static_cast<int>(Strategy::kSpan));
+
+absl::Status Give(absl::StatusOr<Hardware> made, spillway_hardware** hardware) {
+  if (made.ok()) *hardware = new spillway_hardware{*std::move(made)};
+  return made.status();
+}
+
+absl::StatusOr<std::vector<TensorId>> FindTensors(std::string_view option, const char* const* names,
+                                                  size_t count, const Graph& graph) {
+  SPILLWAY_ASSIGN_OR_RETURN(const auto values, ToStrings(option, names, count));
+  return cli::FindTensors(option, values, graph);
+}
+
+std::pair<Prediction, Certificate> Assess(const spillway_plan& plan) {
+  if (plan.strategy) return {plan.strategy->prediction(), plan.strategy->certificate()};
+  const Hardware& hardware = plan.options.hardware;
+  const Prediction prediction = Simulate(*plan.graph, plan.loaded, hardware);
+  // A file does not say what its planner was allowed, so it is compared with plans of its kind.
+  return {prediction,
+          Certify(*plan.graph, plan.loaded, hardware, prediction, prediction.recomputed_ops > 0)};
+}
+
+}  // namespace
+
+const Hardware& HardwareOrDefault(const spillway_hardware* hardware) {
+  static const Hardware* const kDefault = new Hardware;
+  return hardware == nullptr ? *kDefault : hardware->hardware;
+}
+
+absl::StatusOr<PlanOptions> ToPlanOptions(const spillway_plan_options* given, const Graph& graph) {
+  SPILLWAY_ASSIGN_OR_RETURN(const auto from, ReadOptions(given, spillway_plan_options_init));
+  PlanOptions options{.budget_bytes = IfSet(from.budget_bytes).value_or(0),
+                      .hardware = HardwareOrDefault(from.hardware),
+                      .recompute = from.recompute,
+                      .effort = from.effort,
+                      .host_budget_bytes = IfSet(from.host_budget_bytes),
+                      .use_disk = from.use_disk};
+  SPILLWAY_ASSIGN_OR_RETURN(options.strategy, ToEnum("strategy", from.strategy, Strategy::kSpan));
+  SPILLWAY_ASSIGN_OR_RETURN(
+      options.always_offload,
+      FindTensors("always_offload", from.always_offload, from.always_offload_count, graph));
+  SPILLWAY_ASSIGN_OR_RETURN(options.never_offload, FindTensors("never_offload", from.never_offload,
+                                                               from.never_offload_count, graph));
+  if (from.progress != nullptr) {
+    options.progress = [from](double done) { return from.progress(from.progress_context, done); };
+  }
+  return options;
+}
+
+extern "C" {
+
+spillway_error* spillway_hardware_load(const char* preset_or_path, spillway_hardware** hardware) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(preset_or_path, hardware);
+    return Give(cli::FindHardware(preset_or_path), hardware);
+  });
+}
+
+spillway_error* spillway_hardware_measure(spillway_device* device, const char* swap_directory,
+                                          spillway_hardware** hardware) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(device, hardware);
+    MeasureOptions options;
+    if (swap_directory != nullptr) options.swap_file = {.directory = swap_directory};
+    return Give(MeasureHardware(*device->device, options), hardware);
+  });
+}
+
+spillway_error* spillway_hardware_save(const spillway_hardware* hardware, const char* path) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(path);
+    return WriteHardware(HardwareOrDefault(hardware), path);
+  });
+}
+
+spillway_error* spillway_hardware_get_info(const spillway_hardware* hardware,
+                                           spillway_hardware_info* info, size_t size) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(info);
+    const Hardware& speeds = HardwareOrDefault(hardware);
+    return Fill(info, size,
+                {.name = speeds.name.c_str(),
+                 .h2d_bytes_per_s = speeds.h2d_bytes_per_s,
+                 .d2h_bytes_per_s = speeds.d2h_bytes_per_s,
+                 .move_bytes_per_s = speeds.move_bytes_per_s,
+                 .copy_latency_us = speeds.copy_latency_us,
+                 .disk_read_bytes_per_s = speeds.disk_read_bytes_per_s,
+                 .disk_write_bytes_per_s = speeds.disk_write_bytes_per_s,
+                 .disk_latency_us = speeds.disk_latency_us,
+                 .flops_per_s = speeds.flops_per_s,
+                 .memory_bytes_per_s = speeds.memory_bytes_per_s});
+  });
+}
+
+void spillway_hardware_destroy(spillway_hardware* hardware) { delete hardware; }
+
+spillway_error* spillway_size_parse(const char* text, int64_t whole_bytes, int64_t* bytes) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(text, bytes);
+    const std::optional<Bytes> whole = IfSet(whole_bytes);
+    if (whole.value_or(0) < 0) return absl::InvalidArgumentError("'whole_bytes' is negative");
+    SPILLWAY_ASSIGN_OR_RETURN(*bytes, cli::ParseSize("size", text, whole));
+    return absl::OkStatus();
+  });
+}
+
+spillway_error* spillway_budget_parse(const char* text, const spillway_graph* graph,
+                                      const spillway_hardware* hardware, int64_t* bytes) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(text, bytes);
+    std::optional<Bytes> peak;
+    if (graph != nullptr) peak = FindPeak(*graph->graph).bytes;
+    SPILLWAY_ASSIGN_OR_RETURN(*bytes, cli::ParseBudget(text, HardwareOrDefault(hardware), peak));
+    return absl::OkStatus();
+  });
+}
+
+void spillway_plan_options_init(spillway_plan_options* options, size_t size) {
+  InitOptions(options, size,
+              {.budget_bytes = SPILLWAY_UNSET,
+               .host_budget_bytes = SPILLWAY_UNSET,
+               .effort = 1,
+               .recompute = true});
+}
+
+spillway_error* spillway_plan_create(const spillway_graph* graph,
+                                     const spillway_plan_options* options, spillway_plan** plan) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(graph, options, plan);
+    SPILLWAY_ASSIGN_OR_RETURN(const auto given, ReadOptions(options, spillway_plan_options_init));
+    if (!IfSet(given.budget_bytes)) return absl::InvalidArgumentError("'budget_bytes' is not set");
+    SPILLWAY_ASSIGN_OR_RETURN(PlanOptions planning, ToPlanOptions(&given, *graph->graph));
+    SPILLWAY_ASSIGN_OR_RETURN(auto strategy, MemOffloadStrategy::Create(*graph->graph, planning));
+    planning.progress = nullptr;
+    *plan = new spillway_plan{
+        .graph = graph->graph, .options = std::move(planning), .strategy = std::move(strategy)};
+    return absl::OkStatus();
+  });
+}
+
+spillway_error* spillway_plan_load(const char* path, const spillway_graph* graph,
+                                   const spillway_hardware* hardware, spillway_plan** plan) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(path, graph, plan);
+    SPILLWAY_ASSIGN_OR_RETURN(Plan loaded, ReadPlan(path));
+    SPILLWAY_RETURN_IF_ERROR(InFile(path, VerifyPlan(*graph->graph, loaded)));
+    *plan = new spillway_plan{.graph = graph->graph,
+                              .options = {.budget_bytes = loaded.budget_bytes,
+                                          .hardware = HardwareOrDefault(hardware),
+                                          .host_budget_bytes = loaded.host_budget_bytes},
+                              .loaded = std::move(loaded)};
+    return absl::OkStatus();
+  });
+}
+
+spillway_error* spillway_plan_save(const spillway_plan* plan, const char* path) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(plan, path);
+    return WritePlan(plan->plan(), path);
+  });
+}
+
+spillway_error* spillway_plan_verify(const spillway_plan* plan, const spillway_graph* graph) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(plan, graph);
+    return VerifyPlan(*graph->graph, plan->plan());
+  });
+}
+
+spillway_error* spillway_plan_predict(const spillway_plan* plan, spillway_prediction* prediction,
+                                      size_t size) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(plan, prediction);
+    const auto [step, certificate] = Assess(*plan);
+    return Fill(prediction, size,
+                {.step_us = step.step_us,
+                 .compute_us = step.compute_us,
+                 .recompute_us = step.recompute_us,
+                 .move_us = step.move_us,
+                 .stall_us = step.stall_us,
+                 .recomputed_ops = step.recomputed_ops,
+                 .h2d_bytes = step.h2d_bytes,
+                 .d2h_bytes = step.d2h_bytes,
+                 .disk_read_bytes = step.disk_read_bytes,
+                 .disk_write_bytes = step.disk_write_bytes,
+                 .moved_bytes = step.moved_bytes,
+                 .budget_bytes = plan->plan().budget_bytes,
+                 .arena_bytes = step.arena_bytes,
+                 .host_bytes = step.host_bytes,
+                 .disk_bytes = step.disk_bytes,
+                 .bound_us = certificate.bound_us,
+                 .swap_only_bound_us = certificate.swap_only_bound_us,
+                 .gap = certificate.gap});
+  });
+}
+
+void spillway_plan_destroy(spillway_plan* plan) { delete plan; }
+
+}  // extern "C"
+}  // namespace spillway::c
