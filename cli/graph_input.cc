@@ -80,9 +80,7 @@ absl::StatusOr<Graph> LoadGraph(const std::string& path, const OnnxFlags& flags,
     SPILLWAY_ASSIGN_OR_RETURN(const OnnxModel model, OnnxModel::Read(path));
     return model.ToGraph(options);
   }
-  if (flags.dims.empty() && flags.shapes.empty() && flags.trips.empty() && !flags.copy_views) {
-    return ReadGraph(path);
-  }
+  if (flags.empty()) return ReadGraph(path);
   return InFile(path, absl::InvalidArgumentError("--dim, --shape, --trips and --copy-views are for "
                                                  ".onnx files; a graph's sizes are fixed"));
 }

@@ -19,6 +19,8 @@ struct OnnxFlags {
   std::vector<std::string> shapes;
   std::vector<std::string> trips;
   bool copy_views = false;
+
+  bool empty() const { return dims.empty() && shapes.empty() && trips.empty() && !copy_views; }
 };
 
 absl::StatusOr<OnnxOptions> ToOnnxOptions(const OnnxFlags& flags, const Hardware& hardware);

@@ -215,7 +215,8 @@ void AddFlags(CLI::App& command, SweepArguments& arguments) {
       ->type_name("10%|1.1x");
   command.add_option("--largest", arguments.largest, "Find how large an ONNX dimension can be")
       ->type_name("DIM");
-  AddNumber(command, "--jobs", arguments.jobs, 0, 256, "Points planned at once; 0 suits the cores");
+  AddNumber(command, "--jobs", arguments.jobs, 0, kMaxSweepThreads,
+            "Points planned at once; 0 suits the cores");
   command
       .add_option("-o,--output", arguments.output_path, "Write the plan that --max-slowdown finds")
       ->type_name("PLAN");

@@ -13,7 +13,7 @@
 #include "cli/report.h"
 #include "cli/run/calibrate.h"
 #include "cli/run/stand_in_run.h"
-#include "cli/sweep/sweep.h"
+#include "cli/sweep/request.h"
 #include "planner/pack/pack.h"
 #include "proto/hardware.h"
 
@@ -61,16 +61,9 @@ struct CalibrateArguments {
   std::optional<std::string> output_path;
 };
 
-// A list has commas or line breaks between its items.
-struct SweepArguments {
+struct SweepArguments : SweepRequest {
   std::string graph_path;
-  OnnxFlags onnx;                                     // One dimension may have a list of values.
-  PlanningFlags planning = {.effort = kSweepEffort};  // Both budgets and the hardware are lists.
-  std::optional<std::string> links;                   // A list.
-  int points = 0;                                     // In each range of budgets; zero chooses.
-  std::optional<std::string> max_slowdown;
-  std::optional<std::string> largest;
-  int jobs = 0;
+  OnnxFlags onnx;  // One dimension may have a list of values.
   std::optional<std::string> output_path;
   std::optional<std::string> report_path;
 };

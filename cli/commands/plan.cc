@@ -14,7 +14,6 @@
 #include "cli/report/page.h"
 #include "cli/report/trace.h"
 #include "planner/check/footprint.h"
-#include "planner/check/simulator.h"
 #include "planner/mem_offload_strategy.h"
 #include "planner/plan_options.h"
 #include "proto/file.h"
@@ -31,11 +30,6 @@ absl::Status CheckPaths(const PlanArguments& arguments) {
                                          {"trace", arguments.trace_path}},
                                         {arguments.graph_path, arguments.planning.hardware}));
   return arguments.output_path ? CheckOutputPath(*arguments.output_path) : absl::OkStatus();
-}
-
-std::string PredictedTrace(const Graph& graph, const Plan& plan, const Hardware& hardware) {
-  return RenderTrace(graph, plan, SimulateTimeline(graph, plan, hardware),
-                     "predicted for " + hardware.name);
 }
 
 }  // namespace
@@ -60,8 +54,8 @@ absl::StatusOr<Report> Execute(const PlanArguments& arguments) {
     report.AddText("output", "written to", *arguments.output_path);
   }
   if (arguments.trace_path) {
-    SPILLWAY_RETURN_IF_ERROR(
-        WriteFile(*arguments.trace_path, PredictedTrace(graph, strategy.plan(), options.hardware)));
+    SPILLWAY_RETURN_IF_ERROR(WriteFile(
+        *arguments.trace_path, RenderPredictedTrace(graph, strategy.plan(), options.hardware)));
     report.AddText("trace", "predicted trace", *arguments.trace_path);
   }
   if (arguments.report_path) {

@@ -40,23 +40,26 @@ const SweepRow* NearestToHalfThePeak(const SweepCurve& curve) {
 
 absl::StatusOr<std::string> RenderPlanPage(const Graph& graph, const PlanOptions& options,
                                            const MemOffloadStrategy& strategy) {
-  SweepCase around = {.graph = std::make_shared<const Graph>(graph),
-                      .options = options,
-                      .budgets = SpreadBudgets(graph, kQuickPoints)};
-  around.budgets.push_back(options.budget_bytes);
-  around.options.strategy = Strategy::kSearch;
-  around.options.effort = std::min(options.effort, kQuickEffort);
-  around.options.progress = nullptr;
   const auto progress = [&](int done, int total) {
     if (options.progress) options.progress(static_cast<double>(done) / total);
   };
-  SPILLWAY_ASSIGN_OR_RETURN(const std::vector<SweepCurve> curves,
-                            Sweep({std::move(around)}, {.progress = progress}));
+  return RenderPlanPage({.graph = std::make_shared<const Graph>(graph), .options = options},
+                        {.budget_bytes = options.budget_bytes,
+                         .plan = strategy.plan(),
+                         .prediction = strategy.prediction(),
+                         .certificate = strategy.certificate()},
+                        {.progress = progress});
+}
 
-  SweepRow own = {.budget_bytes = options.budget_bytes,
-                  .plan = strategy.plan(),
-                  .prediction = strategy.prediction(),
-                  .certificate = strategy.certificate()};
+absl::StatusOr<std::string> RenderPlanPage(SweepCase source, SweepRow own,
+                                           const SweepOptions& sweep) {
+  source.budgets = SpreadBudgets(*source.graph, kQuickPoints);
+  source.budgets.push_back(own.budget_bytes);
+  source.options.strategy = Strategy::kSearch;
+  source.options.effort = std::min(source.options.effort, kQuickEffort);
+  source.options.progress = nullptr;
+  SPILLWAY_ASSIGN_OR_RETURN(const std::vector<SweepCurve> curves,
+                            Sweep({std::move(source)}, sweep));
   for (const SweepRow& row : curves.front().rows) {
     if (row.budget_bytes == own.budget_bytes) own.span_step_us = row.span_step_us;
   }

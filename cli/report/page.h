@@ -20,6 +20,11 @@ namespace spillway::cli {
 absl::StatusOr<std::string> RenderPlanPage(const Graph& graph, const PlanOptions& options,
                                            const MemOffloadStrategy& strategy);
 
+// Likewise for a plan that has passed VerifyPlan and was timed on the options' hardware. The other
+// budgets are planned under `sweep`.
+absl::StatusOr<std::string> RenderPlanPage(SweepCase source, SweepRow own,
+                                           const SweepOptions& sweep);
+
 // Shows every curve, and one plan of the first curve that has any: the least budget that meets
 // `max_slowdown`, or else the budget nearest to half the peak. Fails with ResourceExhausted if no
 // row has a plan.

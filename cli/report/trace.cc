@@ -16,6 +16,7 @@
 #include "cli/kind_names.h"
 #include "cli/report.h"
 #include "planner/check/dependencies.h"
+#include "planner/check/simulator.h"
 
 namespace spillway::cli {
 namespace {
@@ -145,6 +146,11 @@ class TraceWriter {
 std::string RenderTrace(const Graph& graph, const Plan& plan, const Timeline& times,
                         std::string_view source) {
   return TraceWriter(graph, plan, times).Render(source);
+}
+
+std::string RenderPredictedTrace(const Graph& graph, const Plan& plan, const Hardware& hardware) {
+  return RenderTrace(graph, plan, SimulateTimeline(graph, plan, hardware),
+                     "predicted for " + hardware.name);
 }
 
 }  // namespace spillway::cli

@@ -9,6 +9,7 @@
 
 #include "cli/report/timeline.h"
 #include "proto/graph.h"
+#include "proto/hardware.h"
 #include "proto/plan.h"
 
 namespace spillway::cli {
@@ -17,6 +18,9 @@ namespace spillway::cli {
 // h100-pcie5", and becomes part of the trace's title.
 std::string RenderTrace(const Graph& graph, const Plan& plan, const Timeline& times,
                         std::string_view source);
+
+// With the times that the simulator gives.
+std::string RenderPredictedTrace(const Graph& graph, const Plan& plan, const Hardware& hardware);
 
 }  // namespace spillway::cli
 

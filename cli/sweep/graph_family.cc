@@ -54,18 +54,23 @@ absl::StatusOr<std::map<std::string, std::string>> ListsByName(
 
 absl::StatusOr<GraphFamily> GraphFamily::Read(const std::string& path, const OnnxFlags& flags,
                                               const std::optional<std::string>& searched) {
-  GraphFamily family;
   if (!IsOnnxPath(path)) {
     if (searched) {
       return absl::InvalidArgumentError("--largest is for .onnx files; a graph's sizes are fixed");
     }
     SPILLWAY_ASSIGN_OR_RETURN(Graph graph, LoadGraph(path, flags, Hardware()));
-    family.fixed_ = std::make_shared<const Graph>(std::move(graph));
-    return family;
+    return Of(std::make_shared<const Graph>(std::move(graph)));
   }
+  GraphFamily family;
   SPILLWAY_RETURN_IF_ERROR(family.BindDimensions(flags));
   SPILLWAY_ASSIGN_OR_RETURN(family.model_, OnnxModel::Read(path));
   if (searched) SPILLWAY_RETURN_IF_ERROR(family.CheckSearched(*searched));
+  return family;
+}
+
+GraphFamily GraphFamily::Of(std::shared_ptr<const Graph> graph) {
+  GraphFamily family;
+  family.fixed_ = std::move(graph);
   return family;
 }
 

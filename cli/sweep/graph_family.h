@@ -29,6 +29,8 @@ class GraphFamily {
   static absl::StatusOr<GraphFamily> Read(const std::string& path, const OnnxFlags& flags,
                                           const std::optional<std::string>& searched);
 
+  static GraphFamily Of(std::shared_ptr<const Graph> graph);
+
   // Those of the list. Without a list, one that is empty.
   const std::vector<std::optional<DimensionValue>>& values() const { return values_; }
 

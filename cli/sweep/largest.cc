@@ -84,6 +84,8 @@ class LargestFinder {
 
   Test Holds(Footprint (*footprint)(const Graph&)) {
     return [this, footprint](int64_t value) {
+      if (options_.cancelled()) failure_.Update(absl::CancelledError("the search was cancelled"));
+      if (!failure_.ok()) return false;
       const absl::StatusOr<SweepCase>& source = CaseAt(value);
       return source.ok() && footprint(*source->graph).bytes <= source->budgets.front();
     };
@@ -93,7 +95,8 @@ class LargestFinder {
     return [this, accepts = std::move(accepts)](int64_t value) {
       if (!failure_.ok() || !CaseAt(value).ok()) return false;
       if (!points_.contains(value)) {
-        absl::StatusOr<std::vector<SweepCurve>> curves = Sweep({*CaseAt(value)}, {});
+        absl::StatusOr<std::vector<SweepCurve>> curves =
+            Sweep({*CaseAt(value)}, {.cancelled = options_.cancelled});
         failure_ = curves.status();
         if (!curves.ok()) return false;
         points_.emplace(value, std::move(curves->front()));

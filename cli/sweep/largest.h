@@ -32,6 +32,12 @@ struct Largest {
   std::optional<SweepCurve> point;
 };
 
+// What FindLargest found on one machine.
+struct LargestOnMachine {
+  SweepCase smallest;  // The case at the value 1.
+  std::vector<Largest> found;
+};
+
 // The case at a value from 1 to kMaxDimensionValue. It has exactly one budget, and its `dimension`.
 using CaseForValue = std::function<absl::StatusOr<SweepCase>(int64_t value)>;
 

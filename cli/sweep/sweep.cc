@@ -55,10 +55,14 @@ int DefaultThreads() {
   return static_cast<int>(std::clamp(std::thread::hardware_concurrency() / 2 + 1, 1U, 32U));
 }
 
-SweepRow PlanRow(const SweepCase& source, Bytes budget_bytes) {
+absl::Status Cancelled() { return absl::CancelledError("the sweep was cancelled"); }
+
+SweepRow PlanRow(const SweepCase& source, Bytes budget_bytes,
+                 const std::function<bool()>& cancelled) {
+  if (cancelled()) return {.status = Cancelled()};
   PlanOptions options = source.options;
   options.budget_bytes = budget_bytes;
-  options.progress = nullptr;
+  options.progress = [&](double /*done*/) { return !cancelled(); };
   const auto strategy = MemOffloadStrategy::Create(*source.graph, options);
   if (!strategy.ok()) return {.budget_bytes = budget_bytes, .status = strategy.status()};
   SweepRow row{.budget_bytes = budget_bytes,
@@ -100,7 +104,10 @@ class Sweeper {
     } while (planned_ < points_.size());
 
     std::vector<SweepRow> rows(points_.size());
-    ParallelFor(rows.size(), threads_, [&](size_t at) { rows[at] = BestRow(points_[at]); });
+    ParallelFor(rows.size(), threads_, [&](size_t at) {
+      if (!options_.cancelled()) rows[at] = BestRow(points_[at]);
+    });
+    if (options_.cancelled()) return Cancelled();
     for (size_t at = 0; at < rows.size(); ++at) {
       curves_[points_[at].curve].rows.push_back(std::move(rows[at]));
     }
@@ -131,7 +138,7 @@ class Sweeper {
     count(0);
     ParallelFor(fresh.size(), threads_, [&](size_t at) {
       Point& point = fresh[at];
-      point.own = PlanRow(curves_[point.curve].source, point.own.budget_bytes);
+      point.own = PlanRow(curves_[point.curve].source, point.own.budget_bytes, options_.cancelled);
       TimeOnEveryCurve(point);
       count(1);
     });

@@ -34,6 +34,7 @@ namespace spillway::cli {
 // Lower than that of a single plan: the points of a sweep make up for it by sharing their plans.
 inline constexpr double kSweepEffort = 0.2;
 inline constexpr int kMaxSweepPoints = 1000;
+inline constexpr int kMaxSweepThreads = 256;
 
 // A dynamic dimension of a model, and the value that it was given.
 struct DimensionValue {
@@ -59,6 +60,8 @@ struct SweepOptions {
   // Called after each point, by one thread at a time. A search may add to the total as it goes,
   // or give zero for a total that it cannot know.
   std::function<void(int done, int total)> progress;
+  // Asked often, by several threads at once. The sweep fails with Cancelled once it says so.
+  std::function<bool()> cancelled = [] { return false; };
 };
 
 struct SweepRow {

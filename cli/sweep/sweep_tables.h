@@ -15,12 +15,6 @@ namespace spillway::cli {
 // There is at least one curve.
 Report TabulateSweep(const std::vector<SweepCurve>& curves, std::optional<double> max_slowdown);
 
-// What FindLargest found on one machine.
-struct LargestOnMachine {
-  SweepCase smallest;  // The case at the value 1.
-  std::vector<Largest> found;
-};
-
 // There is at least one machine.
 Report TabulateLargest(const std::vector<LargestOnMachine>& machines,
                        std::optional<double> max_slowdown);
