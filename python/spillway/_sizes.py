@@ -1,0 +1,20 @@
+"""Sizes as people type them."""
+
+from ctypes import POINTER, c_char_p, c_int64
+from typing import TypeAlias
+
+from spillway._native import UNSET, checked, encode
+
+Size: TypeAlias = int | float | str
+
+_parse = checked("spillway_size_parse", c_char_p, c_int64, POINTER(c_int64))
+
+
+def parse_size(size: Size, whole: int | None = None) -> int:
+    """The bytes in 8589934592, 8e9, "8GiB", "8 GB" or "1.5g", or in "50%" of `whole`.
+
+    GB is a power of 1000, while GiB and G are powers of 1024.
+    """
+    result = c_int64()
+    _parse(encode(size), UNSET if whole is None else parse_size(whole), result)
+    return result.value

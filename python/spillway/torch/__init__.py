@@ -1,0 +1,10 @@
+"""Spillway for PyTorch."""
+
+import importlib.util
+
+if importlib.util.find_spec("torch") is None:
+    raise ModuleNotFoundError(
+        "spillway.torch needs PyTorch, which is not installed: pip install torch", name="torch"
+    )
+
+__all__: list[str] = []
