@@ -3,3 +3,16 @@ workspace(name = "spillway")
 load("//bazel:repositories.bzl", "spillway_repositories")
 
 spillway_repositories()
+
+# Bazel's built-in repositories load these, and would download them.
+[
+    local_repository(
+        name = name,
+        path = "bazel/stubs",
+    )
+    for name in [
+        "bazel_skylib",
+        "rules_cc",
+        "rules_python",
+    ]
+]

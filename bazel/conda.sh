@@ -10,14 +10,14 @@ conda_environment() {
   if [[ ! -e $prefix/.complete ]]; then
     installer=$(type -P micromamba mamba conda | head -n 1) || true
     if [[ -z $installer ]]; then
-      echo "bazelw: micromamba, mamba or conda must be on PATH to install $(xargs <"$list")" >&2
+      echo "spillway: micromamba, mamba or conda must be on PATH to install $(xargs <"$list")" >&2
       return 1
     fi
     mkdir -p "$SPILLWAY_CACHE"
     (
       flock 9
       [[ ! -e $prefix/.complete ]] || exit 0
-      echo "bazelw: installing $(xargs <"$list")" >&2
+      echo "spillway: installing $(xargs <"$list")" >&2
       rm -rf "$prefix"
       "$installer" create --yes --quiet --prefix "$prefix" --override-channels \
         --channel conda-forge --file "$list" >&2 && touch "$prefix/.complete"

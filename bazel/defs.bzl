@@ -3,19 +3,29 @@
 # Optimising assertion macros triples the build time and speeds up nothing under test.
 TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
 
+# This repository's folder in the execution root.
+ROOT = Label("//:BUILD.bazel").workspace_root or "."
+
+_IS_DEPENDENCY = ROOT != "."
+
+# Another workspace does not read .bazelrc, so there the targets carry the flags that they need.
+# Keep the two in step; .bazelrc gives the reasons.
+REQUIRED_COPTS = ["-std=c++20", "-ffp-contract=off", "-DNDEBUG"] if _IS_DEPENDENCY else []
+
 def _with_gcc(values):
     return select({Label("//bazel:gcc"): values, "//conditions:default": []})
 
-def _use_precompiled(name):
-    return _with_gcc(["-include", "bazel/%s.h" % name])
+def _copts_with(name):
+    return REQUIRED_COPTS + _with_gcc(["-include", "bazel/%s.h" % name])
 
 # buildifier: disable=function-docstring-args
 def cc_library(name, copts = [], implementation_deps = [], **kwargs):
     """Bazel's cc_library, compiled with the precompiled common headers."""
     native.cc_library(
         name = name,
-        copts = _use_precompiled("common_headers") + copts,
+        copts = _copts_with("common_headers") + copts,
         implementation_deps = implementation_deps + _with_gcc([Label("//bazel:common_headers")]),
+        linkstatic = _IS_DEPENDENCY,  # In place of --dynamic_mode=off.
         **kwargs
     )
 
@@ -24,7 +34,7 @@ def cc_binary(name, copts = [], deps = [], **kwargs):
     """Bazel's cc_binary, compiled with the precompiled common headers."""
     native.cc_binary(
         name = name,
-        copts = _use_precompiled("common_headers") + copts,
+        copts = _copts_with("common_headers") + copts,
         deps = deps + _with_gcc([Label("//bazel:common_headers")]),
         **kwargs
     )
@@ -43,7 +53,7 @@ def spillway_test(name, deps = [], threaded = False, tags = [], **kwargs):
         name = name,
         srcs = kwargs.pop("srcs", [name + ".cc"]),
         size = kwargs.pop("size", "medium"),
-        copts = TEST_COPTS + _use_precompiled("test_headers") + kwargs.pop("copts", []),
+        copts = TEST_COPTS + _copts_with("test_headers") + kwargs.pop("copts", []),
         tags = tags + (["threaded"] if threaded else []),
         deps = deps + ["@libraries//:abseil", "@libraries//:gtest"] +
                _with_gcc([Label("//bazel:test_headers")]),

@@ -1,9 +1,20 @@
-"""The external repositories: libraries that ./bazelw installed, and the CUDA toolkit if present."""
+"""The external repositories: libraries from conda-forge, and the CUDA toolkit if present."""
+
+def _install_libraries(ctx):
+    script, packages = Label("//bazel:conda.sh"), Label("//bazel:environments/libraries.txt")
+    ctx.watch(packages)
+    ctx.getenv("SPILLWAY_CACHE")  # Read by the script; asking for it here makes Bazel track it.
+    ctx.report_progress("Installing libraries from conda-forge")
+    result = ctx.execute(
+        ["bash", "-c", 'source "$0" && conda_environment "$1"', script, packages],
+        timeout = 3600,
+    )
+    if result.return_code != 0:
+        fail(result.stderr)
+    return result.stdout.strip()
 
 def _libraries_impl(ctx):
-    prefix = ctx.getenv("SPILLWAY_LIBRARY_PREFIX")
-    if not prefix:
-        fail("SPILLWAY_LIBRARY_PREFIX is not set: run Bazel through ./bazelw")
+    prefix = ctx.getenv("SPILLWAY_LIBRARY_PREFIX") or _install_libraries(ctx)
     ctx.symlink(prefix + "/include", "include")
     ctx.symlink(prefix + "/bin/protoc", "protoc")
     abseil = sorted([
@@ -16,7 +27,7 @@ def _libraries_impl(ctx):
         "%{prefix}": prefix,
     })
 
-_libraries = repository_rule(implementation = _libraries_impl)
+libraries = repository_rule(implementation = _libraries_impl)
 
 def _find_cuda(ctx):
     home = ctx.getenv("CUDA_HOME")
@@ -36,12 +47,10 @@ def _cuda_impl(ctx):
     ctx.template("BUILD.bazel", Label("//bazel:cuda.BUILD"), {"%{home}": str(home)})
     ctx.file("toolkit.bzl", "CUDA_FOUND = %r\nNVCC = %r\n" % (found, "%s/bin/nvcc" % home))
 
-_cuda = repository_rule(implementation = _cuda_impl, configure = True)
+cuda = repository_rule(implementation = _cuda_impl, configure = True)
 
 # buildifier: disable=unnamed-macro
 def spillway_repositories():
-    """Declares everything that the build needs, with no download."""
-    for name in ["bazel_skylib", "rules_cc", "rules_python"]:
-        native.local_repository(name = name, path = "bazel/stubs")
-    _libraries(name = "libraries")
-    _cuda(name = "cuda")
+    """Declares both for a WORKSPACE, under the names that its repo_mapping gives them, if any."""
+    libraries(name = Label("@libraries").repo_name)
+    cuda(name = Label("@cuda").repo_name)

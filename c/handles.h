@@ -136,6 +136,7 @@ absl::StatusOr<Options> ReadOptions(const Options* given, void (*init)(Options*,
   if (given == nullptr) return options;
   SPILLWAY_RETURN_IF_ERROR(CheckOptionsSize(given, given->size, sizeof(options)));
   std::memcpy(&options, given, std::min(given->size, sizeof(options)));
+  options.size = sizeof(options);
   return options;
 }
 

@@ -1,6 +1,7 @@
 """Compiles one CUDA source with the toolkit that was found."""
 
 load("@cuda//:toolkit.bzl", "CUDA_FOUND", "NVCC")
+load("//bazel:defs.bzl", "REQUIRED_COPTS", "ROOT")
 
 def cuda_library(name, src, fallback, hdrs):
     """A cc_library of one .cu file, which includes only its headers and the toolkit's.
@@ -12,7 +13,7 @@ def cuda_library(name, src, fallback, hdrs):
       hdrs: the project's headers that it includes.
     """
     if not CUDA_FOUND:
-        native.cc_library(name = name, srcs = [fallback], hdrs = hdrs)
+        native.cc_library(name = name, srcs = [fallback], hdrs = hdrs, copts = REQUIRED_COPTS)
         return
     native.genrule(
         name = name + "_object",
@@ -21,7 +22,7 @@ def cuda_library(name, src, fallback, hdrs):
         cmd = " ".join([
             "'%s'" % NVCC,
             "-std=c++17 -O2 -arch=all-major --expt-relaxed-constexpr -Werror all-warnings",
-            "-Xcompiler -fPIC -I. -c $(location %s) -o $@" % src,
+            "-Xcompiler -fPIC -I%s -c $(location %s) -o $@" % (ROOT, src),
         ]),
     )
     native.cc_library(
