@@ -39,10 +39,13 @@ else
   ./use.sh "$cache" "$root"
 fi
 
-# The same host program must notice a library that was not made private, or it proves nothing.
+# A library that was not made private works alone. Beside the host's own it must fail, or the checks
+# of coexistence prove nothing.
 mkdir plain
 cp "$plain_library" plain
-if (LD_LIBRARY_PATH=$PWD/plain ./host ./use_protobuf.so ./use_spillway.so || exit) &>/dev/null; then
+export LD_LIBRARY_PATH=$PWD/plain
+./chain >/dev/null
+if (ulimit -c 0 && ./host ./use_protobuf.so ./use_spillway.so || exit) &>/dev/null; then
   echo "archive: the host program also ran with the library as Bazel builds it" >&2
   exit 1
 fi

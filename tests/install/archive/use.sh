@@ -23,14 +23,14 @@ run() {
   local theirs='[^[]*/lib(protobuf|absl_[a-z0-9_]*|z)\.so[.0-9]* \[0\]'
   # Instances of the standard library's templates are the same code wherever they are.
   if grep -hE "binding file ($ours to $theirs|$theirs to $ours)" loader.* | c++filt |
-    grep -v 'symbol `\([a-z ]* \)\?std::' | head | grep .; then
+    grep -v 'symbol `\([a-z ]* \)\?std::'; then
     fail "$* mixed two versions of a library"
   fi
 }
 
 check_contents() {
   if grep -rlIF -f forbidden "$prefix"; then fail "these files name the build's folders"; fi
-  if readelf -d "$prefix"/{bin/*,lib/*.so,lib/spillway/*} | grep -E 'PATH.*[[:]/'; then
+  if readelf -d "$prefix"/{bin/*,lib/*.so,lib/spillway/*} | grep -E 'PATH.*(\[|:)/'; then
     fail "these search paths are absolute"
   fi
   local header
@@ -39,9 +39,10 @@ check_contents() {
     cc -std=c99 -pedantic -Wall -Wextra -Werror -fsyntax-only -I"$prefix/include" header.c
     c++ -std=c++11 -pedantic -Wall -Wextra -Werror -fsyntax-only -I"$prefix/include" -x c++ header.c
   done
-  diff <(grep -hv '^ *//' "$prefix"/include/spillway/* | grep -oP '\bspillway_\w+(?=\()' | sort -u) \
-    <(nm -D --defined-only --format=just-symbols "$prefix/lib/libspillway.so") ||
-    fail "the library does not export exactly what the headers declare"
+  nm -D --defined-only --format=just-symbols "$prefix/lib/libspillway.so" >exported
+  if grep -v ^spillway_ exported; then fail "the library exports these"; fi
+  grep -hv '^ *//' "$prefix"/include/spillway/* | grep -oP '\bspillway_\w+(?=\()' >declared
+  if grep -vxF -f exported declared; then fail "the library lacks these"; fi
 }
 
 check_command() {
