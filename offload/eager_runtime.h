@@ -16,6 +16,7 @@
 #ifndef SPILLWAY_OFFLOAD_EAGER_RUNTIME_H_
 #define SPILLWAY_OFFLOAD_EAGER_RUNTIME_H_
 
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -55,6 +56,21 @@ struct EagerOp {
   // Its kernel can run again and write the same bytes.
   bool recomputable = false;
   std::vector<TensorGroup> contiguous;
+  // Its kernel takes memory with Allocate.
+  bool allocates = false;
+  // Operands that work which outlasts the op, such as a collective, goes on using. Each stays where
+  // it is until the end of a later op of this step that unpins it. That op waits for the work, and
+  // lists the tensor as written if the work wrote it.
+  std::vector<ManagedTensor> pins;
+  std::vector<ManagedTensor> unpins;
+};
+
+// What an executor knows of a step before it runs, beyond its inputs.
+struct StepHint {
+  // A step starts only on the plan of a step of the same kind,
+  int64_t kind = 0;
+  // and of at least its size, in any unit.
+  int64_t size = 0;
 };
 
 class EagerRuntime {
@@ -71,16 +87,35 @@ class EagerRuntime {
   // step. Any other that has a value when the step first uses it must be the same tensor each time.
   // The stream is as for Runtime::BeginStep. This is where a plan is made, when one is first
   // needed.
-  absl::Status BeginStep(Stream* stream, std::span<const ManagedTensor> inputs = {});
+  absl::Status BeginStep(Stream* stream, std::span<const ManagedTensor> inputs = {},
+                         StepHint hint = {});
   // A recomputable op needs `recompute`, which is kept until the step ends. It may run inside any
   // later call, on that call's thread, and should hold no tensor handles.
   absl::StatusOr<Operands> BeginOp(const EagerOp& op, Kernel recompute = nullptr);
   absl::Status EndOp();
+  // In place of EndOp, for a kernel that has failed. The step goes on, on demand, without the op.
+  absl::Status CancelOp();
   // Both of the above around `kernel`, which also recomputes. If that fails the step is aborted.
   absl::Status Run(const EagerOp& op, const Kernel& kernel);
   absl::Status EndStep();
   // Every tensor that has a handle keeps what the ops so far gave it.
   absl::Status AbortStep();
+
+  // For a kernel that finds out as it runs what it needs, inside an op that `allocates`. What it
+  // keeps becomes a tensor that the op has written, and the rest is freed when the op ends. A plan
+  // serves a kernel that keeps the same allocations as when it was recorded, and needs no more.
+  //
+  // When the op is recomputed the same calls but Keep give the same results their addresses, which
+  // follow the declared ones in Operands::writes in the order in which they were allocated.
+  absl::StatusOr<void*> Allocate(Bytes bytes);
+  absl::Status Free(const void* address);
+  absl::StatusOr<ManagedTensor> Keep(const void* address);
+  // For an allocation whose address the kernel has stored where nobody can change it. The tensor
+  // never moves, and no plan is followed while it has a handle.
+  absl::StatusOr<ManagedTensor> KeepInPlace(const void* address);
+
+  // Whether the step is on a plan that recomputes. If not, no op begun from now on will run again.
+  bool may_recompute() const;
 
   // The recording of the last step that ended, if one is kept.
   absl::StatusOr<Graph> RecordedGraph() const;

@@ -27,6 +27,7 @@
 #include "absl/status/statusor.h"
 #include "base/bytes.h"
 #include "memory/device.h"
+#include "offload/exposure.h"
 #include "offload/managed_tensor.h"
 #include "offload/memory_options.h"
 #include "offload/observer.h"
@@ -77,6 +78,10 @@ class TensorManager {
   // Addresses on the device, or in pinned host memory.
   absl::StatusOr<Lease> OnDevice(const LeaseRequest& request);
   absl::StatusOr<Lease> OnHost(const LeaseRequest& request);
+
+  // Between steps. With a stream, work on the tensors is enqueued there, and the call waits only for
+  // the disk.
+  absl::StatusOr<Exposure> Expose(std::span<const ManagedTensor> tensors, Stream* stream = nullptr);
 
   // Sends every tensor that is neither leased nor listed to a store.
   absl::Status Flush(std::span<const ManagedTensor> except = {});

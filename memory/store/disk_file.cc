@@ -1,6 +1,7 @@
 #include "memory/store/disk_file.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -14,6 +15,7 @@
 #include <cstdlib>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -155,6 +157,32 @@ absl::Status DiskFile::Settle(Bytes position, Bytes bytes) const {
   if (sync_error_ == 0 && fdatasync(descriptor_) != 0) sync_error_ = errno;
   posix_fadvise(descriptor_, position, bytes, POSIX_FADV_DONTNEED);
   return ToStatus(sync_error_, "write");
+}
+
+class DiskFile::Mapping final : public SlotMapping {
+ public:
+  Mapping(const DiskFile& file, std::span<std::byte> pages, Bytes lead)
+      : file_(file), pages_(pages), lead_(lead) {}
+  ~Mapping() override { munmap(pages_.data(), pages_.size()); }
+
+  std::byte* data() const override { return pages_.data() + lead_; }
+  absl::Status Commit() override {
+    return file_.ToStatus(msync(pages_.data(), pages_.size(), MS_SYNC) == 0 ? 0 : errno, "write");
+  }
+
+ private:
+  const DiskFile& file_;
+  const std::span<std::byte> pages_;
+  const Bytes lead_;
+};
+
+absl::StatusOr<std::unique_ptr<SlotMapping>> DiskFile::Map(Bytes position, Bytes bytes) const {
+  const Bytes lead = position % sysconf(_SC_PAGESIZE);
+  const auto size = static_cast<size_t>(lead + bytes);
+  void* const pages =
+      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, position - lead);
+  if (pages == MAP_FAILED) return ToStatus(errno, "map");
+  return std::make_unique<Mapping>(*this, std::span(static_cast<std::byte*>(pages), size), lead);
 }
 
 absl::Status DiskFile::ToStatus(int error, std::string_view action) const {

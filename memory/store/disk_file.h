@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "base/bytes.h"
 #include "memory/fault_injector.h"
+#include "memory/store/store.h"
 #include "memory/store/swap_file.h"
 
 namespace spillway {
@@ -39,8 +40,12 @@ class DiskFile {
   absl::Status Write(Bytes position, const std::byte* from, Bytes bytes) const;
   // Without direct I/O a write's error shows only here. Also drops the range from the page cache.
   absl::Status Settle(Bytes position, Bytes bytes) const;
+  // The kernel keeps a mapping and direct I/O coherent as long as they take turns.
+  absl::StatusOr<std::unique_ptr<SlotMapping>> Map(Bytes position, Bytes bytes) const;
 
  private:
+  class Mapping;
+
   explicit DiskFile(const SwapFileOptions& options)
       : directory_(options.directory), faults_(options.faults) {}
 

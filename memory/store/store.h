@@ -17,6 +17,7 @@
 #define SPILLWAY_MEMORY_STORE_STORE_H_
 
 #include <cstddef>
+#include <memory>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -41,7 +42,21 @@ struct Slot {
   friend bool operator==(const Slot&, const Slot&) = default;
 };
 
-// Not named BackingStore, which is the enum by which a plan chooses one (proto/plan.h).
+// A slot's bytes in the host's address space, paged in as they are touched. No copy may use the slot
+// while this exists, and it must not outlive the store.
+class SlotMapping {
+ public:
+  SlotMapping() = default;
+  SlotMapping(const SlotMapping&) = delete;
+  SlotMapping& operator=(const SlotMapping&) = delete;
+  virtual ~SlotMapping() = default;
+
+  virtual std::byte* data() const = 0;
+  // Saves what was written through the mapping.
+  virtual absl::Status Commit() = 0;
+};
+
+// Not named Store, which is the enum by which a plan chooses one (proto/plan.h).
 class BackingStore {
  public:
   BackingStore(const BackingStore&) = delete;
@@ -75,6 +90,10 @@ class BackingStore {
 
   // Where the host and kernels can use the slot in place, or null if they cannot.
   virtual std::byte* Address(Slot slot) const = 0;
+  // For a store that has no addresses.
+  virtual absl::StatusOr<std::unique_ptr<SlotMapping>> Map(Slot /*slot*/) {
+    return absl::UnimplementedError("this store cannot be mapped");
+  }
 
   virtual PoolStats stats() const = 0;
 

@@ -50,6 +50,7 @@ class SwapFile final : public BackingStore {
   absl::Status Write(Slot to, const void* from) override;
   absl::Status Read(Slot from, void* to) override;
   std::byte* Address(Slot /*slot*/) const override { return nullptr; }
+  absl::StatusOr<std::unique_ptr<SlotMapping>> Map(Slot slot) override;
   PoolStats stats() const override {
     const std::lock_guard lock(mutex_);
     return Stats();
@@ -268,6 +269,12 @@ absl::Status SwapFile::Read(Slot from, void* to) {
   lock.unlock();
   const std::lock_guard channel_lock(host_channel_mutex_);
   return host_channel_->Read(range, static_cast<std::byte*>(to));
+}
+
+absl::StatusOr<std::unique_ptr<SlotMapping>> SwapFile::Map(Slot slot) {
+  const std::lock_guard lock(mutex_);
+  SPILLWAY_ASSIGN_OR_RETURN(const FileRange range, Locate(slot, /*memory=*/this));
+  return file_->Map(range.position, range.bytes);
 }
 
 PoolStats SwapFile::Stats() const {

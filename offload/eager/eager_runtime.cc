@@ -6,9 +6,20 @@
 #include "absl/memory/memory.h"
 #include "base/status_macros.h"
 #include "offload/eager/eager_stepper.h"
+#include "offload/managed/handle.h"
 #include "proto/validate.h"
 
 namespace spillway {
+namespace {
+
+absl::StatusOr<ManagedTensor> WithHandle(std::shared_ptr<offload::Engine> engine,
+                                         absl::StatusOr<std::shared_ptr<offload::Entry>> entry) {
+  SPILLWAY_RETURN_IF_ERROR(entry.status());
+  return offload::Handle::Wrap(
+      std::make_shared<offload::Handle>(std::move(engine), *std::move(entry)));
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<EagerRuntime>> EagerRuntime::Create(Device& device,
                                                                    EagerOptions options) {
@@ -30,8 +41,9 @@ EagerRuntime::EagerRuntime(std::unique_ptr<TensorManager> tensors, EagerOptions 
 
 EagerRuntime::~EagerRuntime() = default;
 
-absl::Status EagerRuntime::BeginStep(Stream* stream, std::span<const ManagedTensor> inputs) {
-  return stepper_->BeginStep(stream, inputs);
+absl::Status EagerRuntime::BeginStep(Stream* stream, std::span<const ManagedTensor> inputs,
+                                     StepHint hint) {
+  return stepper_->BeginStep(stream, inputs, hint);
 }
 
 absl::StatusOr<Operands> EagerRuntime::BeginOp(const EagerOp& op, Kernel recompute) {
@@ -49,8 +61,21 @@ absl::Status EagerRuntime::Run(const EagerOp& op, const Kernel& kernel) {
 }
 
 absl::Status EagerRuntime::EndOp() { return stepper_->EndOp(); }
+absl::Status EagerRuntime::CancelOp() { return stepper_->CancelOp(); }
 absl::Status EagerRuntime::EndStep() { return stepper_->EndStep(); }
 absl::Status EagerRuntime::AbortStep() { return stepper_->AbortStep(); }
+absl::StatusOr<void*> EagerRuntime::Allocate(Bytes bytes) { return stepper_->Allocate(bytes); }
+absl::Status EagerRuntime::Free(const void* address) { return stepper_->Free(address); }
+
+absl::StatusOr<ManagedTensor> EagerRuntime::Keep(const void* address) {
+  return WithHandle(tensors_->engine_, stepper_->Keep(address, /*in_place=*/false));
+}
+
+absl::StatusOr<ManagedTensor> EagerRuntime::KeepInPlace(const void* address) {
+  return WithHandle(tensors_->engine_, stepper_->Keep(address, /*in_place=*/true));
+}
+
+bool EagerRuntime::may_recompute() const { return stepper_->MayRecompute(); }
 absl::StatusOr<Graph> EagerRuntime::RecordedGraph() const { return stepper_->RecordedGraph(); }
 
 }  // namespace spillway

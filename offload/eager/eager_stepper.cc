@@ -46,7 +46,7 @@ EagerStepper::EagerStepper(Engine& engine, PlanOptions planning, int max_plans)
     : engine_(engine),
       planning_(std::move(planning)),
       cache_(static_cast<size_t>(max_plans)),
-      recompute_([this](const Operands& operands) { return kernels_[operands.op](operands); }) {
+      recompute_([this](const Operands& operands) { return Recompute(operands); }) {
   const Table& table = engine.table();
   planning_.budget_bytes = table.arena_bytes();
   planning_.use_disk = table.has_store(Tier::kDisk);
@@ -57,7 +57,10 @@ EagerStepper::EagerStepper(Engine& engine, PlanOptions planning, int max_plans)
 
 EagerStepper::~EagerStepper() {
   const Engine::Lock lock(engine_);
+  // The step's stream may be gone, so what the op has allocated is left to the table.
+  allocator_.reset();
   engine_.AbandonStep();
+  pins_.Abandon(engine_);
 }
 
 absl::StatusOr<std::shared_ptr<const Program>> EagerStepper::MakeProgram(
@@ -76,13 +79,14 @@ std::shared_ptr<const Program> EagerStepper::ProgramOf(KnownStep& step) {
   return nullptr;
 }
 
-absl::Status EagerStepper::BeginStep(Stream* stream, std::span<const ManagedTensor> inputs) {
+absl::Status EagerStepper::BeginStep(Stream* stream, std::span<const ManagedTensor> inputs,
+                                     StepHint hint) {
   SPILLWAY_RETURN_IF_ERROR(CheckOwned(engine_, inputs));
   SPILLWAY_LOCK_OR_RETURN(engine_);
   SPILLWAY_RETURN_IF_ERROR(engine_.CheckCanBeginStep(stream));
   SPILLWAY_ASSIGN_OR_RETURN(const Entries input_entries, EntriesOfInputs(inputs));
   const bool anything_recorded = cache_.last() != nullptr;
-  const PlanCache::Choice choice = cache_.Choose(input_entries).value_or(PlanCache::Choice());
+  const PlanCache::Choice choice = cache_.Choose(input_entries, hint).value_or(PlanCache::Choice());
   if (choice.step == nullptr && anything_recorded) {
     engine_.NoteFallback(cache_.last() != nullptr
                              ? "the step's inputs fit no recording"
@@ -91,6 +95,7 @@ absl::Status EagerStepper::BeginStep(Stream* stream, std::span<const ManagedTens
   SPILLWAY_RETURN_IF_ERROR(engine_.BeginStep(
       stream, recompute_, choice.step ? ProgramOf(*choice.step) : nullptr, choice.entries));
   expected_ = choice.step;
+  hint_ = hint;
   trace_.Begin(input_entries);
   timer_.BeginStep(stream);
   return absl::OkStatus();
@@ -110,8 +115,7 @@ absl::Status EagerStepper::StayOnPlanOrFallBack() {
 }
 
 absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, Kernel recompute) {
-  const HandleOperands handles = {op.reads, op.writes, op.contiguous};
-  SPILLWAY_RETURN_IF_ERROR(CheckOperands(engine_, handles));
+  SPILLWAY_RETURN_IF_ERROR(CheckOperands(engine_, {op.reads, op.writes, op.contiguous}));
   if (op.recomputable && !recompute) {
     return absl::InvalidArgumentError(
         absl::StrCat(Printable(op.name), " is recomputable, but no kernel is given to do so"));
@@ -120,7 +124,8 @@ absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, Kernel recompu
   SPILLWAY_RETURN_IF_ERROR(engine_.CheckBetweenOps());
   SPILLWAY_RETURN_IF_ERROR(CheckUsable(op.reads, Access::kRead));
   SPILLWAY_RETURN_IF_ERROR(CheckUsable(op.writes, Access::kWrite));
-  const Op& traced = trace_.AddOp(handles, op.name, op.recomputable);
+  SPILLWAY_RETURN_IF_ERROR(pins_.Check(op));
+  const Op& traced = trace_.AddOp(op);
   const absl::Status status = StayOnPlanOrFallBack();
   absl::StatusOr<Operands> operands =
       status.ok() ? engine_.BeginOp(traced, trace_.entries()) : status;
@@ -129,6 +134,13 @@ absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, Kernel recompu
     return operands;
   }
   kernels_.Add(std::move(recompute));
+  if (op.allocates) {
+    allocator_.emplace(engine_, op.name);
+    if (engine_.follower() != nullptr) {
+      const Recording& recording = expected_->recording;
+      allocator_->Follow(recording.PatternOf(operands->op), recording.PartsOf(operands->op));
+    }
+  }
   timing_op_ = engine_.follower() == nullptr && cache_.capacity() > 0;
   if (timing_op_) {
     timer_.Start();
@@ -138,22 +150,97 @@ absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, Kernel recompu
   return operands;
 }
 
+absl::Status EagerStepper::Recompute(const Operands& operands) {
+  const OpDetails& details = trace_.details()[operands.op];
+  if (details.allocates) repeat_allocator_.emplace(details.pattern, operands.writes);
+  absl::Status status = kernels_[operands.op](operands);
+  repeat_allocator_.reset();
+  return status;
+}
+
+absl::Status EagerStepper::CheckAllocating() const {
+  return allocator_ ? absl::OkStatus()
+                    : absl::FailedPreconditionError("no op that allocates is open");
+}
+
+// A recomputation runs under the lock, so only its own calls can find its allocator.
+absl::StatusOr<void*> EagerStepper::Allocate(Bytes bytes) {
+  if (bytes <= 0 || bytes > kMaxBytes) {
+    return absl::InvalidArgumentError(absl::StrCat("cannot allocate ", bytes, " bytes"));
+  }
+  const Engine::Lock lock(engine_);
+  if (repeat_allocator_) return repeat_allocator_->Allocate(bytes);
+  SPILLWAY_RETURN_IF_ERROR(lock.status());
+  SPILLWAY_RETURN_IF_ERROR(CheckAllocating());
+  if (timing_op_) timer_.Pause();
+  absl::StatusOr<void*> address = allocator_->Allocate(bytes);
+  if (timing_op_) timer_.Resume();
+  return address;
+}
+
+absl::Status EagerStepper::Free(const void* address) {
+  const Engine::Lock lock(engine_);
+  if (repeat_allocator_) {
+    repeat_allocator_->Free(address);
+    return absl::OkStatus();
+  }
+  SPILLWAY_RETURN_IF_ERROR(lock.status());
+  SPILLWAY_RETURN_IF_ERROR(CheckAllocating());
+  return allocator_->Free(address);
+}
+
+absl::StatusOr<std::shared_ptr<Entry>> EagerStepper::Keep(const void* address, bool in_place) {
+  SPILLWAY_LOCK_OR_RETURN(engine_);
+  SPILLWAY_RETURN_IF_ERROR(CheckAllocating());
+  return allocator_->Keep(address, in_place);
+}
+
+void EagerStepper::StopOp() {
+  if (std::exchange(timing_op_, false)) timer_.Pause();
+  if (!allocator_) return;
+  OpAllocator::Outcome outcome = allocator_->Finish();
+  allocator_.reset();
+  trace_.AddParts(std::move(outcome.pattern), outcome.parts);
+}
+
 absl::Status EagerStepper::EndOp() {
   SPILLWAY_LOCK_OR_RETURN(engine_);
-  if (engine_.in_op() && std::exchange(timing_op_, false)) timer_.Stop();
-  return engine_.EndOp();
+  StopOp();
+  SPILLWAY_RETURN_IF_ERROR(engine_.EndOp());
+  pins_.Apply(trace_.details().back(), trace_.entries(), engine_);
+  return absl::OkStatus();
+}
+
+absl::Status EagerStepper::CancelOp() {
+  Kernel kernel;
+  SPILLWAY_LOCK_OR_RETURN(engine_);
+  if (!engine_.in_op()) return absl::FailedPreconditionError("no op has begun");
+  StopOp();
+  engine_.WithdrawOp();
+  trace_.RemoveLastOp();
+  timer_.Forget();
+  kernel = std::move(kernels_.back());
+  kernels_.pop_back();
+  return absl::OkStatus();
+}
+
+bool EagerStepper::MayRecompute() {
+  const Engine::Lock lock(engine_);
+  return engine_.follower() != nullptr && engine_.follower()->program().recomputes;
 }
 
 void EagerStepper::Remember() {
   if (cache_.capacity() == 0 || trace_.ops().empty()) return;
   std::shared_ptr<KnownStep> step =
-      engine_.follower() != nullptr ? expected_ : cache_.FindCovering(trace_);
+      engine_.follower() != nullptr ? expected_ : cache_.FindCovering(trace_, hint_);
   if (step == nullptr) {
     // Without its times the step is not kept, and the next one is timed instead.
     const absl::StatusOr<IndexedVector<OpIndex, double>> times_us = timer_.Finish();
     if (!times_us.ok()) return;
-    step = std::make_shared<KnownStep>(KnownStep{.recording = Recording(trace_, *times_us)});
+    step = std::make_shared<KnownStep>(
+        KnownStep{.recording = Recording(trace_, *times_us), .hint = hint_});
   }
+  step->hint.size = std::max(step->hint.size, hint_.size);
   cache_.NoteEnded(step);
 }
 
@@ -161,6 +248,7 @@ absl::Status EagerStepper::EndStep() {
   Kernels kernels;  // Destroyed without the lock, since what they hold is the executor's.
   SPILLWAY_LOCK_OR_RETURN(engine_);
   SPILLWAY_RETURN_IF_ERROR(engine_.CheckBetweenOps());
+  SPILLWAY_RETURN_IF_ERROR(pins_.CheckEmpty());
   if (engine_.follower() != nullptr) {
     if (const std::optional<std::string> cause = expected_->recording.DepartureAtEnd(trace_)) {
       SPILLWAY_RETURN_IF_ERROR(engine_.FallBack(*cause));
@@ -176,7 +264,9 @@ absl::Status EagerStepper::EndStep() {
 absl::Status EagerStepper::AbortStep() {
   Kernels kernels;
   SPILLWAY_LOCK_OR_RETURN(engine_);
+  StopOp();
   SPILLWAY_RETURN_IF_ERROR(engine_.AbortStep());
+  pins_.Abandon(engine_);
   trace_.Clear();
   kernels.swap(kernels_);
   return absl::OkStatus();

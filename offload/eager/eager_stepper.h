@@ -5,12 +5,15 @@
 #define SPILLWAY_OFFLOAD_EAGER_EAGER_STEPPER_H_
 
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "base/index.h"
+#include "offload/eager/op_allocator.h"
 #include "offload/eager/op_timer.h"
+#include "offload/eager/pin_set.h"
 #include "offload/eager/plan_cache.h"
 #include "offload/eager/recording.h"
 #include "offload/eager_runtime.h"
@@ -26,11 +29,16 @@ class EagerStepper {
   EagerStepper(Engine& engine, PlanOptions planning, int max_plans);
   ~EagerStepper();
 
-  absl::Status BeginStep(Stream* stream, std::span<const ManagedTensor> inputs);
+  absl::Status BeginStep(Stream* stream, std::span<const ManagedTensor> inputs, StepHint hint);
   absl::StatusOr<Operands> BeginOp(const EagerOp& op, Kernel recompute);
+  absl::StatusOr<void*> Allocate(Bytes bytes);
+  absl::Status Free(const void* address);
+  absl::StatusOr<std::shared_ptr<Entry>> Keep(const void* address, bool in_place);
   absl::Status EndOp();
+  absl::Status CancelOp();
   absl::Status EndStep();
   absl::Status AbortStep();
+  bool MayRecompute();
   absl::StatusOr<Graph> RecordedGraph();
 
  private:
@@ -39,6 +47,10 @@ class EagerStepper {
   absl::StatusOr<std::shared_ptr<const Program>> MakeProgram(const Recording& recording);
   std::shared_ptr<const Program> ProgramOf(KnownStep& step);
   absl::Status StayOnPlanOrFallBack();
+  absl::Status Recompute(const Operands& operands);
+  absl::Status CheckAllocating() const;
+  // All that an op's end and its failure have in common.
+  void StopOp();
   void Remember();
 
   Engine& engine_;
@@ -51,7 +63,11 @@ class EagerStepper {
   Kernels kernels_;
   // The step whose plan this one started on.
   std::shared_ptr<KnownStep> expected_;
+  StepHint hint_;
   bool timing_op_ = false;
+  PinSet pins_;
+  std::optional<OpAllocator> allocator_;
+  std::optional<RepeatAllocator> repeat_allocator_;
 };
 
 }  // namespace spillway::offload

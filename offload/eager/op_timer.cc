@@ -26,14 +26,21 @@ absl::Status OpTimer::RecordNext() {
 }
 
 void OpTimer::Start() {
+  times_us_.Add(0);
+  Resume();
+}
+
+void OpTimer::Resume() {
   if (stream_ != nullptr) status_.Update(RecordNext());
   stopwatch_ = Stopwatch();
 }
 
-void OpTimer::Stop() {
-  const OpIndex op = times_us_.Add(stopwatch_.microseconds());
-  if (stream_ == nullptr) return;
-  on_stream_.push_back(op);
+void OpTimer::Pause() {
+  if (stream_ == nullptr) {
+    times_us_.back() += stopwatch_.microseconds();
+    return;
+  }
+  on_stream_.emplace_back(times_us_.next_id().value() - 1);
   status_.Update(RecordNext());
 }
 
@@ -43,7 +50,7 @@ absl::StatusOr<IndexedVector<OpIndex, double>> OpTimer::Finish() {
   for (size_t pair = 0; pair < on_stream_.size(); ++pair) {
     SPILLWAY_ASSIGN_OR_RETURN(const double time_us,
                               events_[(2 * pair) + 1]->MicrosecondsSince(*events_[2 * pair]));
-    times_us_[on_stream_[pair]] = std::max(time_us, 0.0);
+    if (times_us_.contains(on_stream_[pair])) times_us_[on_stream_[pair]] += std::max(time_us, 0.0);
   }
   return times_us_;
 }

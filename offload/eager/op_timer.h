@@ -16,7 +16,7 @@
 
 namespace spillway::offload {
 
-// Each op of a step gets either Assume, or Start and Stop. A failure is kept for Finish, since the
+// Each op of a step gets either Assume, or Start and Pause. A failure is kept for Finish, since the
 // step itself can go on without its times.
 class OpTimer {
  public:
@@ -24,7 +24,10 @@ class OpTimer {
   void BeginStep(Stream* stream);
   void Assume(double time_us) { times_us_.Add(time_us); }
   void Start();
-  void Stop();
+  void Pause();
+  void Resume();
+  // For an op that was cancelled.
+  void Forget() { times_us_.pop_back(); }
   // Waits for the ops that were timed on a stream.
   absl::StatusOr<IndexedVector<OpIndex, double>> Finish();
 

@@ -2,20 +2,22 @@
 
 #include <memory>
 #include <optional>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 namespace spillway::offload {
 
-std::optional<PlanCache::Choice> PlanCache::Choose(const Entries& inputs) {
+std::optional<PlanCache::Choice> PlanCache::Choose(const Entries& inputs, StepHint hint) {
   std::erase_if(steps_, [](const auto& step) { return step->recording.expired(); });
   if (steps_.empty()) return std::nullopt;
   const std::shared_ptr<KnownStep> expected = steps_.front()->successor.lock();
   const auto rank = [&](const std::shared_ptr<KnownStep>& step) {
-    return std::pair(step->recording.input_bytes(), step != expected);
+    return std::tuple(step->hint.size, step->recording.input_bytes(), step != expected);
   };
   std::optional<Choice> best;
   for (const std::shared_ptr<KnownStep>& step : steps_) {
+    if (step->hint.kind != hint.kind || step->hint.size < hint.size) continue;
     if (best && rank(step) >= rank(best->step)) continue;
     if (std::optional<Entries> entries = step->recording.Bind(inputs)) {
       best = {.step = step, .entries = *std::move(entries)};
@@ -24,9 +26,9 @@ std::optional<PlanCache::Choice> PlanCache::Choose(const Entries& inputs) {
   return best;
 }
 
-std::shared_ptr<KnownStep> PlanCache::FindCovering(const Trace& trace) const {
+std::shared_ptr<KnownStep> PlanCache::FindCovering(const Trace& trace, StepHint hint) const {
   for (const std::shared_ptr<KnownStep>& step : steps_) {
-    if (step->recording.Covers(trace)) return step;
+    if (step->hint.kind == hint.kind && step->recording.Covers(trace)) return step;
   }
   return nullptr;
 }

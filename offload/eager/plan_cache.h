@@ -18,6 +18,7 @@ namespace spillway::offload {
 
 struct KnownStep {
   Recording recording;
+  StepHint hint;  // With the largest size that it is known to cover.
   // Made when a step first needs it. A failure is kept too, so that it is not tried at every step.
   std::optional<absl::StatusOr<std::shared_ptr<const Program>>> program;
   // What came after it the last time.
@@ -37,10 +38,10 @@ class PlanCache {
   // The last step that ended. Null if none is kept.
   const KnownStep* last() const { return steps_.empty() ? nullptr : steps_.front().get(); }
 
-  // Of those that the inputs fit, the one that they fit most tightly. Among equals it is the one
+  // Of those that the inputs and the hint fit, the one that they fit most tightly. Among equals it is the one
   // that followed the last step before, and then the most recent.
-  std::optional<Choice> Choose(const Entries& inputs);
-  std::shared_ptr<KnownStep> FindCovering(const Trace& trace) const;
+  std::optional<Choice> Choose(const Entries& inputs, StepHint hint);
+  std::shared_ptr<KnownStep> FindCovering(const Trace& trace, StepHint hint) const;
   // A new one takes the place of the one that has gone unused for longest.
   void NoteEnded(const std::shared_ptr<KnownStep>& step);
 

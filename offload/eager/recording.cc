@@ -1,10 +1,13 @@
 #include "offload/eager/recording.h"
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
@@ -43,6 +46,21 @@ TensorKind KindOf(Origin origin, const Usage& usage, bool outlives_step) {
   return usage.written ? TensorKind::kBuffer : TensorKind::kParameter;
 }
 
+std::span<const TensorId> DeclaredWrites(const Op& op, const OpDetails& details) {
+  return std::span(op.writes).first(op.writes.size() - details.pattern.parts());
+}
+
+// Every pin of a step that has ended was undone.
+std::vector<Pin> FindPins(const Trace& trace) {
+  std::vector<Pin> pins;
+  std::map<TensorId, OpIndex> pinned_at;
+  for (const OpIndex op : trace.ops().ids()) {
+    for (const TensorId id : trace.details()[op].pins) pinned_at[id] = op;
+    for (const TensorId id : trace.details()[op].unpins) pins.push_back({id, pinned_at[id], op});
+  }
+  return pins;
+}
+
 }  // namespace
 
 void Trace::Begin(const Entries& inputs) {
@@ -55,6 +73,7 @@ void Trace::Clear() {
   entries_.clear();
   origins_.clear();
   ops_.clear();
+  details_.clear();
   first_new_.clear();
 }
 
@@ -64,15 +83,26 @@ TensorId Trace::Number(const std::shared_ptr<Entry>& entry, Origin origin) {
   return entry->recorded_as = entries_.Add(entry);
 }
 
-const Op& Trace::AddOp(const HandleOperands& operands, std::string name, bool recomputable) {
+const Op& Trace::AddOp(const EagerOp& eager) {
   first_new_.Add(entries_.next_id());
+  const HandleOperands operands = {eager.reads, eager.writes, eager.contiguous};
   Op op = OpOf(operands, [this](const std::shared_ptr<Entry>& entry) {
     if (entry->recorded_in == serial_) return entry->recorded_as;
     return Number(entry, entry->has_value() ? Origin::kLasting : Origin::kMade);
   });
-  op.name = std::move(name);
-  op.recomputable = recomputable;
+  op.name = eager.name;
+  op.recomputable = eager.recomputable;
+  OpDetails& details = details_.emplace_back(OpDetails{.allocates = eager.allocates});
+  for (const ManagedTensor& tensor : eager.pins) details.pins.push_back(EntryOf(tensor)->recorded_as);
+  for (const ManagedTensor& tensor : eager.unpins) {
+    details.unpins.push_back(EntryOf(tensor)->recorded_as);
+  }
   return ops_[ops_.Add(std::move(op))];
+}
+
+void Trace::AddParts(AllocationPattern pattern, std::span<const std::shared_ptr<Entry>> parts) {
+  details_.back().pattern = std::move(pattern);
+  for (const auto& entry : parts) ops_.back().writes.push_back(Number(entry, Origin::kMade));
 }
 
 void Trace::RemoveLastOp() {
@@ -82,6 +112,7 @@ void Trace::RemoveLastOp() {
     origins_.pop_back();
   }
   first_new_.pop_back();
+  details_.pop_back();
   ops_.pop_back();
 }
 
@@ -92,9 +123,10 @@ std::pair<TensorId, TensorId> Trace::NewIn(OpIndex op) const {
 
 Recording::Recording(const Trace& trace, const IndexedVector<OpIndex, double>& times_us)
     : origins_(trace.origins()),
+      details_(trace.details()),
       exact_size_(trace.entries().size()),
       released_before_(trace.ops().size() + 1) {
-  Graph graph = {.name = "recorded step", .ops = trace.ops()};
+  Graph graph = {.name = "recorded step", .ops = trace.ops(), .pins = FindPins(trace)};
   for (const OpIndex index : graph.ops.ids()) {
     graph.ops[index].time_us = times_us[index];
     for (const ContiguousGroup& group : graph.ops[index].contiguous) {
@@ -174,8 +206,12 @@ std::optional<std::string> Recording::DepartureAt(const Trace& trace, OpIndex op
     return absl::StrCat("op ", op, " is ", Printable(actual.name), ", but ",
                         Printable(recorded.name), " was recorded");
   }
-  if (actual.reads != recorded.reads || actual.writes != recorded.writes ||
-      actual.contiguous != recorded.contiguous || actual.recomputable != recorded.recomputable) {
+  const OpDetails& details = trace.details()[op];
+  if (actual.reads != recorded.reads ||
+      !std::ranges::equal(DeclaredWrites(actual, details), DeclaredWrites(recorded, details_[op])) ||
+      actual.contiguous != recorded.contiguous || actual.recomputable != recorded.recomputable ||
+      details.allocates != details_[op].allocates || details.pins != details_[op].pins ||
+      details.unpins != details_[op].unpins) {
     return absl::StrCat(Describe(*graph_, op), " is not used as it was recorded");
   }
   for (auto [id, end] = trace.NewIn(op); id < end; ++id) {
@@ -195,8 +231,11 @@ bool Recording::Covers(const Trace& trace) const {
   for (const TensorId id : IndexRange(TensorId(static_cast<int32_t>(inputs)))) {
     if (DifferenceIn(trace, id)) return false;
   }
+  if (trace.ops().size() != graph_->ops.size()) return false;
   for (const OpIndex op : trace.ops().ids()) {
-    if (DepartureAt(trace, op)) return false;
+    if (!PatternOf(op).HasPartsOf(trace.details()[op].pattern) || DepartureAt(trace, op)) {
+      return false;
+    }
   }
   return !DepartureAtEnd(trace);
 }

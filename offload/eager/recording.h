@@ -9,10 +9,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/index.h"
+#include "offload/eager/allocation_pattern.h"
+#include "offload/eager_runtime.h"
 #include "offload/managed/handle.h"
 #include "offload/table/entry.h"
 #include "proto/graph.h"
@@ -25,19 +28,31 @@ enum class Origin : uint8_t {
   kMade,     // Gets its first value from an op.
 };
 
+// What a graph's op does not say.
+struct OpDetails {
+  bool allocates = false;
+  std::vector<TensorId> pins;
+  std::vector<TensorId> unpins;
+  // Known once the op has ended.
+  AllocationPattern pattern;
+};
+
 // The step that is running.
 class Trace {
  public:
   void Begin(const Entries& inputs);
   // Numbers the op's new tensors, and appends it.
-  const Op& AddOp(const HandleOperands& operands, std::string name, bool recomputable);
-  // For an op that could not begin.
+  const Op& AddOp(const EagerOp& op);
+  // Appends what the last op allocated to its writes.
+  void AddParts(AllocationPattern pattern, std::span<const std::shared_ptr<Entry>> parts);
+  // For an op that could not begin, or was cancelled.
   void RemoveLastOp();
   void Clear();
 
   const Entries& entries() const { return entries_; }
   const IndexedVector<TensorId, Origin>& origins() const { return origins_; }
   const IndexedVector<OpIndex, Op>& ops() const { return ops_; }
+  const IndexedVector<OpIndex, OpDetails>& details() const { return details_; }
   // The tensors that the op is the first to name are those from the first of these to the second.
   std::pair<TensorId, TensorId> NewIn(OpIndex op) const;
 
@@ -48,6 +63,7 @@ class Trace {
   Entries entries_;
   IndexedVector<TensorId, Origin> origins_;
   IndexedVector<OpIndex, Op> ops_;
+  IndexedVector<OpIndex, OpDetails> details_;
   IndexedVector<OpIndex, TensorId> first_new_;
 };
 
@@ -57,6 +73,10 @@ class Recording {
   Recording(const Trace& trace, const IndexedVector<OpIndex, double>& times_us);
 
   const std::shared_ptr<const Graph>& graph() const { return graph_; }
+  const AllocationPattern& PatternOf(OpIndex op) const { return details_[op].pattern; }
+  std::span<const TensorId> PartsOf(OpIndex op) const {
+    return std::span(graph_->ops[op].writes).last(PatternOf(op).parts());
+  }
   // A lasting tensor is gone, so no step can be like this one again.
   bool expired() const;
   // Each tensor's entry at the start of a step with these inputs, and null for those that it makes.
@@ -64,7 +84,8 @@ class Recording {
   std::optional<Entries> Bind(const Entries& inputs) const;
   Bytes input_bytes() const { return input_bytes_; }
 
-  // How the trace's op differs, if all before it were the same. Smaller tensors make no difference.
+  // How the trace's op differs, if all before it were the same. Smaller tensors make no difference,
+  // and what the op allocates is not compared.
   std::optional<std::string> DepartureAt(const Trace& trace, OpIndex op) const;
   std::optional<std::string> DepartureAtEnd(const Trace& trace) const;
   // For a step that has ended.
@@ -77,6 +98,7 @@ class Recording {
 
   std::shared_ptr<const Graph> graph_;
   IndexedVector<TensorId, Origin> origins_;
+  IndexedVector<OpIndex, OpDetails> details_;
   Entries lasting_;  // Null for the others.
   size_t inputs_ = 0;
   Bytes input_bytes_ = 0;

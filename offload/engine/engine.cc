@@ -1,5 +1,6 @@
 #include "offload/engine/engine.h"
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -70,6 +71,11 @@ void Engine::DrainReleased() {
   for (const std::shared_ptr<Entry>& entry : released) {
     entry->Close();
     entry->released = true;
+    if (entry->pinned_until_released) {
+      const std::optional<Fence> work = FenceAfter(step_ ? step_->stream : nullptr);
+      if (work) entry->copies[Tier::kDevice].hazards.NoteWrite(*work);
+      --entry->pins[Tier::kDevice];
+    }
     entry->released_after_ops = step_ ? step_->next_op.value() : 0;
     demand_.RemoveIfUnused(*entry);
   }
@@ -115,6 +121,10 @@ absl::Status Engine::Settle() {
 }
 
 absl::Status Engine::FallBack(std::string_view cause) {
+  if (step_ && step_->op_holds_plan) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(cause, ", which cannot be done inside an op that allocates"));
+  }
   LeavePlan(cause);
   return Settle();
 }
@@ -127,6 +137,7 @@ void Engine::Kill(Entry& entry) {
 absl::Status Engine::CheckCanBeginStep(const Stream* stream) const {
   if (step_)
     return absl::FailedPreconditionError("the last step has neither ended nor been aborted");
+  if (exposed_tensors_ > 0) return absl::FailedPreconditionError("tensors are still exposed");
   if (stream != nullptr && &stream->device() != &table_->device()) {
     return absl::InvalidArgumentError("the stream is of another device");
   }
@@ -171,6 +182,7 @@ absl::Status Engine::OpenPlannedOp(const Op& op, const Entries& entries) {
     LeavePlan(version.status().message());
     return version.status();
   }
+  step_->planned_version = *version;
   for (const TensorId id : op.reads) {
     op_grants_.push_back(OpenGrant(*entries[id], Tier::kDevice, Access::kRead, *version));
   }
@@ -199,6 +211,30 @@ absl::Status Engine::OpenOpOnDemand(const Op& op, const Entries& entries,
   });
 }
 
+void Engine::GrantToOp(Entry& entry) {
+  const Version version = follower_ != nullptr ? step_->planned_version : table_->Tick();
+  op_grants_.push_back(OpenGrant(entry, Tier::kDevice, Access::kWrite, version));
+}
+
+absl::Status Engine::AcquireForOp(Entry& entry) {
+  return CountingStalls([&] {
+    Fences waits;
+    const Request request = {.uses = {{.entry = &entry, .writes = true}}};
+    SPILLWAY_RETURN_IF_ERROR(demand_.Acquire(request, op_grants_, waits));
+    return WaitUntilEnded(waits, step_->stream);
+  });
+}
+
+void Engine::RemoveFromOp(Entry& entry) {
+  if (const auto grant = std::ranges::find(op_grants_, &entry, &Grant::entry);
+      grant != op_grants_.end()) {
+    CloseGrant(*grant, FenceAfter(step_->stream));
+    op_grants_.erase(grant);
+  }
+  entry.released = true;
+  demand_.RemoveIfUnused(entry);
+}
+
 void Engine::CloseOp(const std::optional<Fence>& work) {
   for (const Grant& grant : op_grants_) {
     // A lease that shares an operand with the op has opened its entry.
@@ -218,6 +254,12 @@ void Engine::CloseOp(const std::optional<Fence>& work) {
 void Engine::CancelOp() {
   for (const Grant& grant : std::views::reverse(op_grants_)) UndoWrite(grant);
   CloseOp(FenceAfter(step_->stream));
+}
+
+void Engine::WithdrawOp() {
+  LeavePlan("an op was cancelled");
+  CancelOp();
+  step_->next_op = OpIndex(step_->next_op.value() - 1);
 }
 
 absl::Status Engine::EndOp() {

@@ -73,7 +73,9 @@ class Engine {
   // Makes the arena the on-demand policy's, with every value restored. `cause` is reported if that
   // takes a step off its plan.
   absl::Status FallBack(std::string_view cause);
-  // Finishes restoring values, if an earlier call failed to.
+  // The first half of that, which runs no kernel.
+  void LeavePlan(std::string_view cause);
+  // The second half: restores values, unless an earlier call has.
   absl::Status Settle();
   void NoteFallback(std::string_view cause);
 
@@ -93,10 +95,22 @@ class Engine {
   absl::StatusOr<Operands> BeginOp(const Op& op, const Entries& entries,
                                    std::span<const TensorId> beside = {});
   absl::Status EndOp();
+  // Takes the open op back, and the step off its plan.
+  void WithdrawOp();
   absl::Status EndStep();
   absl::Status AbortStep();
   // Ends a step for a destructor: waits for it, and uses neither its stream nor its kernels.
   void AbandonStep();
+
+  // For entries that the open op makes as it runs. The first is for one that has its range.
+  void GrantToOp(Entry& entry);
+  absl::Status AcquireForOp(Entry& entry);
+  void RemoveFromOp(Entry& entry);
+  // While this is set, the open op uses memory that only the plan knows of.
+  void set_op_holds_plan(bool holds) { step_->op_holds_plan = holds; }
+
+  // No step begins while there are any.
+  int64_t& exposed_tensors() { return exposed_tensors_; }
 
   // The tensor's value will never be read again.
   void Kill(Entry& entry);
@@ -112,11 +126,12 @@ class Engine {
     const Kernel* recompute = nullptr;
     OpIndex next_op;
     bool op_open = false;
+    bool op_holds_plan = false;
+    Version planned_version = kNoValue;  // What the open op writes.
     bool aborting = false;
   };
 
   void DrainReleased();
-  void LeavePlan(std::string_view cause);
   absl::Status OpenPlannedOp(const Op& op, const Entries& entries);
   absl::Status OpenOpOnDemand(const Op& op, const Entries& entries,
                               std::span<const TensorId> beside);
@@ -137,6 +152,7 @@ class Engine {
   std::unique_ptr<PlanFollower> follower_;
   std::unique_ptr<Recovery> recovery_;
 
+  int64_t exposed_tensors_ = 0;
   std::optional<Step> step_;
   std::vector<Grant> op_grants_;
   OperandBuffer operands_;

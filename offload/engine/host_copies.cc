@@ -38,17 +38,6 @@ absl::Status Check(const Engine& engine, Entry& entry, const HostCopy& copy) {
   return copy.reads() && !entry.has_value() ? NoValueError(entry) : absl::OkStatus();
 }
 
-// After this, each copy that the entry calls current really holds the value.
-absl::Status EnsureValue(Engine& engine, Entry& entry) {
-  absl::Status file = Confirm(entry, Tier::kDevice);
-  file.Update(Confirm(entry, Tier::kDisk));
-  if (!entry.dropped() && (file.ok() || !entry.planned)) return absl::OkStatus();
-  const absl::Status status = engine.FallBack(
-      file.ok() ? absl::StrCat(Describe(entry), " is needed while the plan has dropped it")
-                : std::string(file.message()));
-  return entry.dropped() ? status : absl::OkStatus();
-}
-
 // The nearest tier that has the value.
 Tier CurrentTier(const Entry& entry) {
   if (entry.current(Tier::kHost)) return Tier::kHost;
@@ -160,6 +149,16 @@ absl::StatusOr<Fence> Run(Engine& engine, Entry& entry, const HostCopy& copy) {
 }
 
 }  // namespace
+
+absl::Status EnsureValue(Engine& engine, Entry& entry) {
+  absl::Status file = Confirm(entry, Tier::kDevice);
+  file.Update(Confirm(entry, Tier::kDisk));
+  if (!entry.dropped() && (file.ok() || !entry.planned)) return absl::OkStatus();
+  const absl::Status status = engine.FallBack(
+      file.ok() ? absl::StrCat(Describe(entry), " is needed while the plan has dropped it")
+                : std::string(file.message()));
+  return entry.dropped() ? status : absl::OkStatus();
+}
 
 absl::StatusOr<Fence> ReadTensor(Engine& engine, Entry& entry, std::span<std::byte> to,
                                  Bytes offset, CopyMode mode) {

@@ -1,5 +1,5 @@
 // Copies between a tensor and the executor's own host memory, from or to wherever the tensor is.
-// These take the engine's lock themselves.
+// They take the engine's lock themselves.
 
 #ifndef SPILLWAY_OFFLOAD_ENGINE_HOST_COPIES_H_
 #define SPILLWAY_OFFLOAD_ENGINE_HOST_COPIES_H_
@@ -19,6 +19,9 @@ namespace spillway::offload {
 
 // A blocking copy has ended on return, and its fence is complete.
 enum class CopyMode : uint8_t { kBlocking, kAsync };
+
+// Needs the lock. After this, each copy that the entry calls current really holds the value.
+absl::Status EnsureValue(Engine& engine, Entry& entry);
 
 absl::StatusOr<Fence> ReadTensor(Engine& engine, Entry& entry, std::span<std::byte> to,
                                  Bytes offset, CopyMode mode);

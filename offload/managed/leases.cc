@@ -94,7 +94,6 @@ absl::Status AcquireOnHost(Engine& engine, const Request& request, LeaseState& l
   SPILLWAY_RETURN_IF_ERROR(engine.Settle());
   Table& table = engine.table();
   for (const Use& use : request.uses) {
-    if (use.reads && !use.entry->has_value()) return NoValueError(*use.entry);
     SPILLWAY_RETURN_IF_ERROR(ReserveSlot(table, *use.entry, Tier::kHost, use.entry->tensor.bytes));
     if (use.reads) SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table, *use.entry, Tier::kHost));
     AddGrant(use, Tier::kHost, table.Tick(), lease, waits);

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "offload/managed/constant_cache.h"
+#include "offload/managed/exposed_tensors.h"
 #include "offload/managed/handle.h"
 #include "offload/managed/leases.h"
 
@@ -75,6 +76,13 @@ absl::StatusOr<Lease> TensorManager::OnDevice(const LeaseRequest& request) {
 absl::StatusOr<Lease> TensorManager::OnHost(const LeaseRequest& request) {
   SPILLWAY_ASSIGN_OR_RETURN(auto state, TakeLease(*engine_, request, Tier::kHost));
   return Lease(std::move(state));
+}
+
+absl::StatusOr<Exposure> TensorManager::Expose(std::span<const ManagedTensor> tensors,
+                                               Stream* stream) {
+  SPILLWAY_ASSIGN_OR_RETURN(auto exposed,
+                            offload::ExposedTensors::Create(engine_, tensors, stream));
+  return Exposure(std::move(exposed));
 }
 
 absl::Status TensorManager::Flush(std::span<const ManagedTensor> except) {

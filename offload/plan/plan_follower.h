@@ -43,6 +43,7 @@ class PlanFollower {
   void BeginStep(Stream* stream);
   // Puts an entry that has no value in the place of the one that stood in for it.
   void Adopt(TensorId id, std::shared_ptr<Entry> entry);
+  Range RangeOf(TensorId id) const { return *step_.entries[id]->range; }
   // Runs the events before the next op and waits for its operands. Returns the version it writes.
   absl::StatusOr<Version> BeginOp(const Kernel& recompute);
   absl::Status EndOp();

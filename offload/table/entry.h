@@ -104,6 +104,8 @@ struct Entry {
   int64_t spared_by = 0;
 
   bool constant = false;
+  // One of its pins on the device is its handle's.
+  bool pinned_until_released = false;
   // Only ops may write it while a step runs.
   bool fixed_in_step = false;
   // Its value does not outlive an aborted step.

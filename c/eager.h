@@ -1,0 +1,122 @@
+// For an executor that has no graph and issues its ops as it goes. The first step runs on demand
+// while it is recorded, and later ones follow a plan made from it. The conventions of spillway.h
+// hold here too.
+
+#ifndef SPILLWAY_C_EAGER_H_
+#define SPILLWAY_C_EAGER_H_
+
+// NOLINTBEGIN(modernize-*,readability-identifier-naming): this is C.
+
+#include "spillway.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct spillway_eager spillway_eager;
+typedef struct spillway_tensor spillway_tensor;
+typedef struct spillway_exposure spillway_exposure;
+
+typedef struct spillway_eager_options {
+  size_t size;
+  const spillway_memory_options* memory;
+  // May be null. Its budgets are ignored, and without hardware the device and disk are measured.
+  const spillway_plan_options* planning;
+  // Runs an op of this step again, inside a later call. Needed if any op is recomputable.
+  spillway_kernel recompute;
+  // Told why a step leaves its plan, or starts without one. May be null.
+  void (*on_fallback)(void* context, const char* cause);
+  void* context;
+  int32_t max_plans;  // The most recordings that are kept; 4 by default.
+} spillway_eager_options;
+void spillway_eager_options_init(spillway_eager_options* options, size_t size);
+
+spillway_error* spillway_eager_create(spillway_device* device,
+                                      const spillway_eager_options* options,
+                                      spillway_eager** eager);
+spillway_error* spillway_eager_get_counters(const spillway_eager* eager,
+                                            spillway_counters* counters, size_t size);
+// The recording of the last step that ended.
+spillway_error* spillway_eager_get_graph(const spillway_eager* eager, spillway_graph** graph);
+// Sends all that is not in use to a store.
+spillway_error* spillway_eager_flush(spillway_eager* eager);
+void spillway_eager_destroy(spillway_eager* eager);
+
+// ---- Tensors. Each keeps its value until it is destroyed, which never blocks.
+
+spillway_error* spillway_tensor_create(spillway_eager* eager, const char* name, int64_t bytes,
+                                       spillway_tensor** tensor);
+// From and to host memory, wherever the value is.
+spillway_error* spillway_tensor_write(spillway_tensor* tensor, int64_t offset, const void* from,
+                                      int64_t bytes);
+spillway_error* spillway_tensor_read(spillway_tensor* tensor, int64_t offset, void* to,
+                                     int64_t bytes);
+void spillway_tensor_destroy(spillway_tensor* tensor);
+
+// ---- Steps
+
+// `inputs` have values, and may be other tensors in each step. Any other tensor that has a value
+// when the step first uses it must be the same each time. A step starts only on the plan of a step
+// of the same `kind` and of at least its `size`, in any unit. The stream may be null.
+spillway_error* spillway_eager_begin_step(spillway_eager* eager, spillway_stream* stream,
+                                          spillway_tensor* const* inputs, size_t input_count,
+                                          int64_t kind, int64_t size);
+spillway_error* spillway_eager_end_step(spillway_eager* eager);
+// At any point. Every tensor keeps what the ops so far gave it.
+spillway_error* spillway_eager_abort_step(spillway_eager* eager);
+// If false, no op that begins from now on in this step will be run again.
+bool spillway_eager_may_recompute(const spillway_eager* eager);
+
+// ---- Ops, one at a time
+
+typedef struct spillway_tensor_list {
+  spillway_tensor* const* tensors;
+  size_t count;
+} spillway_tensor_list;
+
+typedef struct spillway_eager_op {
+  size_t size;
+  const char* name;
+  // A tensor in both is updated in place; one in `writes` alone is overwritten whole.
+  spillway_tensor_list reads, writes;
+  // Operands that stay where they are from this op until the end of the op that unpins them.
+  spillway_tensor_list pins, unpins;
+  bool recomputable;
+  bool allocates;  // Its kernel calls spillway_eager_allocate.
+} spillway_eager_op;
+void spillway_eager_op_init(spillway_eager_op* op, size_t size);
+
+spillway_error* spillway_eager_begin_op(spillway_eager* eager, const spillway_eager_op* op,
+                                        spillway_operands* operands, size_t size);
+// What the kernel keeps becomes a tensor that the op has written, and the rest is freed when the op
+// ends. In a recomputation the same allocations are served again, and none is kept: the results'
+// addresses follow the declared writes, in the order in which they were allocated.
+spillway_error* spillway_eager_allocate(spillway_eager* eager, int64_t bytes, void** address);
+spillway_error* spillway_eager_free(spillway_eager* eager, const void* address);
+// A tensor that is kept `in_place` never moves, and no plan is followed while it exists.
+spillway_error* spillway_eager_keep(spillway_eager* eager, const void* address, bool in_place,
+                                    spillway_tensor** tensor);
+spillway_error* spillway_eager_end_op(spillway_eager* eager);
+// Instead of ending an op whose kernel has failed. The step goes on without it.
+spillway_error* spillway_eager_cancel_op(spillway_eager* eager);
+
+// ---- Between steps: addresses for code that knows nothing of Spillway
+
+// Fills `addresses` with where each tensor is: on the device, in pinned memory, or in a mapping of
+// the swap file; or with null if the device cannot reach it. No step begins until the exposure has
+// ended. The stream, on which that code works, may be null.
+spillway_error* spillway_eager_expose(spillway_eager* eager, spillway_stream* stream,
+                                      spillway_tensor* const* tensors, size_t count,
+                                      void** addresses, spillway_exposure** exposure);
+// A write that is not declared may be lost.
+spillway_error* spillway_exposure_note_written(spillway_exposure* exposure, size_t position);
+// Destroys the exposure, even if it fails to save a write.
+spillway_error* spillway_exposure_end(spillway_exposure* exposure);
+
+#ifdef __cplusplus
+}
+#endif
+
+// NOLINTEND(modernize-*,readability-identifier-naming)
+
+#endif  // SPILLWAY_C_EAGER_H_

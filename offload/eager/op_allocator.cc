@@ -1,0 +1,146 @@
+#include "offload/eager/op_allocator.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+
+namespace spillway::offload {
+
+void OpAllocator::Follow(const AllocationPattern& pattern, std::span<const TensorId> parts) {
+  planned_ = &pattern;
+  planned_parts_ = parts;
+  follower_.emplace(pattern);
+  engine_.set_op_holds_plan(true);
+}
+
+std::shared_ptr<Entry> OpAllocator::NewEntry(Bytes bytes) {
+  Table& table = engine_.table();
+  return table.Add({.name = name_, .bytes = bytes}, table.rows_made());
+}
+
+bool OpAllocator::PlaceByPlan(Allocation& allocation) {
+  const std::optional<PatternFollower::Place> place = follower_->Take(allocation.bytes);
+  if (!place) return false;
+  PlanFollower& plan = *engine_.follower();
+  const TensorId part = planned_parts_[place->part];
+  allocation.range = {plan.RangeOf(part).offset + place->offset, AlignUp(allocation.bytes)};
+  if (follower_->IsScratch(*place)) return true;
+  allocation.entry = NewEntry(allocation.bytes);
+  plan.Adopt(part, allocation.entry);
+  engine_.GrantToOp(*allocation.entry);
+  return true;
+}
+
+// The kernel is running, so nothing of it may move: what it has in the scratch stays where it is.
+void OpAllocator::LeavePlan(std::string_view what) {
+  if (!on_plan()) return;
+  follower_.reset();
+  engine_.set_op_holds_plan(false);
+  engine_.LeavePlan(absl::StrCat(Printable(name_), " ", what, " than was recorded"));
+  for (Allocation& allocation : live_) {
+    if (allocation.entry != nullptr) continue;
+    allocation.entry = NewEntry(allocation.bytes);
+    engine_.demand().Place(*allocation.entry, allocation.range);
+    engine_.GrantToOp(*allocation.entry);
+  }
+}
+
+absl::StatusOr<void*> OpAllocator::Allocate(Bytes bytes) {
+  Allocation allocation = {.number = next_number_, .bytes = bytes};
+  if (!on_plan() || !PlaceByPlan(allocation)) {
+    LeavePlan("allocates more");
+    allocation.entry = NewEntry(bytes);
+    if (absl::Status status = engine_.AcquireForOp(*allocation.entry); !status.ok()) {
+      engine_.RemoveFromOp(*allocation.entry);
+      return status;
+    }
+    allocation.range = *allocation.entry->range;
+  }
+  events_.push_back({.number = next_number_++, .bytes = bytes});
+  return engine_.table().Address(live_.emplace_back(std::move(allocation)).range);
+}
+
+absl::StatusOr<OpAllocator::Allocation*> OpAllocator::FindLoose(const void* address) {
+  for (Allocation& allocation : live_) {
+    if (!allocation.kept && engine_.table().Address(allocation.range) == address) return &allocation;
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      Printable(name_), " did not allocate this address, or has freed or kept it already"));
+}
+
+void OpAllocator::Release(Allocation& allocation) {
+  events_.push_back({.number = allocation.number});
+  if (allocation.entry != nullptr) {
+    LeavePlan("keeps fewer allocations");
+    engine_.RemoveFromOp(*allocation.entry);
+  } else {
+    const Range scratch = engine_.follower()->RangeOf(planned_parts_.back());
+    follower_->GiveBack(allocation.range.offset - scratch.offset);
+  }
+  live_.erase(live_.begin() + (&allocation - live_.data()));
+}
+
+absl::Status OpAllocator::Free(const void* address) {
+  SPILLWAY_ASSIGN_OR_RETURN(Allocation* const allocation, FindLoose(address));
+  Release(*allocation);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<Entry>> OpAllocator::Keep(const void* address, bool in_place) {
+  SPILLWAY_ASSIGN_OR_RETURN(Allocation* const allocation, FindLoose(address));
+  if (allocation->entry == nullptr || in_place) LeavePlan("keeps other allocations");
+  if (in_place) {
+    allocation->entry->pinned_until_released = true;
+    ++allocation->entry->pins[Tier::kDevice];
+  }
+  allocation->kept = true;
+  return allocation->entry;
+}
+
+OpAllocator::Outcome OpAllocator::Finish() {
+  for (size_t rest = live_.size(); rest > 0; --rest) {
+    if (!live_[rest - 1].kept) Release(live_[rest - 1]);
+  }
+  if (on_plan() && live_.size() < planned_->results.size()) LeavePlan("allocates less");
+  engine_.set_op_holds_plan(false);
+  Outcome outcome;
+  for (Allocation& allocation : live_) {
+    outcome.pattern.results.push_back({allocation.number, allocation.bytes});
+    outcome.parts.push_back(std::move(allocation.entry));
+  }
+  const Bytes scratch_bytes =
+      on_plan() ? planned_->scratch_bytes : ScratchBytesOf(events_, outcome.pattern.results);
+  if (scratch_bytes == 0) return outcome;
+  outcome.pattern.scratch_bytes = scratch_bytes;
+  // Only the trace needs this one, so it has no row.
+  const auto& scratch = outcome.parts.emplace_back(std::make_shared<Entry>(
+      Tensor{.name = absl::StrCat(name_, " scratch"), .bytes = scratch_bytes}, kNoTensor));
+  scratch->released = true;
+  scratch->released_after_ops = engine_.next_op().value();
+  return outcome;
+}
+
+absl::StatusOr<void*> RepeatAllocator::Allocate(Bytes bytes) {
+  const std::optional<PatternFollower::Place> place = follower_.Take(bytes);
+  if (!place) {
+    return absl::ResourceExhaustedError("a recomputation allocates more than the op's first run");
+  }
+  std::byte* const part = static_cast<std::byte*>(parts_[place->part]);
+  if (follower_.IsScratch(*place)) scratch_ = part;
+  return part + place->offset;
+}
+
+void RepeatAllocator::Free(const void* address) {
+  follower_.GiveBack(reinterpret_cast<intptr_t>(address) - reinterpret_cast<intptr_t>(scratch_));
+}
+
+}  // namespace spillway::offload

@@ -1,0 +1,33 @@
+// The tensors that ops of the running step have pinned. Needs the engine's lock.
+
+#ifndef SPILLWAY_OFFLOAD_EAGER_PIN_SET_H_
+#define SPILLWAY_OFFLOAD_EAGER_PIN_SET_H_
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "offload/eager/recording.h"
+#include "offload/eager_runtime.h"
+#include "offload/engine/engine.h"
+#include "offload/table/entry.h"
+
+namespace spillway::offload {
+
+class PinSet {
+ public:
+  // Before an op begins.
+  absl::Status Check(const EagerOp& op) const;
+  absl::Status CheckEmpty() const;
+  // Once it has ended.
+  void Apply(const OpDetails& details, const Entries& entries, Engine& engine);
+  // For a step that was cut short, and is on no plan.
+  void Abandon(Engine& engine);
+
+ private:
+  std::vector<std::shared_ptr<Entry>> pinned_;
+};
+
+}  // namespace spillway::offload
+
+#endif  // SPILLWAY_OFFLOAD_EAGER_PIN_SET_H_
