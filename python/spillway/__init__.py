@@ -11,7 +11,13 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from spillway._errors import BudgetError, Error, InvalidArgumentError, UnavailableError
+from spillway._errors import (
+    BudgetError,
+    Error,
+    InvalidArgumentError,
+    UnavailableError,
+    UnsupportedError,
+)
 from spillway._graph import Graph, LiveTensor, load
 from spillway._hardware import Hardware
 from spillway._native import VERSION as __version__
@@ -31,6 +37,7 @@ __all__ = [
     "Sweep",
     "SweepRow",
     "UnavailableError",
+    "UnsupportedError",
     "__version__",
     "largest",
     "load",

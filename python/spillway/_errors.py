@@ -15,3 +15,7 @@ class BudgetError(Error):
 
 class UnavailableError(Error, OSError):
     """The machine lacks something: a GPU, disk space, or memory of its own."""
+
+
+class UnsupportedError(Error):
+    """A step does something that Spillway cannot follow, and so refuses to get wrong."""

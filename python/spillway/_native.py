@@ -6,7 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from spillway._errors import BudgetError, Error, InvalidArgumentError, UnavailableError
+from spillway._errors import (
+    BudgetError,
+    Error,
+    InvalidArgumentError,
+    UnavailableError,
+    UnsupportedError,
+)
 
 _PREFIX = Path(__file__).resolve().parent / "_prefix"
 LIBRARY_PATH = _PREFIX / "lib" / "libspillway.so"
@@ -39,6 +45,7 @@ _error_destroy = declare("spillway_error_destroy", None, ctypes.c_void_p)
 _EXCEPTIONS: dict[int, type[Error]] = {
     3: InvalidArgumentError,
     8: BudgetError,
+    12: UnsupportedError,
     14: UnavailableError,
 }
 
