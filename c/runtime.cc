@@ -127,11 +127,11 @@ spillway_error* spillway_runtime_create(spillway_device* device, const spillway_
     made->device = device->device;
     SPILLWAY_ASSIGN_OR_RETURN(made->memory, ToMemory(options));
     const MemoryOptions& memory = made->memory.options;
-    SPILLWAY_ASSIGN_OR_RETURN(
-        made->runtime, plan == nullptr
-                           ? Runtime::CreateOnDemand(*made->device, *graph->graph, memory)
-                           : Runtime::Create(*made->device, *graph->graph, plan->plan(),
-                                             {memory, ToKernel(recompute, context)}));
+    SPILLWAY_ASSIGN_OR_RETURN(made->runtime,
+                              plan == nullptr
+                                  ? Runtime::CreateOnDemand(*made->device, *graph->graph, memory)
+                                  : Runtime::Create(*made->device, *graph->graph, plan->plan(),
+                                                    {memory, ToKernel(recompute, context)}));
     *runtime = made.release();
     return absl::OkStatus();
   });

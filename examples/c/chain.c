@@ -109,11 +109,13 @@ static int Train(spillway_runtime* runtime) {
   static uint32_t trained[WORDS];
   for (int layer = 0; layer < LAYERS; ++layer) {
     Generate(plain[WEIGHT(layer)], layer);
-    Check(spillway_runtime_write(runtime, tensor_of[WEIGHT(layer)], 0, plain[WEIGHT(layer)], BYTES));
+    Check(
+        spillway_runtime_write(runtime, tensor_of[WEIGHT(layer)], 0, plain[WEIGHT(layer)], BYTES));
   }
   for (int step = 0; step < STEPS; ++step) {
     Generate(plain[ACTIVATION(0)], LAYERS + step);
-    Check(spillway_runtime_write(runtime, tensor_of[ACTIVATION(0)], 0, plain[ACTIVATION(0)], BYTES));
+    Check(
+        spillway_runtime_write(runtime, tensor_of[ACTIVATION(0)], 0, plain[ACTIVATION(0)], BYTES));
     Check(spillway_runtime_run_step(runtime, NULL, Launch, NULL));
     for (const Op* op = ops; op < &ops[OPS]; ++op) {
       Mix(plain[op->left], plain[op->right], plain[op->result]);

@@ -150,6 +150,19 @@ TEST_F(RunningTest, SwapsToDiskOnDemand) {
   EXPECT_EQ(Counters().host_bytes, 0);
 }
 
+TEST_F(RunningTest, TakesHostCopiesFromAPinnedPool) {
+  auto options = Defaults(spillway_pool_options_init);
+  options.pinned = true;
+  EXPECT_TRUE(Invalid(spillway_pool_create(device, &options, pool.Reset()), "'limit_bytes'"));
+  options.limit_bytes = 2 * kTensors * kBytes;
+  ASSERT_TRUE(Ok(spillway_pool_create(device, &options, pool.Reset())));
+  memory.pinned_pool = pool;
+  Start();
+  ASSERT_TRUE(Ok(spillway_runtime_run_step(runtime, nullptr, Compute, nullptr)));
+  ExpectBytesAfter(kTensors);
+  EXPECT_GE(Stats().peak_live_bytes, kTensors / 2 * kBytes);
+}
+
 TEST_F(RunningTest, AKernelThatFailsOrThrowsAbortsTheStepAndLosesNothing) {
   MakePlan();
   Start();
@@ -162,7 +175,8 @@ TEST_F(RunningTest, AKernelThatFailsOrThrowsAbortsTheStepAndLosesNothing) {
   const spillway_kernel raise = [](void*, const spillway_operands*) -> spillway_error* {
     throw std::runtime_error("thrown");
   };
-  EXPECT_TRUE(Fails(spillway_runtime_run_step(runtime, nullptr, raise, nullptr), SPILLWAY_INTERNAL));
+  EXPECT_TRUE(
+      Fails(spillway_runtime_run_step(runtime, nullptr, raise, nullptr), SPILLWAY_INTERNAL));
   ExpectBytesAfter(4);
   ASSERT_TRUE(Ok(spillway_runtime_run_step(runtime, nullptr, Compute, nullptr)));
   ExpectBytesAfter(kTensors);

@@ -88,6 +88,14 @@ check_coexistence() {
   run ./host ./use_spillway.so ./use_protobuf.so
 }
 
+# A host that brings its own C++ runtime, as conda's Python does, keeps it if Spillway loads first.
+check_own_runtime() {
+  install -D -t runtime "$(c++ -print-file-name=libstdc++.so.6)"
+  cc host.o -ldl -Wl,--disable-new-dtags,-rpath,"$PWD/runtime" -o host_with_runtime
+  run ./host_with_runtime ./use_spillway.so ./use_protobuf.so
+  grep -q 'calling init: .*/runtime/libstdc++' loader.* || fail "it took the system's C++ runtime"
+}
+
 prefix="$PWD/moved here"
 mv spillway-*/ "$prefix"
 check_contents
@@ -95,3 +103,4 @@ check_command
 check_cmake
 check_pkg_config
 check_coexistence
+check_own_runtime
