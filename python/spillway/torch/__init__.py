@@ -7,4 +7,10 @@ if importlib.util.find_spec("torch") is None:
         "spillway.torch needs PyTorch, which is not installed: pip install torch", name="torch"
     )
 
-__all__: list[str] = []
+from spillway.torch._allocator import Allocator, AllocatorStats, install_allocator
+
+__all__ = [
+    "Allocator",
+    "AllocatorStats",
+    "install_allocator",
+]
