@@ -21,6 +21,7 @@
 #include "cli/report.h"
 #include "cli/report/page.h"
 #include "cli/report/trace.h"
+#include "cli/sweep/axes.h"
 #include "cli/sweep/graph_family.h"
 #include "cli/sweep/largest.h"
 #include "cli/sweep/request.h"
@@ -100,6 +101,10 @@ absl::StatusOr<SweepRequest> ToSweepRequest(const Request& request) {
   }
   if (request.jobs < 0 || request.jobs > kMaxSweepThreads) {
     return absl::InvalidArgumentError(absl::StrCat("jobs must be from 0 to ", kMaxSweepThreads));
+  }
+  if (request.budget != nullptr) {
+    // To the command, an empty list would mean the default range.
+    SPILLWAY_RETURN_IF_ERROR(SplitList("budgets", request.budget).status());
   }
   return SweepRequest{.planning = ToPlanningFlags(request, SweepRequest().planning),
                       .links = Text(request.links),

@@ -55,6 +55,8 @@ class Plan(Result):
     @staticmethod
     def load(path: StrPath, graph: Graph, *, hardware: HardwareLike | None = None) -> Plan:
         """Reads a plan, checks it against its graph and times it, as `spillway verify` does."""
+        if not isinstance(graph, Graph):
+            raise TypeError(f"a plan is for a Graph, not a {type(graph).__name__}")
         return Plan(ask("verify", graph._answer, path=readable(path), hardware=as_typed(hardware)))
 
     def save(self, path: StrPath) -> None:

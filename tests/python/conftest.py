@@ -1,0 +1,36 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="session")
+def tiny_path():
+    return ROOT / "examples/graphs/tiny.json"
+
+
+@pytest.fixture(scope="session")
+def resnet_path():
+    return ROOT / "examples/graphs/resnet50-train.json.gz"
+
+
+@pytest.fixture(scope="session")
+def onnx_path():
+    """One layer, with the dimensions `batch` and `sequence`."""
+    return ROOT / "fuzz/seeds/onnx/BindsDimensionsAndKeepsNames.onnx"
+
+
+@pytest.fixture(scope="session")
+def command():
+    """Runs the `spillway` command, and returns what it prints: parsed, if that is JSON."""
+
+    def run(*arguments):
+        words = [sys.executable, "-m", "spillway", *map(str, arguments)]
+        output = subprocess.check_output(words, text=True)
+        return json.loads(output) if "--json" in arguments else output
+
+    return run
