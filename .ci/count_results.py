@@ -1,8 +1,8 @@
 """Prints `N passed, N failed, N skipped` for a run of .ci/run, and fails if anything did.
 
 The argument is a folder with each stage's exit code in STAGE.status and, for the stages that run
-tests, Bazel's build events in STAGE.events. Each test case counts once for each build that ran it.
-Any other stage counts as one.
+tests, Bazel's build events in STAGE.events or pytest's report in STAGE.xml. Each test case counts
+once for each build that ran it. Any other stage counts as one.
 """
 
 import json
@@ -21,6 +21,10 @@ def outcome(case: ElementTree.Element) -> str:
     return "passed"
 
 
+def count_cases(report: Path) -> Counter[str]:
+    return Counter(map(outcome, ElementTree.parse(report).iter("testcase")))
+
+
 def count_tests(events: Path) -> Counter[str]:
     total: Counter[str] = Counter()
     for line in events.read_text().splitlines():
@@ -30,8 +34,7 @@ def count_tests(events: Path) -> Counter[str]:
         counts: Counter[str] = Counter()
         for output in result.get("testActionOutput", []):
             if output["name"] == "test.xml":
-                report = ElementTree.parse(unquote(urlparse(output["uri"]).path))
-                counts.update(outcome(case) for case in report.iter("testcase"))
+                counts += count_cases(Path(unquote(urlparse(output["uri"]).path)))
         # A sanitizer can fail a binary after all of its cases have passed.
         if result["status"] != "PASSED":
             counts["failed"] = max(counts["failed"], 1)
@@ -40,11 +43,13 @@ def count_tests(events: Path) -> Counter[str]:
 
 
 def count_stage(status: Path) -> Counter[str]:
-    events = status.with_suffix(".events")
+    events, report = status.with_suffix(".events"), status.with_suffix(".xml")
     counts = count_tests(events) if events.exists() else Counter()
+    if report.exists():
+        counts += count_cases(report)
     if int(status.read_text()) != 0:
         counts["failed"] = max(counts["failed"], 1)
-    elif not events.exists():
+    elif not events.exists() and not report.exists():
         counts["passed"] = 1
     return counts
 

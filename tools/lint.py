@@ -61,6 +61,12 @@ def bazel(*arguments: str) -> str:
     return output_of(ROOT / "bazelw", *arguments)
 
 
+def torch_environment() -> str:
+    """Where mypy finds PyTorch's types. It is large, so it is installed only when needed."""
+    script = "source bazel/conda.sh && conda_environment bazel/environments/torch.txt"
+    return output_of("bash", "-c", script).strip()
+
+
 def project_files(paths: list[Path]) -> list[str]:
     for path in paths:
         if not path.exists():
@@ -94,7 +100,9 @@ def quick_checks(files: list[str], fix: bool) -> Iterator[Check]:
     if names := ending(".py"):
         yield Check("ruff", ["check", "--no-cache", *(["--fix"] if fix else []), *names])
         yield Check("ruff", ["format", "--no-cache", *([] if fix else ["--diff"]), *names])
-        yield Check("mypy", ["--strict", f"--cache-dir={CACHE / 'mypy'}", *names])
+    if names := [name for name in ending(".py") if not name.startswith("tests/python/")]:
+        python = f"--python-executable={torch_environment()}/bin/python"
+        yield Check("mypy", ["--strict", python, f"--cache-dir={CACHE / 'mypy'}", *names])
     if names := ending(".js", ".css", ".html"):
         flags = ["--error-on-warnings", *(["--write"] if fix else [])]
         yield Check(WEB_TOOLS / "bin/biome", ["check", *flags, *names])
