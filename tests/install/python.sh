@@ -35,11 +35,11 @@ use() { out_of_reach "${hidden[@]}" -- "$1/bin/python" use.py "${hidden[@]}" "${
 
 "$oldest/bin/python" -m venv builder
 builder/bin/pip install --quiet build hatchling
-if PATH=/nowhere builder/bin/python -m build --wheel --no-isolation published &>log ||
+if PATH=/nowhere builder/bin/python -m build --wheel --no-isolation "$root" &>log ||
   ! grep -q 'needs g++' log; then
   fail "a build without a compiler did not say so: $(<log)"
 fi
-builder/bin/python -m build --outdir dist published &>log || fail "$(<log)"
+builder/bin/python -m build --outdir dist "$root" &>log || fail "$(<log)"
 ls dist
 
 "$oldest/bin/python" -m venv from-wheel

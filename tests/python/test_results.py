@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import gc
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -171,3 +172,11 @@ def test_results_outlive_their_sources_and_serve_many_threads(tiny_path):
     assert row.plan.budget_bytes == graph.peak_bytes // 2
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(spillway.plan, [graph] * 8, ["50%"] * 8))) == 1
+
+
+def test_the_manual_runs(pytestconfig, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(pytestconfig.rootpath / "examples")
+    manual = (pytestconfig.rootpath / "docs/python.md").read_text()
+    exec("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), {})
+    assert {"plan.pb", "plan.html", "sweep.html"} < {path.name for path in tmp_path.iterdir()}
