@@ -8,9 +8,11 @@ if importlib.util.find_spec("torch") is None:
     )
 
 from spillway.torch._allocator import Allocator, AllocatorStats, install_allocator
+from spillway.torch._capture import capture
 
 __all__ = [
     "Allocator",
     "AllocatorStats",
+    "capture",
     "install_allocator",
 ]

@@ -19,65 +19,66 @@ import torch
 from torch._ops import OpOverload
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
+    """A table of names, written with spaces between them."""
     return frozenset(text.split())
 
 
 # Names in these tables have no namespace, overload or trailing underscore.
 
 # They ask about a tensor's metadata.
-_QUERIES = _names("""
+_QUERIES = names("""
     size stride numel dim storage_offset is_contiguous is_strides_like_format
     is_non_overlapping_and_dense sym_size sym_stride sym_numel sym_storage_offset sym_is_contiguous
     is_same_size _has_same_storage_numel _has_compatible_shallow_copy_type is_complex is_conj is_neg
     is_floating_point is_signed is_inference is_leaf _is_zerotensor result_type _fused_sdp_choice
     _assert_tensor_metadata device layout dtype""")
 # Always views, although their schemas declare no alias.
-_UNDECLARED_VIEWS = _names("_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk")
+_UNDECLARED_VIEWS = names("_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk")
 # Composite ops arrive whole under inference_mode. These never copy; `reshape` or `to` may.
-_COMPOSITE_VIEWS = _names("""
+_COMPOSITE_VIEWS = names("""
     adjoint broadcast_to chunk conj diagonal dsplit hsplit imag linalg_diagonal mH mT matrix_H
     moveaxis movedim narrow numpy_T real select split squeeze swapaxes swapdims tensor_split
     transpose unbind unflatten vsplit""")
 # Tagged as changes of metadata, but they can grow or replace a storage.
-_REALLOCATING = _names("resize resize_as set")
+_REALLOCATING = names("resize resize_as set")
 
 # Each updates `running_mean` and `running_var`, and few say so.
-_NORMALIZATIONS = _names("""
+_NORMALIZATIONS = names("""
     batch_norm native_batch_norm cudnn_batch_norm miopen_batch_norm instance_norm
     _batch_norm_impl_index _native_batch_norm_legit _batch_norm_with_update batch_norm_update_stats
     batch_norm_gather_stats batch_norm_gather_stats_with_counts""")
-_RUNNING_STATISTICS = _names("running_mean running_var")
+_RUNNING_STATISTICS = names("running_mean running_var")
 _UNDECLARED_WRITES = {
-    "_cudnn_rnn": _names("dropout_state"),
-    "miopen_rnn": _names("dropout_state"),
-    "_cudnn_rnn_flatten_weight": _names("weight_arr"),
+    "_cudnn_rnn": names("dropout_state"),
+    "miopen_rnn": names("dropout_state"),
+    "_cudnn_rnn_flatten_weight": names("weight_arr"),
     # The libraries use what the forward pass saved as scratch space.
-    "_cudnn_rnn_backward": _names("reserve dropout_state"),
-    "miopen_rnn_backward": _names("reserve dropout_state"),
-    "mkldnn_rnn_layer_backward": _names("workspace"),
+    "_cudnn_rnn_backward": names("reserve dropout_state"),
+    "miopen_rnn_backward": names("reserve dropout_state"),
+    "mkldnn_rnn_layer_backward": names("workspace"),
     # Declared only by recent releases.
-    "rrelu_with_noise": _names("noise"),
+    "rrelu_with_noise": names("noise"),
 }
-_COLLECTIVE_NAMESPACES = _names(
+_COLLECTIVE_NAMESPACES = names(
     "c10d c10d_functional _c10d_functional _c10d_functional_autograd _dtensor symm_mem"
 )
 
 _SHAPED_LIKE_SELF = re.compile(r"new_\w+|\w+_like")
 _SHAPE_ARGUMENTS = {
-    "_new_zeros_with_same_feature_meta": _names("self other"),
-    "resize_as": _names("the_template"),
-    **dict.fromkeys(["expand_as", "view_as", "reshape_as", "type_as"], _names("other")),
+    "_new_zeros_with_same_feature_meta": names("self other"),
+    "resize_as": names("the_template"),
+    **dict.fromkeys(["expand_as", "view_as", "reshape_as", "type_as"], names("other")),
 }
 
 # They have effects or state beyond their operands, or race on repeated indexes on any device.
-_NEVER_REPEATABLE = _REALLOCATING | _names("""
+_NEVER_REPEATABLE = _REALLOCATING | names("""
     record_stream _pin_memory _cudnn_init_dropout_state _cudnn_rnn _cudnn_rnn_flatten_weight
     miopen_rnn _cudnn_rnn_backward miopen_rnn_backward mkldnn_rnn_layer_backward
     index_put _index_put_impl _unsafe_index_put _unsafe_masked_index_put_accumulate index_copy put
     max_unpool2d max_unpool3d""")
 # Off the CPU, they accumulate with atomics or break ties by a race. So do many backward kernels.
-_RACY_ON_ACCELERATORS = _names("""
+_RACY_ON_ACCELERATORS = names("""
     scatter scatter_add scatter_reduce index_add index_reduce histc bincount cumsum cumprod
     logcumsumexp multinomial median nanmedian kthvalue mode nll_loss2d_forward _ctc_loss
     _cudnn_ctc_loss embedding_renorm cudnn_convolution_transpose miopen_convolution_transpose""")
@@ -166,11 +167,11 @@ def traits_of(op: OpOverload) -> Traits:
     racy = name in _RACY_ON_ACCELERATORS or (
         "backward" in name and torch.Tag.pointwise not in op.tags
     )
-    unread = _names("self") if _SHAPED_LIKE_SELF.fullmatch(name) else _SHAPE_ARGUMENTS.get(name)
+    unread = names("self") if _SHAPED_LIKE_SELF.fullmatch(name) else _SHAPE_ARGUMENTS.get(name)
     traits = Traits(
         touches_data=touches_data,
         written=written,
-        running_statistics=written & _RUNNING_STATISTICS if name in _NORMALIZATIONS else _names(""),
+        running_statistics=written & _RUNNING_STATISTICS if name in _NORMALIZATIONS else names(""),
         unread=(unread or frozenset()) if touches_data else tensors,
         random=torch.Tag.nondeterministic_seeded in op.tags,
         collective=op.namespace in _COLLECTIVE_NAMESPACES,
@@ -183,18 +184,25 @@ def traits_of(op: OpOverload) -> Traits:
             evaluating = dataclasses.replace(
                 traits, written=written - _RUNNING_STATISTICS, running_statistics=frozenset()
             )
-            return dataclasses.replace(traits, _variant=(position, argument.name, False, evaluating))
+            return dataclasses.replace(
+                traits, _variant=(position, argument.name, False, evaluating)
+            )
         if argument.name == "transposed":  # It runs a convolution's backward kernel.
             backward = dataclasses.replace(traits, _repeatable_elsewhere=False)
             return dataclasses.replace(traits, _variant=(position, argument.name, True, backward))
     return traits
 
 
+@functools.cache
 def is_composite(op: OpOverload) -> bool:
     """Whether `op` is written in terms of other ops, which then stay hidden inside it."""
     name = op.name()
-    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(
-        name, torch._C.DispatchKey.CompositeImplicitAutograd
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
+    return (
+        torch._C._dispatch_has_kernel(name)
+        and has_kernel(torch._C.DispatchKey.CompositeImplicitAutograd)
+        and not has_kernel(torch._C.DispatchKey.CPU)
+        and name != "aten::_fused_rms_norm"  # Its own kernel is missing from builds without CUDA.
     )
 
 

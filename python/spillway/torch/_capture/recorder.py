@@ -1,0 +1,107 @@
+"""The dispatch mode that sees every op of a step."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from spillway.torch._capture.calls import describe
+from spillway.torch._capture.meter import Meter
+from spillway.torch._capture.modelled.cuda import CudaStandIn
+from spillway.torch._capture.modelled.values import Values
+from spillway.torch._capture.scopes import Scopes
+from spillway.torch._capture.trace import Call, Storage, Trace, is_modelled, refuse
+from spillway.torch._traits import Traits, is_composite, tensors_in, traits_of
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.trace = Trace()
+        self.scopes = Scopes()
+        self.meter = Meter()
+        self.values = Values()
+        self.cuda = CudaStandIn()
+
+    def see(self, tensor: torch.Tensor, where: str) -> Storage:
+        """Starts to follow the storage of a tensor that no op has made."""
+        _check(tensor, where)
+        if isinstance(tensor, FakeTensor):
+            self.cuda.add_device_type(tensor.device.type)
+        storage = self.trace.storage_of(tensor)
+        if isinstance(tensor, torch.nn.Parameter) and not self.trace.is_new(storage):
+            storage.kind = "PARAMETER"
+        return storage
+
+    def __torch_dispatch__(
+        self,
+        op: OpOverload,
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if op.namespace in ("prim", "profiler"):
+            return op(*args, **kwargs)
+        traits = traits_of(op).for_call(args, kwargs)
+        if traits.touches_data and is_composite(op):  # As inference_mode delivers them.
+            with self:
+                return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        operands = [self.see(tensor, op.name()) for _, tensor in traits.tensors(args, kwargs)]
+        node = torch._C._current_autograd_node()
+        if traits.touches_data:
+            result = self._record(op, traits, args, kwargs, operands, node)
+        else:
+            result = op(*args, **kwargs)
+        if isinstance(node, torch._C._functions.AccumulateGrad):  # type: ignore[attr-defined]
+            for tensor in tensors_in(result):
+                self.trace.storage_of(tensor).gradient_of = self.trace.find(node.variable)
+        return result
+
+    def _record(
+        self,
+        op: OpOverload,
+        traits: Traits,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        operands: list[Storage],
+        node: torch.autograd.graph.Node | None,
+    ) -> Any:
+        devices = [storage.place.device for storage in operands]
+        if kwargs.get("device") is not None:
+            devices.append(torch.device(kwargs["device"]))
+        device = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
+        modelled = (
+            device.type == "meta"
+            or any(storage.place.modelled for storage in operands)
+            or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+        )
+        repeatable = traits.repeatable("cuda" if modelled else device.type)
+        call = Call(op._opname, self.scopes.current(node), repeatable)
+        if modelled:
+            result = self.values.run(op, traits, args, kwargs)
+        else:
+            result = self.meter.run(call, device, partial(op, *args, **kwargs))
+        for tensor in tensors_in(result):
+            _check(tensor, op.name())
+        names = (argument.name for argument in op._schema.arguments)
+        describe(
+            call, op, traits, dict(zip(names, args, strict=False), **kwargs), result, self.trace
+        )
+        self.trace.calls.append(call)
+        return result
+
+
+def _check(tensor: torch.Tensor, where: str) -> None:
+    if tensor.is_nested:
+        refuse(f"a nested tensor, in {where}")
+    if tensor.layout != torch.strided:
+        refuse(f"a tensor with the layout {tensor.layout}, in {where}")
+    if not is_modelled(tensor) and tensor.device.type not in ("cpu", "cuda"):
+        refuse(f"a tensor on the device {tensor.device}, in {where}")
+    if tensor._python_dispatch and not isinstance(tensor, FakeTensor):  # type: ignore[attr-defined]
+        refuse(f"a {type(tensor).__name__}, in {where}: it runs ops of its own")

@@ -1,0 +1,189 @@
+"""Steps on meta and fake tensors."""
+
+import contextlib
+
+import pytest
+import torch
+from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+import spillway
+
+
+def meta(*shape, dtype=torch.float32):
+    return torch.empty(shape, dtype=dtype, device="meta", requires_grad=dtype.is_floating_point)
+
+
+def with_backward(function, **options):
+    def step(*args):
+        function(*args, **options).sum().backward()
+
+    return step
+
+
+@pytest.mark.parametrize("tensors", [lambda: torch.device("meta"), FakeTensorMode])
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_a_transformer_runs_cudas_ops(capture, tensors, checkpointed):
+    with tensors():
+        model = nn.Sequential(nn.TransformerEncoderLayer(64, 4, 128), nn.RMSNorm(64))
+        x = torch.randn(32, 2, 64)
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def step(x):
+        with torch.autocast("cuda", torch.bfloat16):
+            y = checkpoint(model, x, use_reentrant=False) if checkpointed else model(x)
+        y.sum().backward()
+        if nn.utils.clip_grad_norm_(model.parameters(), 1).isnan():
+            raise FloatingPointError
+        optimizer.step()
+        optimizer.zero_grad()
+
+    graph = capture(step, x)
+    fused = {"_scaled_dot_product_flash_attention", "native_dropout", "_fused_rms_norm"}
+    fused |= {f"{name}_backward" for name in fused} | {"_foreach_norm", "_foreach_addcdiv_"}
+    assert fused <= set(graph.kernels)
+    assert graph.tensor("0.linear1/addmm").bytes == 32 * 2 * 128 * 2
+    assert graph.tensor("0.norm1/native_layer_norm").bytes == 32 * 2 * 64 * 4
+    assert graph.tensor("0.linear1.weight.grad").bytes == 64 * 128 * 4
+    assert not any(each.name.endswith(".step") for each in graph.tensors)
+    assert "modelled" in graph.graph.description
+    assert spillway.plan(graph.graph, "50%", effort=0).h2d_bytes > 0
+
+
+def test_real_tensors_keep_their_own_ops(capture):
+    def step(x):
+        with torch.autocast("cuda"):
+            return functional.dropout(x @ x)
+
+    graph = capture(step, torch.ones(8, 8))
+    assert "bernoulli_" in graph.kernels
+    assert graph.tensor("output").bytes == 8 * 8 * 4
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda half, full: functional.linear(full, full),
+        lambda half, full: torch.einsum("ab,bc", half, full),
+        lambda half, full: half.softmax(0),
+        lambda half, full: half.sum(0, dtype=torch.float16),
+        lambda half, full: half.pow(2),
+        lambda half, full: functional.layer_norm(half, [8]),
+        lambda half, full: torch.addcmul(half, half, half),
+        lambda half, full: torch.atan2(half, full),
+        lambda half, full: half.relu(),
+    ],
+)
+def test_autocast_gives_the_types_that_cudas_does(capture, function):
+    with FakeTensorMode(), contextlib.ExitStack() as stack:
+        half, full = (torch.empty(8, 8, dtype=each, device="cuda") for each in (torch.half, None))
+        stack.callback(torch.set_autocast_enabled, "cuda", False)
+        torch.set_autocast_enabled("cuda", True)
+        expected = function(half, full).dtype
+
+    def step(half, full):
+        with torch.autocast(half.device.type):
+            assert function(half, full).dtype == expected
+
+    capture(step, meta(8, 8, dtype=torch.half), meta(8, 8))
+
+
+def test_autocast_casts_a_weight_once_a_region(capture):
+    def step(x, weight):
+        for _ in range(2):
+            with torch.autocast("cuda"):
+                x @ weight @ weight
+
+    assert capture(step, meta(8, 8, dtype=torch.half), meta(8, 8)).kernels.count("_to_copy") == 2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width", "masked", "kernel"),
+    [
+        (torch.bfloat16, 60, False, "_scaled_dot_product_flash_attention"),
+        (torch.bfloat16, 64, True, "_scaled_dot_product_efficient_attention"),
+        (torch.float32, 64, False, "_scaled_dot_product_efficient_attention"),
+        (torch.float64, 64, False, "_safe_softmax"),
+    ],
+)
+def test_attention_picks_its_kernel(capture, dtype, width, masked, kernel):
+    x = meta(2, 4, 30, width, dtype=dtype)
+    mask = meta(30, 30, dtype=torch.bool) if masked else None
+    step = with_backward(functional.scaled_dot_product_attention, attn_mask=mask)
+    assert kernel in capture(step, x, x, x).kernels
+
+
+def test_flops_of_grouped_query_attention(capture):
+    query, key = (meta(2, heads, 128, 64, dtype=torch.half) for heads in (8, 2))
+    step = with_backward(functional.scaled_dot_product_attention, enable_gqa=True)
+    graph = capture(step, query, key, key)
+    product = 2 * (2 * 8) * 128 * 128 * 64
+    assert graph.op("_scaled_dot_product_flash_attention").flops == 2 * product
+    assert graph.op("_scaled_dot_product_flash_attention_backward").flops == 5 * product
+
+
+@pytest.mark.parametrize("layer", [nn.Conv2d, nn.ConvTranspose2d])
+def test_flops_of_grouped_convolution(capture, layer):
+    model = layer(8, 16, 3, padding=1, groups=4, device="meta")
+    graph = capture(with_backward(model), meta(2, 8, 10, 10))
+    forward = 2 * (2 * 10 * 10) * 16 * (8 // 4) * 9
+    assert graph.op("convolution").flops == forward
+    assert graph.op("convolution_backward").flops == 2 * forward
+
+
+@pytest.mark.parametrize(("dtype", "share"), [(torch.bfloat16, 1), (torch.float32, 0.5)])
+def test_times_follow_the_cards_roofline(capture, dtype, share):
+    card, side = spillway.Hardware("l4"), 4096
+    x = meta(side, side, dtype=dtype)
+    product, total = capture(lambda x: x @ x + x[0], x, hardware="l4").ops
+    assert product.time_us == pytest.approx(1e6 * 2 * side**3 / (share * card.flops_per_s))
+    moved = (2 * side + 1) * side * x.element_size()
+    assert total.time_us == pytest.approx(1e6 * moved / card.memory_bytes_per_s)
+
+
+@pytest.mark.parametrize("tensors", [lambda: torch.device("meta"), FakeTensorMode])
+def test_values_that_follow_from_constants_are_exact(capture, tensors):
+    def step():
+        positions = torch.arange(10)
+        positions[5:] += 100
+        assert positions.sum().item() == 545
+        assert not (positions.diff() == 1).all()
+        assert positions[positions > 107].tolist() == [108, 109]
+
+    with tensors():
+        assert "guessed" not in capture(step).graph.description
+
+
+def test_other_values_are_guessed_and_the_graph_says_so(capture):
+    def step(x, lengths):
+        assert lengths.to("meta").max().item() == 7
+        assert x.isfinite().all() and not x.isnan().any()
+        assert f"{x.sum():.2f}" == "0.50"
+        assert x.argmax(0).tolist() == [1] * 6
+        assert x[x > 0].shape == (24,)
+
+    assert "guessed" in capture(step, meta(4, 6), torch.tensor([3, 7])).graph.description
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "options"),
+    [
+        (torch.optim.AdamW, {"fused": True}),
+        (torch.optim.SGD, {"momentum": 0.9}),
+        (torch.optim.Adafactor, {}),
+        (torch.optim.RMSprop, {}),
+        (torch.optim.NAdam, {}),
+    ],
+)
+def test_optimizers_run_even_with_meta_as_the_default_device(capture, optimizer, options):
+    with torch.device("meta"):
+        model = nn.Linear(8, 8)
+        update = optimizer(model.parameters(), **options)
+
+        def step(x):
+            model(x).sum().backward()
+            update.step()
+
+        assert capture(step, torch.ones(2, 8)).graph.peak_by_kind["OPTIMIZER_STATE"] > 0
