@@ -55,7 +55,7 @@ def gpt2(batch: int, sequence: int, **sizes: int) -> Step:
 def profiled_peak_bytes(make_step: Callable[[], Step]) -> int:
     """The most live bytes during the second step, run plainly. The model counts too."""
     gc.collect()  # Or the release of an earlier model would be subtracted.
-    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:  # type: ignore[no-untyped-call]
         step = make_step()
         step()
         with torch.profiler.record_function("second step"):

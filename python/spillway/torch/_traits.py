@@ -196,7 +196,7 @@ def traits_of(op: OpOverload) -> Traits:
 @functools.cache
 def is_composite(op: OpOverload) -> bool:
     """Whether `op` is written in terms of other ops, which then stay hidden inside it."""
-    name = op.name()
+    name: str = op._name
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
     return (
         torch._C._dispatch_has_kernel(name)

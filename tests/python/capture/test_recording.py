@@ -183,6 +183,18 @@ def test_inference_mode_and_compiled_code_give_the_eager_ops(capture):
     assert capture(torch.no_grad()(compiled), x).kernels == expected.kernels
 
 
+def test_tensors_that_get_their_storage_from_elsewhere(capture):
+    model = nn.Linear(4, 4)
+
+    def step(x):
+        shape = torch.empty(2, 4, device="meta").exp().shape
+        return model(copy.deepcopy(x) + torch.from_numpy(x.numpy().copy()).view(shape))
+
+    graph = capture(step, torch.ones(2, 4))
+    assert "are measured" in graph.graph.description
+    assert [each.bytes for each in graph.op("add").reads] == [32, 32]
+
+
 def test_several_models_are_told_apart(capture):
     first, second = nn.Linear(4, 4), nn.Linear(4, 4)
     graph = capture(lambda x: second(first(x)), torch.ones(2, 4))

@@ -84,7 +84,9 @@ def _piece(
                 written.append(tensor)
             if name not in overwritten or not _fills_storage(tensor):
                 read.append(tensor)
-    written += [each for each in tensors_in(result) if trace.storage_of(each, call).maker is call]
+    # An updated operand is no new tensor, even if `set_` has just given it an unknown storage.
+    made = [each for each in tensors_in(result) if not any(each is old for old in written)]
+    written += [each for each in made if trace.storage_of(each, call).maker is call]
     return Piece(
         reads=list(dict.fromkeys(map(trace.storage_of, read))),
         writes=list(dict.fromkeys(map(trace.storage_of, written))),

@@ -11,9 +11,14 @@ from spillway.torch._capture.trace import Call, Phase, Piece, Place, Storage, Tr
 def place_of(trace: Trace) -> Place:
     """The device whose memory the graph describes. Tensors elsewhere are the host's."""
     pieces = (piece for call in trace.calls for piece in call.pieces)
-    places = {storage.place for piece in pieces for storage in piece.reads + piece.writes}
+    storages = {storage for piece in pieces for storage in piece.reads + piece.writes}
+    places = {storage.place for storage in storages}
     if not places:
         refuse("a step that runs no op on a tensor")
+    weights = {storage.place for storage in storages if storage.kind == "PARAMETER"}
+    if weights and not any(place.modelled for place in weights):
+        # A real model may use meta tensors on the side, to work out a shape.
+        places = {place for place in places if not place.modelled}
     devices = {place for place in places if place.device.type != "cpu"}
     devices = devices or {place for place in places if place.modelled} or places
     if len(devices) > 1:
@@ -42,6 +47,7 @@ class GraphBuilder:
             tensor.name = self._name(storage) or tensor.name
             tensor.kind = self._kind(storage)
             tensor.held_until = self._last_op_of(storage)
+            tensor.outlives_step = storage.released_after is None
         self._join_replaced_state()
         pins = lifetimes.pins(self._ops)
         return _to_json(lifetimes.keep_holds_that_matter(self._ops, self._leftovers()), pins)

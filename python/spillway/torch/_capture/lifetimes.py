@@ -15,6 +15,7 @@ class Tensor:
     size: int
     kind: str = "ACTIVATION"
     held_until: int | None = None
+    outlives_step: bool = False
 
     @property
     def is_persistent(self) -> bool:
@@ -46,8 +47,8 @@ def keep_holds_that_matter(ops: list[Op], leftovers: list[Tensor]) -> list[Op]:
 
     Python releases nearly every tensor a few ops after its last use, when a variable goes out of
     scope. A held tensor cannot be recomputed, so keeping all those holds would rule out most
-    recomputation. A hold stays if it spans the peak, which therefore equals PyTorch's, or if it
-    spans the start or the end of a backward pass or of the step: then the program means to keep it.
+    recomputation. A hold stays if it spans the peak, which therefore equals PyTorch's, or if the
+    program means to keep the tensor: past either end of a backward pass, or past the step.
 
     No op of the step touches `leftovers`. Each that matters gets an op that stands for its arrival.
     """
@@ -56,12 +57,13 @@ def keep_holds_that_matter(ops: list[Op], leftovers: list[Tensor]) -> list[Op]:
         bool(op.call and op.call.scope.phase in (Phase.BACKWARD, Phase.REPLAY)) for op in ops
     ]
     turns = [at for at in range(1, len(ops)) if backward[at] != backward[at - 1]]
-    landmarks = sorted([_peak_op(spans, len(ops)), *turns, len(ops) - 1])
+    landmarks = sorted([_peak_op(spans, len(ops)), *turns])
     for tensor, (_, last_use) in spans.items():
         if tensor.held_until is None:
             continue
         spanned = bisect.bisect(landmarks, tensor.held_until) - bisect.bisect(landmarks, last_use)
-        if spanned <= 0 or tensor.is_persistent or tensor.kind == "OUTPUT":
+        matters = spanned > 0 or (tensor.outlives_step and tensor.held_until > last_use)
+        if not matters or tensor.is_persistent or tensor.kind == "OUTPUT":
             tensor.held_until = None
 
     arrivals = [Op("left_over", [], [each]) for each in leftovers if each.held_until is not None]

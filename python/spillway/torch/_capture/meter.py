@@ -13,6 +13,7 @@ from torch._C._autograd import (
     _disable_profiler,
     _enable_profiler,
     _prepare_profiler,
+    _profiler_enabled,
     _record_function_with_args_enter,
     _record_function_with_args_exit,
 )
@@ -28,7 +29,7 @@ class Meter:
 
     def __init__(self) -> None:
         # Only the profiler reports the CPU's allocations, and only one can run.
-        self.sees_cpu_workspace = not torch.autograd._profiler_enabled()
+        self.sees_cpu_workspace = not _profiler_enabled()
         self._elapsed_us: dict[Call, Callable[[], float]] = {}
         self._marked: list[Call] = []
 
@@ -39,10 +40,10 @@ class Meter:
             yield
             return
         # It records allocations and our marks. Recording ops too would slow them down.
-        profile = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True)
-        settings = profile.config(), profile.kineto_activities
+        profile = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True)  # type: ignore[no-untyped-call]
+        settings = profile.config(), profile.kineto_activities  # type: ignore[no-untyped-call]
         _prepare_profiler(*settings)
-        _enable_profiler(*settings, {RecordScope.USER_SCOPE})
+        _enable_profiler(*settings, {RecordScope.USER_SCOPE})  # type: ignore[call-arg]
         try:
             yield
         finally:
@@ -65,7 +66,7 @@ class Meter:
 
     def share_out_time(self, call: Call) -> None:
         """Divides a call's time among its pieces, by their traffic."""
-        elapsed_us = self._elapsed_us[call]()
+        elapsed_us = self._elapsed_us[call]() if call in self._elapsed_us else 0
         total = sum(piece.moved_bytes for piece in call.pieces)
         for piece in call.pieces:
             piece.time_us = elapsed_us * (

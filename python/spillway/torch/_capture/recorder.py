@@ -20,7 +20,7 @@ from spillway.torch._traits import Traits, is_composite, tensors_in, traits_of
 
 class Recorder(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.trace = Trace()
         self.scopes = Scopes()
         self.meter = Meter()
@@ -51,7 +51,7 @@ class Recorder(TorchDispatchMode):
         if traits.touches_data and is_composite(op):  # As inference_mode delivers them.
             with self:
                 return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
-        operands = [self.see(tensor, op.name()) for _, tensor in traits.tensors(args, kwargs)]
+        operands = [self.see(tensor, op._name) for _, tensor in traits.tensors(args, kwargs)]
         node = torch._C._current_autograd_node()
         if traits.touches_data:
             result = self._record(op, traits, args, kwargs, operands, node)
@@ -87,7 +87,7 @@ class Recorder(TorchDispatchMode):
         else:
             result = self.meter.run(call, device, partial(op, *args, **kwargs))
         for tensor in tensors_in(result):
-            _check(tensor, op.name())
+            _check(tensor, op._name)
         names = (argument.name for argument in op._schema.arguments)
         describe(
             call, op, traits, dict(zip(names, args, strict=False), **kwargs), result, self.trace

@@ -8,7 +8,7 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_map_only
 
 from spillway.torch._capture.trace import is_modelled
-from spillway.torch._traits import names, tensors_in
+from spillway.torch._traits import tensors_in
 
 # PyTorch says which ops are cast, but not to what. Those in none of these sets get float32.
 _TO_LOWER_PRECISION = frozenset(

@@ -21,7 +21,7 @@ from spillway.torch._traits import tensors_in
 # is called from. A TorchFunctionMode would miss calls from PyTorch's own layers, and the forward
 # pass that checkpointing repeats during backward.
 _KEY_NAME = "TESTING_ONLY_GenericMode"
-_KEY = torch._C._dispatch_key_parse(_KEY_NAME)  # type: ignore[arg-type]
+_KEY = torch._C._dispatch_key_parse(_KEY_NAME)
 _AUTOCAST_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCUDA).add(
     torch._C.DispatchKey.AutocastCPU
 )

@@ -36,7 +36,7 @@ class Values:
     ) -> Any:
         """Runs an op that has a meta or fake operand or result."""
         if op.namespace == "c10d":
-            refuse(f"{op.name()} on meta or fake tensors: it has no kernel for them")
+            refuse(f"{op._name} on meta or fake tensors: it has no kernel for them")
         operands = list(traits.tensors(args, kwargs))
         read = [tensor for name, tensor in operands if name not in traits.unread]
         known = op.namespace == "aten" and not traits.random and all(map(self._is_known, read))
@@ -72,7 +72,8 @@ class Values:
             return tensor
         storage = tensor.untyped_storage()
         if storage not in self._twins:
-            self._twins[storage] = torch.UntypedStorage(storage.nbytes(), device=_CPU)
+            room = torch.empty(storage.nbytes(), dtype=torch.uint8, device=_CPU)
+            self._twins[storage] = room.untyped_storage()
         twin = torch.empty(0, dtype=tensor.dtype, device=_CPU)
         return twin.set_(
             self._twins[storage], tensor.storage_offset(), tensor.shape, tensor.stride()
@@ -161,11 +162,12 @@ class Values:
             return like.new_empty((like.numel(), like.dim()), dtype=torch.int64)
         if op is torch.ops.aten.masked_select.default:
             self.guesses[op._opname] += 1
-            return like.new_empty(torch.broadcast_tensors(*args)[0].numel(), dtype=args[0].dtype)
+            shape = torch._C._infer_size(args[0].shape, args[1].shape)
+            return like.new_empty(shape.numel(), dtype=args[0].dtype)
         try:
             return op(*args, **kwargs)  # An argument such as `output_size` may settle the shape.
         except (NotImplementedError, RuntimeError):
-            refuse(f"{op.name()} on meta or fake tensors: the size of its result depends on values")
+            refuse(f"{op._name} on meta or fake tensors: the size of its result depends on values")
 
     def _positions(self, index: torch.Tensor | None) -> Sequence[torch.Tensor | None]:
         """Stands in for the positions that a mask selects: all of them, if it is unknown."""
