@@ -46,8 +46,9 @@ absl::Status CheckNumber(std::string_view noun, int32_t number, size_t count) {
 }
 
 absl::Status Give(absl::StatusOr<Graph> made, spillway_graph** graph) {
-  if (made.ok()) *graph = new spillway_graph{std::make_shared<const Graph>(*std::move(made))};
-  return made.status();
+  SPILLWAY_RETURN_IF_ERROR(made.status());
+  *graph = new spillway_graph{std::make_shared<const Graph>(*std::move(made))};
+  return absl::OkStatus();
 }
 
 template <typename Id>
@@ -145,9 +146,9 @@ void spillway_graph_destroy(spillway_graph* graph) { delete graph; }
 spillway_error* spillway_recorder_create(const char* name, spillway_recorder** recorder) {
   return Guard([&] {
     SPILLWAY_REQUIRE(name, recorder);
-    Recording statistic;
-    statistic.SetName(name);
-    *recorder = new spillway_recorder{std::move(statistic)};
+    auto made = std::make_unique<spillway_recorder>();
+    made->statistic.SetName(name);
+    *recorder = made.release();
     return absl::OkStatus();
   });
 }
@@ -160,9 +161,8 @@ spillway_error* spillway_recorder_add_tensor(spillway_recorder* recorder, uint64
     Tensor added{.name = name, .bytes = bytes};
     SPILLWAY_ASSIGN_OR_RETURN(added.kind, ToEnum("kind", kind, TensorKind::kBuffer));
     const bool from_outside = IsPersistent(added.kind) || added.kind == TensorKind::kInput;
-    return GiveNumber(from_outside ? recorder->statistic.Init(key, std::move(added))
-                                   : recorder->statistic.Malloc(key, std::move(added)),
-                      tensor);
+    const auto add = from_outside ? &Recording::Init : &Recording::Malloc;
+    return GiveNumber((recorder->statistic.*add)(key, added), tensor);
   });
 }
 

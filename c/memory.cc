@@ -22,8 +22,9 @@ static_assert(SPILLWAY_RELEASE_BATCHED == static_cast<int>(ReleasePolicy::kBatch
 
 absl::Status Give(const spillway_device& device, absl::StatusOr<std::unique_ptr<Stream>> made,
                   spillway_stream** stream) {
-  if (made.ok()) *stream = new spillway_stream{device.device, *std::move(made)};
-  return made.status();
+  SPILLWAY_RETURN_IF_ERROR(made.status());
+  *stream = new spillway_stream{device.device, *std::move(made)};
+  return absl::OkStatus();
 }
 
 }  // namespace

@@ -35,8 +35,9 @@ namespace {
 static_assert(SPILLWAY_STRATEGY_SPAN == static_cast<int>(Strategy::kSpan));
 
 absl::Status Give(absl::StatusOr<Hardware> made, spillway_hardware** hardware) {
-  if (made.ok()) *hardware = new spillway_hardware{*std::move(made)};
-  return made.status();
+  SPILLWAY_RETURN_IF_ERROR(made.status());
+  *hardware = new spillway_hardware{*std::move(made)};
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<TensorId>> FindTensors(std::string_view option, const char* const* names,

@@ -150,6 +150,8 @@ def tidy_checks(files: list[str]) -> Iterator[Check]:
         return
     if headers := bazel("query", r'filter("\.h$", kind("generated file", //...:*))').split():
         bazel("build", *headers)
+    # The links by which users include <spillway/spillway.h>.
+    bazel("build", "--output_groups=compilation_prerequisites_INTERNAL_", "//c")
     info = dict(line.split(": ", 1) for line in bazel("info").splitlines())
     flags_of = compile_flags()
     for source in sources:
@@ -159,6 +161,7 @@ def tidy_checks(files: list[str]) -> Iterator[Check]:
         flags = flags_of[source]
         located = [re.sub("^(?=external/)", info["output_base"] + "/", flag) for flag in flags]
         paths = ["-iquote", ".", "-isystem", info["bazel-bin"]]
+        paths += ["-isystem", info["bazel-bin"] + "/c/_virtual_includes/c"]
         stamp = CACHE / content_key(source, flags)
         yield Check("clang-tidy", ["--quiet", source, "--", *paths, *located], stamp)
 

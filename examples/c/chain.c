@@ -8,10 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LAYERS 8
-#define WORDS 65536
+enum { LAYERS = 8, OPS = 3 * LAYERS, WORDS = 65536, STEPS = 3 };
 #define BYTES ((int64_t)(WORDS * sizeof(uint32_t)))
-#define STEPS 3
 
 // The executor's own keys for its storages. Activation 0 is the input.
 #define WEIGHT(layer) (layer)
@@ -25,7 +23,6 @@ typedef struct {
   int left, right, result;
 } Op;
 
-#define OPS (3 * LAYERS)
 static Op ops[OPS];
 static int32_t tensor_of[KEYS];
 

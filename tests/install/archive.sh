@@ -8,6 +8,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 root=$(pwd -P)
 # shellcheck source=bazel/conda.sh
 source bazel/conda.sh
+# shellcheck source=tests/install/common.sh
+source tests/install/common.sh
 cache=$(realpath "$SPILLWAY_CACHE")
 
 # From Debian, since its Abseil and Protocol Buffers are other versions than the project's.
@@ -28,16 +30,7 @@ cp fuzz/seeds/onnx/BindsDimensionsAndKeepsNames.onnx "$scratch/model.onnx"
 plain_library=$(realpath "$(./bazelw cquery "$@" --output=files //c:libspillway.so)")
 cd "$scratch"
 tar -xf spillway.tar.gz
-
-if unshare --map-root-user --mount mount -t tmpfs none "$cache" 2>/dev/null; then
-  echo "The checkout and the cache are hidden by a mount namespace."
-  # shellcheck disable=SC2016
-  unshare --map-root-user --mount bash -ec \
-    'for folder; do mount -t tmpfs none "$folder"; done; exec ./use.sh "$@"' - "$cache" "$root"
-else
-  echo "No mount namespace is allowed here; the loader's log still shows what is used."
-  ./use.sh "$cache" "$root"
-fi
+out_of_reach "$cache" "$root" -- ./use.sh "$cache" "$root"
 
 # A library that was not made private works alone. Beside the host's own it must fail, or the checks
 # of coexistence prove nothing.

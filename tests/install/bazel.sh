@@ -10,6 +10,8 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # shellcheck source=bazel/conda.sh
 source "$root/bazel/conda.sh"
+# shellcheck source=tests/install/common.sh
+source "$root/tests/install/common.sh"
 prefix=$(conda_environment "$root/bazel/environments/bazel.txt")
 unset SPILLWAY_LIBRARY_PREFIX
 
@@ -23,16 +25,6 @@ trap 'bazel shutdown || true; chmod -R u+w "$scratch"; rm -rf "$scratch"' EXIT
 bazel() {
   JAVA_HOME=$prefix/lib/jvm "$prefix/bin/bazel-real" --ignore_all_rc_files \
     --output_user_root="$prefix/share/bazel" --output_base="$PWD.out" "$@"
-}
-
-# The working tree as it is now, without anything that git ignores.
-publish() {
-  git init -q "$scratch/published"
-  git -C "$scratch/published" --work-tree="$root" add -A
-  git -C "$scratch/published" -c user.name=test -c user.email=test@example.invalid \
-    -c commit.gpgsign=false commit -qm snapshot
-  commit=$(git -C "$scratch/published" rev-parse HEAD)
-  remote=file://$scratch/published
 }
 
 # stand_in NAME: a rule set that a real workspace would download.
@@ -98,6 +90,8 @@ END
 modules=(apple_support buildozer protobuf rules_cc rules_java rules_license rules_proto rules_python zlib)
 for name in "${modules[@]}"; do stand_in "$name"; done
 echo 'own_cc_binary = native.cc_binary' >"$scratch/rules_cc/cc/own.bzl"
-publish
+publish "$root" "$scratch/published"
+remote=file://$scratch/published
+commit=$(git -C "$scratch/published" rev-parse HEAD)
 check_module
 check_workspace
