@@ -170,7 +170,7 @@ class Sweeper {
   // The point whose plan is the fastest that fits this one: itself in a tie, null if none fits.
   const Point* BestDonor(const Point& point) const {
     const Point* best = point.own.status.ok() ? &point : nullptr;
-    for (const Point& other : points_) {
+    for (const Point& other : std::span(points_).first(planned_)) {
       const std::optional<Prediction>& timing = other.on_curve[point.curve];
       if (!timing || timing->arena_bytes > point.own.budget_bytes) continue;
       if (best == nullptr || timing->step_us < best->on_curve[point.curve]->step_us) best = &other;

@@ -129,6 +129,23 @@ TEST(SweepTest, BracketsTheLeastBudgetWithinASlowdown) {
   }
 }
 
+TEST(SweepTest, SearchesSeveralCurvesAtOnce) {
+  const SweepCase source = RandomCase(4, 3);
+  const double target = Sweep({source}, {}).value()[0].rows[1].slowdown() * 0.9;
+  const SweepCurve alone = Sweep({source}, {.max_slowdown = target}).value()[0];
+  const std::vector<SweepCurve> curves = Sweep({source, source}, {.max_slowdown = target}).value();
+  for (const SweepCurve& curve : curves) {
+    EXPECT_EQ(curve.LeastMeeting(target)->budget_bytes, alone.LeastMeeting(target)->budget_bytes);
+  }
+}
+
+TEST(SweepTest, CanBeCancelled) {
+  const SweepOptions options = {.cancelled = [] { return true; }};
+  EXPECT_TRUE(absl::IsCancelled(Sweep({RandomCase(4, 3)}, options).status()));
+  const auto case_for = [](int64_t /*value*/) { return RandomCase(4, 1); };
+  EXPECT_TRUE(absl::IsCancelled(FindLargest(case_for, options).status()));
+}
+
 // Two layers, each with a weight of 40 units, and activations of one unit for each sample. With
 // nothing offloaded it takes 80 + 2 * batch units; at the least, 40 + 2 * batch.
 SweepCase TwoLayers(int64_t batch, Bytes budget_units) {
