@@ -4,6 +4,7 @@ import ctypes
 import dataclasses
 import json
 import os
+import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int64, c_void_p
@@ -89,14 +90,18 @@ def _to_c(kind: Any, value: Any) -> Any:
 def ask(question: str, subject: Answer | None = None, **fields: Any) -> Answer:
     """Fields that are None keep their defaults.
 
-    Python handles signals only between calls into C. So the call is made on another thread, which
-    is told to stop if this one is interrupted.
+    Python handles signals only between calls into C. So the main thread has another make the call,
+    and tells it to stop if it is interrupted.
     """
     cancelled = c_bool(False)
     request = _Request(cancelled=ctypes.pointer(cancelled))
     for name, value in fields.items():
         if value is not None:
             setattr(request, name, _to_c(_FIELD_TYPES[name], value))
+    # Once the main thread has ended, as it has in an exit handler, no executor accepts work.
+    main = threading.main_thread()
+    if threading.current_thread() is not main or not main.is_alive():
+        return Answer(question, subject, request)
     worker = ThreadPoolExecutor(1, "spillway")
     try:
         return worker.submit(Answer, question, subject, request).result()

@@ -84,6 +84,13 @@ def test_import_leaves_torch_alone():
     assert subprocess.call([sys.executable, "-c", check]) == 0
 
 
+def test_works_while_python_exits(tiny_path, tmp_path):
+    script = "import atexit, sys, spillway\n"
+    script += "atexit.register(lambda: spillway.plan(sys.argv[1], '50%').save(sys.argv[2]))"
+    subprocess.run([sys.executable, "-c", script, tiny_path, tmp_path / "plan.pb"], check=True)
+    assert spillway.Plan.load(tmp_path / "plan.pb", spillway.load(tiny_path)).d2h_bytes > 0
+
+
 # Processor time tells that the work has begun, and that it has ended, however busy the machine is.
 # The thread that watches it also shows that the GIL is free.
 INTERRUPTED = """
