@@ -1,0 +1,5 @@
+"""Runs a PyTorch step inside a memory budget. `step.py` is the public face.
+
+A dispatch mode (`mode.py`) sees each op, and a session (`session.py`) passes it to the eager
+runtime through a C++ shim (`shim/`), which points storages at their bytes and serves allocations.
+"""

@@ -1,0 +1,277 @@
+"""`offload`, and what it returns."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import os
+import sys
+import tempfile
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Generic, ParamSpec, TypeVar
+
+import torch
+
+from spillway._analysis import StrPath
+from spillway._errors import InvalidArgumentError, UnsupportedError
+from spillway._graph import Graph, load
+from spillway._hardware import Hardware, HardwareLike, as_typed
+from spillway._sizes import Size, parse_size
+from spillway.torch._offload import _bypasses
+from spillway.torch._offload._discovery import named_state, reachable
+from spillway.torch._offload._mode import StepMode
+from spillway.torch._offload._session import Call, Options, Session
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+# Smaller storages are left to PyTorch: keeping track of one takes about as much memory as it does.
+SMALLEST_MANAGED_BYTES = 4096
+
+_kinds = itertools.count()
+_thread = threading.local()
+
+
+@dataclasses.dataclass(frozen=True)
+class OffloadStats:
+    """Totals so far, over all the steps that share this one's options."""
+
+    planned_steps: int = 0
+    on_demand_steps: int = 0
+    plans_made: int = 0
+    recomputed_ops: int = 0
+    peak_device_bytes: int = 0
+    host_bytes: int = 0
+    """Held now, as is `disk_bytes`."""
+    disk_bytes: int = 0
+    swapped_out_bytes: int = 0
+    swapped_in_bytes: int = 0
+    unmanaged_bytes: int = 0
+    """What the last step used where the caller had put it, outside the budget."""
+    overflow_bytes: int = 0
+    """Workspace that did not fit, for ops that could not be stopped halfway."""
+    stall_us: float = 0
+    last_fallback: str | None = None
+    """Why a step last ran without a plan."""
+
+
+def offload(
+    step: Callable[_P, _R],
+    budget: Size,
+    *,
+    host_budget: Size | None = None,
+    swap_dir: StrPath | None = None,
+    device: torch.device | str | None = None,
+    recompute: bool = True,
+    hardware: HardwareLike | None = None,
+) -> Offloaded[_P, _R]:
+    """Makes `step` run within `budget` bytes of its device, with the same results.
+
+    On CUDA tensors wait in pinned memory, up to `host_budget`, and then in a file in `swap_dir`. On
+    the CPU they wait in that file, which by default is in $TMPDIR or /var/tmp. The device is by
+    default that of the step's parameters, and plans are made for its measured speeds unless
+    `hardware` gives others.
+    """
+    if not callable(step):
+        raise InvalidArgumentError(f"the step must be callable, not {type(step).__name__}")
+    if parse_size(budget) < SMALLEST_MANAGED_BYTES:
+        raise InvalidArgumentError(f"a budget of {parse_size(budget)} bytes holds no tensor")
+    if swap_dir is not None and not Path(swap_dir).expanduser().is_dir():
+        raise InvalidArgumentError(f"swap_dir {os.fspath(swap_dir)!r} is not a folder")
+    options = functools.partial(
+        _options_for,
+        budget=parse_size(budget),
+        host_budget=None if host_budget is None else parse_size(host_budget),
+        swap_dir=None if swap_dir is None else str(Path(swap_dir).expanduser().resolve()),
+        hardware=None if hardware is None else as_typed(Hardware(hardware)),
+        recompute=recompute,
+    )
+    return Offloaded(step, None if device is None else _supported(torch.device(device)), options)
+
+
+class Offloaded(Generic[_P, _R]):
+    """A step that runs within a budget. Call it as the step was called."""
+
+    def __init__(
+        self,
+        step: Callable[_P, _R],
+        device: torch.device | None,
+        options_for: Callable[[torch.device], Options],
+    ) -> None:
+        functools.update_wrapper(self, step, updated=())
+        self._step, self._device, self._options_for = step, device, options_for
+        self._session: Session | None = None
+        self._kind = next(_kinds)
+        self._modules: list[torch.nn.Module] = []
+        self._settled = False
+        self._warned = False
+
+    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        given = list(reachable([*args, *kwargs.values()]))
+        found = given if self._settled else [*reachable([self._step]), *given]
+        session = self._session_for(found)
+        if _is_inside(session):
+            return self._step(*args, **kwargs)
+        if not self._settled:
+            self._modules = [each for each in found if isinstance(each, torch.nn.Module)]
+            _take_over(session, found, forced=False)
+        inputs = [each for each in given if isinstance(each, torch.Tensor)]
+        flags = [each for each in given if isinstance(each, bool)]
+        flags += [torch.is_grad_enabled(), *(module.training for module in self._modules)]
+        size = sum(tensor.numel() for tensor in inputs)
+        call = Call(inputs, abs(hash((self._kind, *flags))), size)
+        before = session.usage()
+        with _running(session, call):
+            result = self._step(*args, **kwargs)
+        after = session.usage()
+        self._settled = after.planned_steps > before.planned_steps
+        self._warn_of(after.unmanaged_bytes + after.overflow_bytes - before.overflow_bytes)
+        return result
+
+    @contextlib.contextmanager
+    def managing(self) -> Iterator[None]:
+        """Runs a block within the budget, on demand: to build, load, evaluate or save a model."""
+        session = self._session_for(list(reachable([self._step])))
+        with contextlib.nullcontext() if _is_inside(session) else _running(session, Call()):
+            yield
+
+    def manage(self, *state: torch.nn.Module | torch.optim.Optimizer | torch.Tensor) -> None:
+        """Moves these into the budget now, even if they share memory with an array or a file."""
+        found = list(reachable(state))
+        _take_over(self._session_for(found), found, forced=True)
+
+    def stats(self) -> OffloadStats:
+        if self._session is None:
+            return OffloadStats()
+        usage = self._session.usage()
+        counts = {field[0]: getattr(usage, field[0]) for field in usage._fields_}
+        return OffloadStats(**counts, last_fallback=self._session.last_fallback)
+
+    def graph(self) -> Graph:
+        """The last step as it was recorded and timed, for `spillway.plan` and `spillway.sweep`."""
+        if self._session is None:
+            raise InvalidArgumentError("the step has not run yet")
+        with tempfile.TemporaryDirectory(prefix="spillway-") as folder:
+            self._session.save_graph(Path(folder, "step.pb"))
+            return load(Path(folder, "step.pb"))
+
+    def close(self) -> None:
+        """Moves every tensor back to PyTorch's own memory. Calling the step again starts afresh."""
+        if self._session is not None:
+            if _is_inside(self._session):
+                raise UnsupportedError("a step cannot be closed while it runs")
+            with self._session.step(Call()):
+                self._session.release_all()
+        self._session, self._settled = None, False
+
+    def _session_for(self, found: Sequence[object]) -> Session:
+        if self._session is None:
+            self._session = Session.shared(self._options_for(self._device or _device_of(found)))
+            _bypasses.install()
+        return self._session
+
+    def _warn_of(self, outside_bytes: int) -> None:
+        assert self._session is not None
+        if outside_bytes > self._session.options.budget / 4 and not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"the step used {outside_bytes / 2**20:.1f} MiB outside its budget: see stats(). "
+                "manage() moves in what shares memory with an array or a file, or is only read",
+                stacklevel=3,
+            )
+
+
+def _options_for(
+    device: torch.device,
+    *,
+    budget: int,
+    host_budget: int | None,
+    swap_dir: str | None,
+    hardware: str | None,
+    recompute: bool,
+) -> Options:
+    if device.type == "cpu":
+        # /tmp is often in memory.
+        swap_dir = swap_dir or os.environ.get("TMPDIR") or "/var/tmp"
+        host_budget = host_budget or 0
+    return Options(
+        device, budget, host_budget, swap_dir, hardware, recompute, SMALLEST_MANAGED_BYTES
+    )
+
+
+def _supported(device: torch.device) -> torch.device:
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if device.type != "cuda" or not torch.cuda.is_available() or torch.version.hip:
+        raise UnsupportedError(f"a step on {device} cannot be offloaded: it needs a CPU or CUDA GPU")
+    torch.cuda.init()  # type: ignore[no-untyped-call]
+    return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
+
+
+def _device_of(found: Sequence[object]) -> torch.device:
+    """Before there is a model, it is where one would be put."""
+    devices = {tensor.device for _, tensor in named_state(found, bare_tensors=True)}
+    devices = {device for device in devices if device.type != "meta"}
+    accelerators = sorted((each for each in devices if each.type != "cpu"), key=str)
+    if len(accelerators) > 1:
+        names = " and ".join(map(str, accelerators))
+        raise UnsupportedError(f"the step uses {names}: name the one with the budget as device=")
+    if accelerators:
+        return _supported(accelerators[0])
+    return _supported(torch.device("cuda" if torch.cuda.is_available() and not devices else "cpu"))
+
+
+def _take_over(session: Session, found: Sequence[object], forced: bool) -> None:
+    for module in found:
+        _refuse_sharded(module)
+    state = list(named_state(found, bare_tensors=forced))
+    for _, tensor in state:
+        if isinstance(tensor, torch.nn.Parameter):
+            session.parameters[id(tensor)] = tensor
+    if any(session.can_adopt(tensor, forced) for _, tensor in state):
+        with contextlib.nullcontext() if _is_inside(session) else session.step(Call()):
+            session.adopt(state, forced)
+
+
+def _refuse_sharded(module: object) -> None:
+    if not isinstance(module, torch.nn.Module):
+        return
+    for kind in {kind for each in module.modules() for kind in type(each).__mro__}:
+        if kind.__module__.startswith("torch.distributed.fsdp"):
+            raise UnsupportedError("FSDP resizes storages itself, and cannot be offloaded")
+
+
+def _is_inside(session: Session) -> bool:
+    outer = getattr(_thread, "session", None)
+    if outer is not None and outer is not session:
+        raise UnsupportedError("a step cannot run inside one that was offloaded with other options")
+    return outer is not None
+
+
+@contextlib.contextmanager
+def _running(session: Session, call: Call) -> Iterator[None]:
+    # Compiled code allocates and computes without ops. Unless dynamo is loaded there is none.
+    compiling = "torch._dynamo" in sys.modules
+    mode = StepMode(session)
+    with contextlib.ExitStack() as stack:
+        if compiling:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(session.step(call))
+        stack.callback(mode.collectives.finish_all)
+        stack.callback(setattr, _thread, "session", None)
+        _thread.session = session
+        try:
+            with mode:
+                yield
+        except RuntimeError as error:
+            if not str(error).startswith("Cannot access data pointer"):
+                raise
+            raise UnsupportedError(
+                "a tensor's memory was reached without a PyTorch op, which cannot be offloaded. "
+                "Make the code that does so a torch.library custom op"
+            ) from error
