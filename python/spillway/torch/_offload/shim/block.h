@@ -3,16 +3,13 @@
 //
 // - open: an op is using it, and it points into the arena;
 // - sealed: a step is running, it points nowhere, and PyTorch throws if asked for its bytes;
-// - exposed: between steps, it points at real bytes. It poses as the last owner of a copy-on-write
-//   buffer, which PyTorch turns into an ordinary one, without a copy, before anything can write to
-//   it. That is how a write is noticed.
+// - exposed: between steps, it points at real bytes, and is watched for writes.
 //
 // The storage's deleter destroys the block, on any thread.
 
 #pragma once
 
 #include <c10/core/StorageImpl.h>
-#include <c10/core/impl/COWDeleter.h>
 #include <spillway/eager.h>
 
 #include <memory>
@@ -23,6 +20,7 @@
 #include <vector>
 
 #include "errors.h"
+#include "write_watch.h"
 
 namespace spillway::shim {
 
@@ -60,6 +58,7 @@ class Block {
       const std::lock_guard lock(Registry::Get().mutex);
       block->owner_->blocks.insert(block);
     }
+    StopWatching(*storage);
     storage->set_data_ptr_noswap({address, block, &Destroy, storage->device()});
     return *block;
   }
@@ -99,13 +98,13 @@ class Block {
   void set_pinned(bool pinned) { pinned_ = pinned; }
 
   void Open(void* address) {
-    if (!pinned_) Point({address, this, &Destroy, storage().device()}, false, false);
+    if (!pinned_) Point(address, false, false);
   }
 
   // Without `strictly`, PyTorch may still compare storages, but a read through a constant pointer
   // is then a crash instead of an exception.
   void Seal(bool strictly) {
-    if (!pinned_) Point({nullptr, this, &Destroy, storage().device()}, true, strictly);
+    if (!pinned_) Point(nullptr, true, strictly);
   }
 
   void Expose(void* address, size_t position) {
@@ -116,12 +115,15 @@ class Block {
       const std::lock_guard lock(Registry::Get().mutex);
       Registry::Get().exposed[exposed_at_ = address] = this;
     }
-    auto* const context = new c10::impl::cow::COWDeleterContext({address, &DestroyExposed});
-    Point({address, context, &c10::impl::cow::cow_deleter, storage().device()}, false, false);
+    storage()._mutable_data_ptr_no_checks().release_context();
+    SetGuards(false, false);
+    Watch(storage(), address, &DestroyExposed);
   }
 
-  bool WasWritten() const {
-    return storage()._mutable_data_ptr_no_checks().get_deleter() == &DestroyExposed;
+  bool WasWritten() const { return exposed() && !IsStillWatched(storage()); }
+  // Whether its bytes were handed to another storage.
+  bool WasTakenAway() const {
+    return exposed() && storage()._mutable_data_ptr_no_checks().get() != exposed_at_;
   }
 
   // Gives the storage other memory, and so destroys the block.
@@ -158,11 +160,12 @@ class Block {
 
   // PyTorch has setters for these, but nothing that clears them. Hence -fno-access-control.
   void SetGuards(bool against_writes, bool against_reads) {
+    StopWatching(storage());
     storage().throw_on_mutable_data_ptr_ = against_writes;
     storage().throw_on_immutable_data_ptr_ = against_reads;
   }
 
-  void Point(c10::DataPtr pointer, bool guard_writes, bool guard_reads) {
+  void Point(void* address, bool guard_writes, bool guard_reads) {
     // The pointer that is replaced must not take the block with it.
     if (InStep(storage()) == this) {
       storage()._mutable_data_ptr_no_checks().release_context();
@@ -170,7 +173,7 @@ class Block {
       TakeExposed(std::exchange(exposed_at_, nullptr));
     }
     SetGuards(guard_writes, guard_reads);
-    storage().set_data_ptr_noswap(std::move(pointer));
+    storage().set_data_ptr_noswap({address, this, &Destroy, storage().device()});
   }
 
   const std::shared_ptr<BlockOwner> owner_;

@@ -56,7 +56,13 @@ inline void Session::UseCurrentStream() {
 
 inline void Session::Enter(bool strictly) {
   strictly_ = strictly;
-  for (const auto& [storage, block] : Block::AllOf(*this)) {
+  const auto all = Block::AllOf(*this);
+  for (const auto& [storage, block] : all) {
+    if (!block->WasTakenAway()) continue;
+    throw Failure(SPILLWAY_UNIMPLEMENTED,
+                  "two storages have swapped or lazily cloned their memory since the last step");
+  }
+  for (const auto& [storage, block] : all) {
     if (block->WasWritten()) Check(spillway_exposure_note_written(exposure_, block->position()));
     block->Seal(strictly_);
   }

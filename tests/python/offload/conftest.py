@@ -1,0 +1,11 @@
+import gc
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def fresh_sessions(tmp_path, monkeypatch):
+    """Steps share a session only if their swap folders are the same."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    yield
+    gc.collect()

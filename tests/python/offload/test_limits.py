@@ -1,0 +1,138 @@
+"""Unusual ops run rightly or are refused by name."""
+
+import resource
+
+import pytest
+import torch
+from torch import nn
+from torch.testing._internal.two_tensor import TwoTensor
+from twins import Twins, assert_same, mlp, train, vectors
+
+import spillway
+from spillway.torch import offload
+
+_remembered = []
+
+
+@torch.library.custom_op("spillway_test::through_numpy", mutates_args=())
+def through_numpy(values: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(values.numpy() * 2)
+
+
+@torch.library.custom_op("spillway_test::remembering", mutates_args=())
+def remembering(values: torch.Tensor) -> torch.Tensor:
+    _remembered.append(values + 1)
+    return _remembered[0] * values
+
+
+def pressed(function):
+    """Runs `function` on a tensor that has been pushed out of the arena."""
+
+    def step():
+        torch.manual_seed(0)
+        values = torch.randn(128, 128)
+        crowd = [torch.full((128, 128), float(index)) for index in range(24)]
+        return function(values), [each.sum() for each in crowd]
+
+    return step
+
+
+def resized(values):
+    grown = values.clone().resize_(256, 128)
+    grown[128:] = 1
+    return grown, torch.add(values, 1, out=torch.empty(0))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        resized,
+        through_numpy,
+        lambda values: values[values > 0].unique(),
+        lambda values: torch.linalg.pinv(torch.complex(values, values.T)[:48, :48].conj()),
+        lambda values: nn.LSTM(128, 32)(values[:8])[0].detach(),
+        lambda values: torch.func.vmap(torch.func.grad(lambda row: row.sin().sum()))(values),
+        lambda values: torch.compile(lambda each: each.sin() + 1, backend="eager")(values),
+    ],
+    ids=["resize", "numpy kernel", "dynamic shape", "conjugate", "LSTM", "vmap", "compile"],
+)
+def test_unusual_ops(function):
+    step = offload(pressed(function), "1MiB")
+    for _ in range(3):
+        assert_same(pressed(function)(), step())
+    assert step.stats().planned_steps == 2
+
+
+def test_memory_that_a_kernel_keeps_for_itself_never_moves():
+    expected = pressed(lambda values: (values + 1) * values)()
+    step = offload(pressed(remembering), "1MiB")
+    for _ in range(3):
+        assert_same(expected, step())
+    assert step.stats().planned_steps == 0
+    _remembered.clear()
+
+
+def test_operands_that_split_the_arena_are_laid_out_afresh():
+    def step():
+        parts = [torch.full((16384,), float(index)) for index in range(16)]
+        return torch.cat(parts[1::3]).sum()
+
+    assert offload(step, "1MiB")() == step()
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        (lambda values: values.to_sparse(), "sparse_coo"),
+        (lambda values: TwoTensor(values, values) + 1, "TwoTensor"),
+        (lambda values: values.untyped_storage().data_ptr(), "without a PyTorch op"),
+        (lambda values: offload(lambda: values + 1, "2MiB")(), "other options"),
+    ],
+)
+def test_what_cannot_be_followed_is_refused_and_loses_nothing(function, name):
+    def step(twin, *batch, refused=False):
+        return function(twin.model[0].weight.detach()) if refused else train(twin, *batch)
+
+    twins = Twins(mlp, "1.5MiB", step)
+    twins.run(vectors, steps=3)
+    with pytest.raises(spillway.UnsupportedError, match=name):
+        twins.step(refused=True)
+    twins.run(vectors, steps=1)
+
+
+def test_an_op_that_cannot_fit_is_named():
+    twins = Twins(mlp, "1.5MiB")
+    twins.run(vectors, steps=3)
+    with pytest.raises(spillway.BudgetError, match=r"aten\.addmm\.default does not fit.*1\.5"):
+        twins.step(torch.ones(2048, 256), torch.zeros(2048, dtype=torch.long))
+    twins.run(vectors, steps=1)
+
+
+def test_a_full_disk_loses_nothing():
+    twins = Twins(mlp, "1.5MiB")
+    twins.step.manage(twins.offloaded.model)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        with pytest.raises(spillway.BudgetError, match="disk"):
+            twins.step(*vectors(0))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    twins.run(vectors, steps=3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"budget": "50%"}, "50%"),
+        ({"budget": -1}, "-1"),
+        ({"budget": 8}, "8 bytes"),
+        ({"budget": "1MiB", "host_budget": "lots"}, "lots"),
+        ({"budget": "1MiB", "swap_dir": "/no/such/folder"}, "/no/such/folder"),
+        ({"budget": "1MiB", "hardware": "abacus"}, "abacus"),
+        ({"budget": "1MiB", "device": "meta"}, "meta"),
+    ],
+)
+def test_bad_options_are_named(arguments, message):
+    with pytest.raises(spillway.Error, match=message):
+        offload(lambda: None, **arguments)
