@@ -105,6 +105,7 @@ class TorchPools {
   std::vector<Pool*> AllPools() {
     const std::lock_guard lock(mutex_);
     std::vector<Pool*> all;
+    all.reserve(pools_.size());
     for (const auto& [device, handle] : pools_) all.push_back(handle.pool.get());
     return all;
   }
