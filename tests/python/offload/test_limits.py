@@ -83,7 +83,7 @@ def test_operands_that_split_the_arena_are_laid_out_afresh():
 @pytest.mark.parametrize(
     ("function", "name"),
     [
-        (lambda values: values.to_sparse(), "sparse_coo"),
+        (lambda values: values[:4].to_sparse(), "sparse_coo"),
         (lambda values: TwoTensor(values, values) + 1, "TwoTensor"),
         (lambda values: values.untyped_storage().data_ptr(), "without a PyTorch op"),
         (lambda values: offload(lambda: values + 1, "2MiB")(), "other options"),

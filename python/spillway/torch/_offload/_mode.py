@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
 from spillway._errors import BudgetError, UnsupportedError
 from spillway.torch._offload import _shim
@@ -71,7 +71,7 @@ class StepMode(TorchDispatchMode):
     def __torch_dispatch__(
         self,
         func: OpOverload,
-        types: Sequence[type],
+        types: Sequence[type[torch.Tensor]],
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
@@ -81,7 +81,7 @@ class StepMode(TorchDispatchMode):
             return func(*args, **kwargs)
         facts = _facts_of(func)
         for subclass in types:
-            if subclass is not torch.Tensor:
+            if subclass.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
                 raise UnsupportedError(f"the tensor subclass {subclass.__name__} cannot be offloaded")
         traits = facts.traits
         if not traits.touches_data:
@@ -197,6 +197,38 @@ class StepMode(TorchDispatchMode):
                     repeat.note_results(results, places, opened.written)
                     session.remember(opened.index, repeat)
         return result
+
+
+@functools.cache
+def follow_into_callbacks() -> None:
+    """A future runs Python callbacks, such as a communication hook's, without their step's mode."""
+
+    def carrying(register: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(register)
+        def register_in_mode(future: object, callback: Callable[[Any], Any]) -> Any:
+            mode = _current_mode()
+            return register(future, functools.partial(_call_in, mode, callback) if mode else callback)
+
+        return register_in_mode
+
+    for name in "then", "add_done_callback":
+        setattr(torch._C.Future, name, carrying(getattr(torch._C.Future, name)))
+
+
+def _current_mode() -> StepMode | None:
+    modes = _get_current_dispatch_mode_stack()
+    return next((mode for mode in modes if isinstance(mode, StepMode)), None)
+
+
+def _call_in(mode: StepMode, callback: Callable[[Any], Any], future: object) -> Any:
+    if _current_mode() is not None:
+        return callback(future)
+    # Entering it would also set flags that are not this thread's.
+    torch._C._push_on_torch_dispatch_stack(mode)
+    try:
+        return callback(future)
+    finally:
+        torch._C._pop_torch_dispatch_stack(None)
 
 
 def _check_layout(op: OpOverload, tensor: torch.Tensor) -> None:

@@ -24,7 +24,7 @@ from spillway._hardware import Hardware, HardwareLike, as_typed
 from spillway._sizes import Size, parse_size
 from spillway.torch._offload import _bypasses
 from spillway.torch._offload._discovery import named_state, reachable
-from spillway.torch._offload._mode import StepMode
+from spillway.torch._offload._mode import StepMode, follow_into_callbacks
 from spillway.torch._offload._session import Call, Options, Session
 
 _P = ParamSpec("_P")
@@ -32,6 +32,9 @@ _R = TypeVar("_R")
 
 # Smaller storages are left to PyTorch: keeping track of one takes about as much memory as it does.
 SMALLEST_MANAGED_BYTES = 4096
+
+# What PyTorch says when it is asked for the bytes of a sealed storage.
+_SEALED = ("Cannot access data pointer", "its data is not allocated yet")
 
 _kinds = itertools.count()
 _thread = threading.local()
@@ -173,6 +176,7 @@ class Offloaded(Generic[_P, _R]):
         if self._session is None:
             self._session = Session.shared(self._options_for(self._device or _device_of(found)))
             _bypasses.install()
+            follow_into_callbacks()
         return self._session
 
     def _warn_of(self, outside_bytes: int) -> None:
@@ -269,7 +273,7 @@ def _running(session: Session, call: Call) -> Iterator[None]:
             with mode:
                 yield
         except RuntimeError as error:
-            if not str(error).startswith("Cannot access data pointer"):
+            if not any(words in str(error) for words in _SEALED):
                 raise
             raise UnsupportedError(
                 "a tensor's memory was reached without a PyTorch op, which cannot be offloaded. "
