@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch._prims_common import is_non_overlapping_and_dense
 
 from spillway.torch._capture import work
 from spillway.torch._capture.trace import Call, Phase, Piece, Trace
@@ -96,8 +95,13 @@ def _piece(
 
 
 def _fills_storage(tensor: torch.Tensor) -> bool:
-    whole = tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes()
-    return whole and is_non_overlapping_and_dense(tensor)
+    """Whether each byte of the storage belongs to exactly one element."""
+    covered = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size != 1 and stride != covered:
+            return False
+        covered *= size
+    return covered * tensor.element_size() == tensor.untyped_storage().nbytes()
 
 
 def _may_accumulate(
