@@ -23,6 +23,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "c/spillway.h"
 #include "cli/commands/commands.h"
 #include "cli/graph_input.h"
 #include "cli/planning_flags.h"
@@ -292,6 +293,7 @@ absl::Status UsageError(const CLI::App& app, const CLI::ParseError& error) {
 absl::StatusOr<std::string> ParseAndExecute(std::span<char*> typed) {
   CLI::App app("Plans and runs a model's step in less device memory than it needs.", "spillway");
   app.require_subcommand(1);
+  app.set_version_flag("--version", "spillway " SPILLWAY_VERSION "\n", "Print the version");
   app.footer("Exit codes: 0 success, 2 bad usage or input, 3 impossible budget, 1 anything else.");
   Request request;
   AddCommand<InspectArguments>(app, "inspect", "Show a graph's peak and least budget", request);
@@ -312,6 +314,8 @@ absl::StatusOr<std::string> ParseAndExecute(std::span<char*> typed) {
     app.parse(words);
   } catch (const CLI::CallForHelp&) {
     return app.help();
+  } catch (const CLI::CallForVersion&) {
+    return app.version();
   } catch (const CLI::ParseError& error) {
     return UsageError(app, error);
   }
