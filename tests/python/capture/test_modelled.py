@@ -133,6 +133,15 @@ def test_flops_of_grouped_convolution(capture, layer):
     assert graph.op("convolution_backward").flops == 2 * forward
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.half, torch.float32])
+def test_experts_are_multiplied_in_any_type(capture, dtype):
+    tokens, experts = meta(32, 16, dtype=dtype), meta(4, 16, 64, dtype=dtype)
+    ends = meta(4, dtype=torch.int32)
+    graph = capture(with_backward(lambda: torch._grouped_mm(tokens, experts, ends).square()))
+    assert graph.tensor("_grouped_mm").bytes == 32 * 64 * dtype.itemsize
+    assert [op.flops for op in graph.ops if op.kernel == "_grouped_mm"] == [2 * 32 * 16 * 64] * 3
+
+
 @pytest.mark.parametrize(("dtype", "share"), [(torch.bfloat16, 1), (torch.float32, 0.5)])
 def test_times_follow_the_cards_roofline(capture, dtype, share):
     card, side = spillway.Hardware("l4"), 4096

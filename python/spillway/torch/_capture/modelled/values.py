@@ -47,7 +47,7 @@ class Values:
         if _has_dynamic_shape(op, read):
             return self._run_dynamic(op, args, kwargs, read, known)
 
-        result = op(*args, **kwargs)
+        result = _run_kernel(op, args, kwargs)
         written = [tensor for name, tensor in operands if name in traits.written]
         results = list(tensors_in(result))
         tensors = [*results, *(tensor for _, tensor in operands)]
@@ -176,6 +176,13 @@ class Values:
         nonzero = torch.ops.aten.nonzero.default
         positions = self._run_dynamic(nonzero, [index], {}, [index], self._is_known(index))
         return list(positions.unbind(1))
+
+
+def _run_kernel(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if op is torch.ops.aten._grouped_mm.default and args[0].dtype != torch.bfloat16:
+        # Mixtures of experts use it. CUDA takes other types too, but the meta kernel does not.
+        return op(args[0].bfloat16(), args[1].bfloat16(), *args[2:], **kwargs).to(args[0].dtype)
+    return op(*args, **kwargs)
 
 
 def _is_small(tensor: torch.Tensor) -> bool:
