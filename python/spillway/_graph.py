@@ -45,6 +45,8 @@ class Graph(Result):
     peak_tensors: tuple[LiveTensor, ...] = field(repr=False)
 
     def __init__(self, answer: Answer) -> None:
+        if not isinstance(answer, Answer):
+            raise TypeError("a Graph comes from spillway.load, Graph.from_json or a capture")
         said = answer.json()
         said |= {
             "name": said["graph"],

@@ -13,6 +13,7 @@ from spillway._errors import (
     UnavailableError,
     UnsupportedError,
 )
+from spillway._options import in_keywords
 
 _PREFIX = Path(__file__).resolve().parent / "_prefix"
 LIBRARY_PATH = _PREFIX / "lib" / "libspillway.so"
@@ -57,7 +58,7 @@ def check(error: int | None) -> None:
     kind = _EXCEPTIONS.get(_error_code(error), Error)
     message = _error_message(error).decode(errors="replace")
     _error_destroy(error)
-    raise kind(message)
+    raise kind(in_keywords(message))
 
 
 def checked(name: str, *arguments: Any) -> Callable[..., None]:

@@ -10,7 +10,7 @@ from spillway._analysis import Answer, Result, StrPath, ask, readable, write
 from spillway._graph import Graph, source_fields
 from spillway._hardware import HardwareLike, as_typed
 from spillway._options import PlanOptions, assignments, request_fields
-from spillway._sizes import Size
+from spillway._sizes import Size, rounded
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -83,4 +83,4 @@ def plan(
     """
     fields = request_fields(options, PlanOptions) | source_fields(graph)
     fields |= {"dims": assignments(dims), "hardware": as_typed(hardware)}
-    return Plan(ask("plan", budget=budget, host_budget=host_budget, **fields))
+    return Plan(ask("plan", budget=rounded(budget), host_budget=rounded(host_budget), **fields))

@@ -1,5 +1,6 @@
 """Sizes as people type them."""
 
+import math
 from ctypes import POINTER, c_char_p, c_int64
 from typing import TypeAlias
 
@@ -10,11 +11,16 @@ Size: TypeAlias = int | float | str
 _parse = checked("spillway_size_parse", c_char_p, c_int64, POINTER(c_int64))
 
 
+def rounded(size: Size | None) -> Size | None:
+    """Makes whole bytes of a float such as `0.7 * peak_bytes`. A lone 0.7 stays, to be refused."""
+    return int(size) if isinstance(size, float) and 1 <= size < math.inf else size
+
+
 def parse_size(size: Size, whole: int | None = None) -> int:
     """The bytes in 8589934592, 8e9, "8GiB", "8 GB" or "1.5g", or in "50%" of `whole`.
 
     GB is a power of 1000, while GiB and G are powers of 1024.
     """
     result = c_int64()
-    _parse(encode(size), UNSET if whole is None else parse_size(whole), result)
+    _parse(encode(rounded(size)), UNSET if whole is None else parse_size(whole), result)
     return result.value

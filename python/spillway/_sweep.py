@@ -12,7 +12,7 @@ from spillway._graph import Graph, source_fields
 from spillway._hardware import HardwareLike, as_typed
 from spillway._options import PlanOptions, assignments, joined, listed, request_fields
 from spillway._plan import Plan
-from spillway._sizes import Size
+from spillway._sizes import Size, rounded
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -85,6 +85,10 @@ class Largest(Result):
         super().__init__(answer, found)
 
 
+def _joined_sizes(sizes: Size | Iterable[Size] | None) -> str | None:
+    return None if sizes is None else joined(map(rounded, listed(sizes)))
+
+
 def sweep(
     graph: Graph | StrPath,
     budgets: Size | Iterable[Size] | None = None,
@@ -105,10 +109,10 @@ def sweep(
     """
     fields = request_fields(options, PlanOptions) | source_fields(graph)
     fields |= {
-        "budget": joined(budgets),
+        "budget": _joined_sizes(budgets),
         "hardware": None if hardware is None else joined(map(as_typed, listed(hardware))),
         "links": joined(links),
-        "host_budget": joined(host_budgets),
+        "host_budget": _joined_sizes(host_budgets),
         "dims": assignments(dims),
     }
     return Sweep(ask("sweep", max_slowdown=max_slowdown, points=points, jobs=jobs, **fields))
@@ -127,8 +131,9 @@ def largest(
 ) -> Largest:
     """Finds how large a dimension of an ONNX model, such as its batch, can be in `budget`."""
     fields = request_fields(options, PlanOptions) | {"path": readable(model), "largest": dimension}
-    fields |= {"dims": assignments(dims), "hardware": as_typed(hardware), "budget": budget}
-    return Largest(ask("sweep", host_budget=host_budget, max_slowdown=max_slowdown, **fields))
+    fields |= {"dims": assignments(dims), "hardware": as_typed(hardware)}
+    fields |= {"budget": rounded(budget), "host_budget": rounded(host_budget)}
+    return Largest(ask("sweep", max_slowdown=max_slowdown, **fields))
 
 
 def report(result: Plan | Sweep, path: StrPath) -> None:

@@ -1,5 +1,6 @@
 """Bad input raises one clear line, and Ctrl-C stops the work."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ def graph(tiny_path):
     ("call", "cause"),
     [
         (lambda graph: spillway.plan(graph, "lots"), "^budget: 'lots' is not a size"),
+        (lambda graph: spillway.plan(graph, 0.5), "add a unit or %"),
         (lambda graph: spillway.plan(graph, -1), "budget"),
         (lambda graph: spillway.plan(graph, 2**70), "budget"),
         (lambda graph: spillway.plan(graph, None), "budget"),
@@ -42,7 +44,23 @@ def test_bad_arguments(graph, call, cause):
     assert "\n" not in str(caught.value)
 
 
-def test_wrong_types(graph, tmp_path):
+def test_messages_name_keywords_and_not_flags(graph, onnx_path, tiny_path):
+    dims = {"batch": 1, "sequence": 2}
+    for call, cause in [
+        (lambda: spillway.load(onnx_path), "with dims={'batch': N, 'sequence': N}"),
+        (lambda: spillway.load(onnx_path, dims=dims, shapes={"q": "1"}), ": shapes: 'q' is"),
+        (lambda: spillway.load(tiny_path, dims=dims), "dims, shapes, trips and copy_views are"),
+        (lambda: spillway.plan(graph, "50%", host_budget="--dim"), "host_budget: '--dim' is"),
+    ]:
+        with pytest.raises(spillway.InvalidArgumentError, match=re.escape(cause)):
+            call()
+
+
+def test_wrong_types(graph, tiny_path, tmp_path):
+    with pytest.raises(TypeError, match="dict"):
+        spillway.load(tiny_path, dims=["batch=1"])
+    with pytest.raises(TypeError, match=r"spillway\.load"):
+        spillway.Graph(tiny_path)
     with pytest.raises(TypeError, match="'efort'"):
         spillway.plan(graph, "50%", efort=2)
     with pytest.raises(TypeError, match="not a Graph"):
@@ -77,6 +95,10 @@ def test_command_keeps_its_exit_code(command, tiny_path):
     with pytest.raises(subprocess.CalledProcessError) as caught:
         command("plan", tiny_path, "--budget=1")
     assert caught.value.returncode == 3
+
+
+def test_command_has_the_packages_version(command):
+    assert command("--version") == f"spillway {spillway.__version__}\n"
 
 
 def test_import_leaves_torch_alone():

@@ -180,3 +180,16 @@ def test_the_manual_runs(pytestconfig, tmp_path, monkeypatch):
     manual = (pytestconfig.rootpath / "docs/python.md").read_text()
     exec("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), {})
     assert {"plan.pb", "plan.html", "sweep.html"} < {path.name for path in tmp_path.iterdir()}
+
+
+def test_computed_sizes_are_rounded_down(tiny_path):
+    size = 30_000_000.75
+    assert spillway.parse_size(size) == 30_000_000
+    assert spillway.plan(tiny_path, size, host_budget=1e9 + 0.5).budget_bytes == 30_000_000
+    assert spillway.sweep(tiny_path, [size]).rows[0].budget_bytes == 30_000_000
+
+
+def test_none_is_an_option_left_out(tiny_path):
+    plan = spillway.plan(tiny_path, "50%", recompute=None, never_offload=None)
+    assert plan.bound_allows_recomputation
+    assert plan == spillway.plan(tiny_path, "50%")

@@ -7,7 +7,7 @@ import torch
 
 from spillway._errors import Error, InvalidArgumentError, UnavailableError
 from spillway._native import LIBRARY_PATH, checked, encode, library
-from spillway._sizes import Size, parse_size
+from spillway._sizes import Size, parse_size, rounded
 
 # Without the first, `Tensor.record_stream` would silently do nothing.
 _HOOKS = {
@@ -71,5 +71,5 @@ def install_allocator(limit: Size | None = None, *, preallocate: bool = False) -
         torch.cuda.memory.change_current_allocator(allocator)
     except RuntimeError as error:
         raise Error("call install_allocator once, before the first use of CUDA") from error
-    _configure(encode(limit), preallocate)
+    _configure(encode(rounded(limit)), preallocate)
     return Allocator()
