@@ -39,15 +39,15 @@ if PATH=/nowhere builder/bin/python -m build --wheel --no-isolation "$root" &>lo
   ! grep -q 'needs g++' log; then
   fail "a build without a compiler did not say so: $(<log)"
 fi
-builder/bin/python -m build --outdir dist "$root" &>log || fail "$(<log)"
+builder/bin/python -m build --no-isolation --outdir dist "$root" &>log || fail "$(<log)"
 ls dist
 
-"$oldest/bin/python" -m venv from-wheel
-from-wheel/bin/pip install --quiet --no-index dist/*.whl
+"$oldest/bin/python" -m venv --without-pip from-wheel
+builder/bin/pip --python from-wheel/bin/python install --quiet --no-index dist/*.whl
 use from-wheel
 
-"$torch/bin/python" -m venv --system-site-packages from-git
-from-git/bin/pip install --quiet "spillway[torch] @ git+file://$scratch/published"
+"$torch/bin/python" -m venv --without-pip --system-site-packages from-git
+from-git/bin/python -m pip install --quiet "spillway[torch] @ git+file://$scratch/published"
 use from-git --torch before
 use from-git --torch after
 

@@ -17,6 +17,11 @@ from pathlib import Path
 def use_torch() -> None:
     torch = importlib.import_module("torch")
     assert torch.ones(3).sum().item() == 3
+    import spillway.torch
+
+    model = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(4)))
+    graph = spillway.torch.capture(lambda: model(torch.ones(8, 64)).sum().backward())
+    assert spillway.plan(graph, "70%").h2d_bytes > 0
 
 
 def use_spillway() -> None:
