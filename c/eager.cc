@@ -74,8 +74,9 @@ absl::StatusOr<EagerOptions> ToEagerOptions(const spillway_eager_options& given,
   SPILLWAY_ASSIGN_OR_RETURN(options.planning, ToPlanOptions(given.planning, Graph()));
   if (given.planning == nullptr || given.planning->hardware == nullptr) {
     // The copies are small enough not to outgrow the budget themselves.
-    const Bytes copy_bytes = std::clamp(AlignDown(options.memory.budget_bytes.value_or(0) / 32, kMiB),
-                                        kMiB, MeasureOptions().copy_bytes);
+    const Bytes copy_bytes =
+        std::clamp(AlignDown(options.memory.budget_bytes.value_or(0) / 32, kMiB), kMiB,
+                   MeasureOptions().copy_bytes);
     SPILLWAY_ASSIGN_OR_RETURN(options.planning.hardware,
                               MeasureHardware(device, {options.memory.swap_file, copy_bytes}));
   }
@@ -116,11 +117,10 @@ spillway_error* spillway_eager_create(spillway_device* device,
                               ToEagerOptions(given, std::move(memory.options), *device->device));
     SPILLWAY_ASSIGN_OR_RETURN(auto runtime,
                               EagerRuntime::Create(*device->device, std::move(converted)));
-    *eager = new spillway_eager{
-        .surroundings =
-            std::make_shared<Surroundings>(Surroundings{device->device, std::move(memory.pools)}),
-        .recompute = ToKernel(given.recompute, given.context),
-        .runtime = std::move(runtime)};
+    *eager = new spillway_eager{.surroundings = std::make_shared<Surroundings>(
+                                    Surroundings{device->device, std::move(memory.pools)}),
+                                .recompute = ToKernel(given.recompute, given.context),
+                                .runtime = std::move(runtime)};
     return absl::OkStatus();
   });
 }

@@ -79,8 +79,8 @@ class TensorManager {
   absl::StatusOr<Lease> OnDevice(const LeaseRequest& request);
   absl::StatusOr<Lease> OnHost(const LeaseRequest& request);
 
-  // Between steps. With a stream, work on the tensors is enqueued there, and the call waits only for
-  // the disk.
+  // Between steps. With a stream, work on the tensors is enqueued there, and the call waits only
+  // for the disk.
   absl::StatusOr<Exposure> Expose(std::span<const ManagedTensor> tensors, Stream* stream = nullptr);
 
   // Sends every tensor that is neither leased nor listed to a store.

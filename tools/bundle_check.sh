@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Tries Spillway on a device: the conformance suite, the training example, calibrate and run. It is
+# Tries Spillway on a device: the conformance suite, the training example, calibrate and run; and
+# on CUDA, with $PYTHON or python3, the tests and the benchmark of PyTorch steps. It is
 # named `check` in the archive that tools/bundle builds.
 #
 #   check [cuda|cpu]
@@ -12,6 +13,7 @@ if [[ $device != cuda && $device != cpu ]]; then
 fi
 
 bundle=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+host_library_path=${LD_LIBRARY_PATH-}
 export LD_LIBRARY_PATH=$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -48,6 +50,16 @@ step example "$bundle/bin/mlp" --device "$device"
 step calibrate "$bundle/bin/spillway" calibrate --device "$device" -o "$scratch/hardware.json"
 step run "$bundle/bin/spillway" run "$bundle/resnet50-train.json.gz" --budget 50% \
   --device "$device" --shrink "$shrink" --hardware "$scratch/hardware.json"
+
+if [[ $device == cuda ]]; then
+  # The libraries in lib/ would take the place of PyTorch's own.
+  python=(env LD_LIBRARY_PATH="$host_library_path" PYTHONPATH="$bundle" "${PYTHON:-python3}")
+  if ! $absent && ! "${python[@]}" -c "import pytest, torch, torchvision, transformers"; then
+    absent=true
+  fi
+  step "PyTorch tests" "${python[@]}" -m pytest -q "$bundle/tests"
+  step "PyTorch benchmark" "${python[@]}" "$bundle/train.py" --device cuda
+fi
 
 echo "$device: $passed passed, $failed failed, $skipped skipped"
 ((failed == 0))

@@ -12,6 +12,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ ROOT = Path(__file__).resolve().parent.parent
 TOOLS = Path(sys.executable).parent
 WEB_TOOLS = Path(os.environ["SPILLWAY_WEB_TOOLS"])
 CACHE = Path(os.environ["SPILLWAY_CACHE"]) / "lint-results"
+SHIM = "python/spillway/torch/_offload/shim/shim.cc"
 INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 
 
@@ -115,7 +117,8 @@ def quick_checks(files: list[str], fix: bool) -> Iterator[Check]:
 def direct_includes(name: str) -> list[str]:
     """The project's files that a file includes. A generated header stands for its schema."""
     names = (path.replace(".pb.h", ".proto") for path in INCLUDE.findall((ROOT / name).read_text()))
-    return [path for path in names if (ROOT / path).is_file()]
+    places = (str(folder / path) for path in names for folder in (Path(), Path(name).parent))
+    return [path for path in places if (ROOT / path).is_file()]
 
 
 def content_key(source: str, flags: list[str]) -> str:
@@ -144,6 +147,15 @@ def compile_flags() -> dict[str, list[str]]:
     return flags_of
 
 
+def shim_flags() -> list[str]:
+    """PyTorch's shim is compiled by its users. With a toolkit, this also parses its CUDA part."""
+    flags = ["-std=c++20", "-fno-access-control", "-isystem", f"{torch_environment()}/include"]
+    if nvcc := shutil.which("nvcc"):
+        flags += ["-isystem", str(Path(nvcc).resolve().parents[1] / "include")]
+        flags += ["-DSPILLWAY_CUDA", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"]
+    return flags
+
+
 def tidy_checks(files: list[str]) -> Iterator[Check]:
     sources = [name for name in files if name.endswith((".cc", ".c"))]
     if not sources:
@@ -153,7 +165,7 @@ def tidy_checks(files: list[str]) -> Iterator[Check]:
     # The links by which users include <spillway/spillway.h>.
     bazel("build", "--output_groups=compilation_prerequisites_INTERNAL_", "//c")
     info = dict(line.split(": ", 1) for line in bazel("info").splitlines())
-    flags_of = compile_flags()
+    flags_of = compile_flags() | {SHIM: shim_flags()}
     for source in sources:
         if source not in flags_of:
             print(f"lint: {source} is in no target of this build, so clang-tidy skips it")

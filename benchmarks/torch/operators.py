@@ -63,7 +63,8 @@ def main() -> None:
     keeper()
     names: dict[str, set[str]] = collections.defaultdict(set)
     counts: collections.Counter[str] = collections.Counter()
-    for operator, dtype in itertools.product(op_db, [torch.float32, torch.complex64]):
+    operators: list[Any] = list(op_db)
+    for operator, dtype in itertools.product(operators, [torch.float32, torch.complex64]):
         wanted = operator.name in sys.argv or len(sys.argv) == 1
         if not wanted or "empty" in operator.name or not operator.supports_dtype(dtype, "cpu"):
             continue

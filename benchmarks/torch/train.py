@@ -121,7 +121,7 @@ class Trainer:
 
 def build(setup: Setup) -> tuple[torch.nn.Module, torch.optim.Optimizer]:
     if setup.model == "gpt2":
-        gpt2 = GPT2LMHeadModel(GPT2Config(use_cache=False))  # type: ignore[no-untyped-call]
+        gpt2 = GPT2LMHeadModel(GPT2Config(use_cache=False))
         if setup.way == "checkpoint":
             gpt2.gradient_checkpointing_enable()
         return gpt2, torch.optim.AdamW(gpt2.parameters(), lr=1e-4)

@@ -42,8 +42,8 @@ struct Slot {
   friend bool operator==(const Slot&, const Slot&) = default;
 };
 
-// A slot's bytes in the host's address space, paged in as they are touched. No copy may use the slot
-// while this exists, and it must not outlive the store.
+// A slot's bytes in the host's address space, paged in as they are touched. No copy may use the
+// slot while this exists, and it must not outlive the store.
 class SlotMapping {
  public:
   SlotMapping() = default;

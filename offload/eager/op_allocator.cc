@@ -71,7 +71,8 @@ absl::StatusOr<void*> OpAllocator::Allocate(Bytes bytes) {
 
 absl::StatusOr<OpAllocator::Allocation*> OpAllocator::FindLoose(const void* address) {
   for (Allocation& allocation : live_) {
-    if (!allocation.kept && engine_.table().Address(allocation.range) == address) return &allocation;
+    if (!allocation.kept && engine_.table().Address(allocation.range) == address)
+      return &allocation;
   }
   return absl::InvalidArgumentError(absl::StrCat(
       Printable(name_), " did not allocate this address, or has freed or kept it already"));

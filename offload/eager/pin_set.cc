@@ -40,8 +40,8 @@ absl::Status PinSet::Check(const EagerOp& op) const {
   if (std::ranges::none_of(op.pins, pinned) && std::ranges::all_of(op.unpins, pinned)) {
     return absl::OkStatus();
   }
-  return absl::FailedPreconditionError(absl::StrCat(
-      Printable(op.name), " pins a tensor that is pinned, or unpins one that is not"));
+  return absl::FailedPreconditionError(
+      absl::StrCat(Printable(op.name), " pins a tensor that is pinned, or unpins one that is not"));
 }
 
 absl::Status PinSet::CheckEmpty() const {

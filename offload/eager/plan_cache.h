@@ -38,8 +38,8 @@ class PlanCache {
   // The last step that ended. Null if none is kept.
   const KnownStep* last() const { return steps_.empty() ? nullptr : steps_.front().get(); }
 
-  // Of those that the inputs and the hint fit, the one that they fit most tightly. Among equals it is the one
-  // that followed the last step before, and then the most recent.
+  // Of those that the inputs and the hint fit, the one that they fit most tightly. Among equals it
+  // is the one that followed the last step before, and then the most recent.
   std::optional<Choice> Choose(const Entries& inputs, StepHint hint);
   std::shared_ptr<KnownStep> FindCovering(const Trace& trace, StepHint hint) const;
   // A new one takes the place of the one that has gone unused for longest.

@@ -93,7 +93,8 @@ const Op& Trace::AddOp(const EagerOp& eager) {
   op.name = eager.name;
   op.recomputable = eager.recomputable;
   OpDetails& details = details_.emplace_back(OpDetails{.allocates = eager.allocates});
-  for (const ManagedTensor& tensor : eager.pins) details.pins.push_back(EntryOf(tensor)->recorded_as);
+  for (const ManagedTensor& tensor : eager.pins)
+    details.pins.push_back(EntryOf(tensor)->recorded_as);
   for (const ManagedTensor& tensor : eager.unpins) {
     details.unpins.push_back(EntryOf(tensor)->recorded_as);
   }
@@ -208,7 +209,8 @@ std::optional<std::string> Recording::DepartureAt(const Trace& trace, OpIndex op
   }
   const OpDetails& details = trace.details()[op];
   if (actual.reads != recorded.reads ||
-      !std::ranges::equal(DeclaredWrites(actual, details), DeclaredWrites(recorded, details_[op])) ||
+      !std::ranges::equal(DeclaredWrites(actual, details),
+                          DeclaredWrites(recorded, details_[op])) ||
       actual.contiguous != recorded.contiguous || actual.recomputable != recorded.recomputable ||
       details.allocates != details_[op].allocates || details.pins != details_[op].pins ||
       details.unpins != details_[op].unpins) {

@@ -9,14 +9,15 @@ if importlib.util.find_spec("torch") is None:
 
 from spillway.torch._allocator import Allocator, AllocatorStats, install_allocator
 from spillway.torch._capture import capture
-from spillway.torch._offload._step import Offloaded, OffloadStats, offload
+from spillway.torch._offload._stats import OffloadStats
+from spillway.torch._offload._step import Offloaded, offload
 
 __all__ = [
     "Allocator",
     "AllocatorStats",
-    "capture",
     "OffloadStats",
     "Offloaded",
+    "capture",
     "install_allocator",
     "offload",
 ]

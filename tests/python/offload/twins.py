@@ -47,6 +47,10 @@ def train(twin, inputs, labels):
     return loss.detach()
 
 
+def generators():
+    return [torch.default_generator, *torch.cuda.default_generators]
+
+
 class Twin(types.SimpleNamespace):
     """A model, its optimizer and its step, with a generator state of its own."""
 
@@ -55,15 +59,16 @@ class Twin(types.SimpleNamespace):
         self.model = make_model()
         self.optimizer = make_optimizer(self.model.parameters())
         self.step = lambda *args, **kwargs: step(self, *args, **kwargs)
-        self.generator_state = torch.get_rng_state()
+        self.generator_state = [each.get_state() for each in generators()]
 
     @contextlib.contextmanager
     def turn(self):
-        torch.set_rng_state(self.generator_state)
+        for generator, state in zip(generators(), self.generator_state, strict=True):
+            generator.set_state(state)
         try:
             yield
         finally:
-            self.generator_state = torch.get_rng_state()
+            self.generator_state = [each.get_state() for each in generators()]
 
     def state(self):
         gradients = [parameter.grad for parameter in self.model.parameters()]

@@ -42,7 +42,7 @@ def shim_library(cuda: bool) -> Path:
 
 def compile_command(output: Path, cuda: bool) -> list[str]:
     """It sets no search path: every library that it needs is loaded before it is."""
-    from torch.utils import cpp_extension  # noqa: PLC0415 (it is slow to import)
+    from torch.utils import cpp_extension
 
     includes = [*cpp_extension.include_paths("cuda" if cuda else "cpu"), INCLUDE_PATH]
     return [

@@ -85,7 +85,7 @@ def _sharing(method: _Method) -> _Method:
             _let_back(tensor)
             raise
         if method.__name__ == "numpy":  # Nothing tells when a DLPack consumer has let go.
-            weakref.finalize(shared, _let_back, tensor).atexit = False
+            weakref.finalize(shared, _let_back, tensor).atexit = False  # type: ignore[misc]
         return shared
 
     return share

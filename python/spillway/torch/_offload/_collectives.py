@@ -48,7 +48,9 @@ class Collectives:
         size = sum(tensor.untyped_storage().nbytes() for tensor in buffers.values())
         pending = _Pending(buffers, size)
         with session.op_lock:
-            with session.opened(name, list(buffers.values()), bytes([WRITTEN | PIN] * len(buffers))):
+            with session.opened(
+                name, list(buffers.values()), bytes([WRITTEN | PIN] * len(buffers))
+            ):
                 result = launch()
             work = result[-1] if isinstance(result, tuple) else result
             if isinstance(work, torch.ScriptObject):
@@ -73,7 +75,9 @@ class Collectives:
                 if pending not in self._pending:
                     continue
                 buffers = list(pending.buffers.values())
-                with self._session.opened(b"wait", buffers, bytes([WRITTEN | UNPIN] * len(buffers))):
+                with self._session.opened(
+                    b"wait", buffers, bytes([WRITTEN | UNPIN] * len(buffers))
+                ):
                     self._pending.remove(pending)
                     self._session.pinned_bytes -= pending.size
 

@@ -57,7 +57,7 @@ class StepMode(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, session: Session) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.session = session
         self.collectives = Collectives(session)
         self._on_cuda = session.options.device.type == "cuda"
@@ -82,7 +82,9 @@ class StepMode(TorchDispatchMode):
         facts = _facts_of(func)
         for subclass in types:
             if subclass.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-                raise UnsupportedError(f"the tensor subclass {subclass.__name__} cannot be offloaded")
+                raise UnsupportedError(
+                    f"the tensor subclass {subclass.__name__} cannot be offloaded"
+                )
         traits = facts.traits
         if not traits.touches_data:
             if args and isinstance(args[0], torch.nn.Parameter):
@@ -98,7 +100,7 @@ class StepMode(TorchDispatchMode):
         return self._run(func, facts, args, kwargs)
 
     def _warm_up(self) -> None:
-        """Has cuBLAS take its lasting workspaces for this thread, which must not be in the arena."""
+        """Has cuBLAS take this thread's lasting workspaces, which must not be in the arena."""
         self._warm_threads.add(threading.get_ident())
         matrix = torch.ones(8, 8, device=self.session.options.device)
         torch.addmm(matrix[0], matrix.mm(matrix), matrix)
@@ -207,7 +209,9 @@ def follow_into_callbacks() -> None:
         @functools.wraps(register)
         def register_in_mode(future: object, callback: Callable[[Any], Any]) -> Any:
             mode = _current_mode()
-            return register(future, functools.partial(_call_in, mode, callback) if mode else callback)
+            return register(
+                future, functools.partial(_call_in, mode, callback) if mode else callback
+            )
 
         return register_in_mode
 

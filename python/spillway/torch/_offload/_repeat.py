@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from ctypes import _Pointer, c_void_p
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch._ops import OpOverload
@@ -31,7 +32,7 @@ class _Operand(NamedTuple):
     def of(tensor: torch.Tensor, place: int) -> _Operand:
         storage = tensor.untyped_storage()
         return _Operand(
-            storage.clone() if place == UNMANAGED else place,
+            copy.copy(storage) if place == UNMANAGED else place,
             storage.nbytes(),
             tensor.device,
             tensor.dtype,
@@ -102,7 +103,7 @@ class Repeat:
                 return value.rebuild(reads)
             return [rebuild(item) for item in value] if isinstance(value, list) else value
 
-        with torch._C.DisableTorchFunction():
+        with torch._C.DisableTorchFunction():  # type: ignore[no-untyped-call]
             args = rebuild(self._args)
             kwargs = {name: rebuild(value) for name, value in self._kwargs.items()}
             with torch.set_grad_enabled(self._grad_enabled), self._replayed_generator():
@@ -122,7 +123,9 @@ class Repeat:
                 raise Error(f"{self._op} gave a result of another size when it was recomputed")
             if storage.data_ptr() != writes[place]:
                 # It may lie where another belongs, so all are copied before any is written.
-                misplaced.append((_storage_at(writes[place], self._device, size), storage.clone()))
+                misplaced.append(
+                    (_storage_at(writes[place], self._device, size), copy.copy(storage))
+                )
         for target, saved in misplaced:
             target.copy_(saved)
 
@@ -149,7 +152,9 @@ class _Shape(NamedTuple):
 
     def rebuild(self, reads: _Pointer[c_void_p]) -> torch.Tensor:
         del reads
-        reach = 1 + sum((size - 1) * step for size, step in zip(self.size, self.stride, strict=True))
+        reach = 1 + sum(
+            (size - 1) * step for size, step in zip(self.size, self.stride, strict=True)
+        )
         nowhere = _storage_at(_NEVER_READ, self.device, max(reach, 0) * self.dtype.itemsize)
         empty = torch.empty(0, dtype=self.dtype, device=self.device)
         return empty.set_(nowhere, 0, self.size, self.stride)
@@ -159,9 +164,8 @@ _NEVER_READ = 4096
 
 
 def _storage_at(address: int, device: torch.device, size: int) -> torch.UntypedStorage:
-    storage: torch.UntypedStorage
     storage = torch._C._construct_storage_from_data_pointer(address, device, size)
-    return storage
+    return cast(torch.UntypedStorage, storage)
 
 
 def _generator_of(

@@ -113,7 +113,7 @@ class Session:
         self._handle = c_void_p()
         self._shim.create(self._native_options, self._handle)
         # Its tensors keep the memory alive for as long as they need it.
-        weakref.finalize(self, self._shim.destroy, self._handle).atexit = False
+        weakref.finalize(self, self._shim.destroy, self._handle).atexit = False  # type: ignore[misc]
         Session._by_options[options] = self
         Session._by_identity[self._shim.identity(self._handle)] = self
 
@@ -153,7 +153,9 @@ class Session:
                 self._call, self._ops = call, 0
                 self._callbacks.recording = call.kind != _UNRECORDED
                 # DistributedDataParallel compares storages, which the stricter seal forbids.
-                distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+                distributed = (
+                    torch.distributed.is_available() and torch.distributed.is_initialized()
+                )
                 self._shim.enter(self._handle, not distributed)
                 yield
                 failed = False
@@ -252,7 +254,7 @@ class Session:
             self._invoke(self._shim.abort_step)
             self._ops = 0
         if self._ops == 0:
-            # A gradient that is there already is being accumulated, and is another tensor each time.
+            # A gradient that exists is being accumulated, and is another tensor each time.
             gradients = (each.grad for each in self.parameters.values())
             inputs = [*call.inputs, *(each for each in gradients if each is not None)]
             plans = self.usage().plans_made

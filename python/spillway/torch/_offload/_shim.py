@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import functools
 from collections.abc import Sequence
 from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int32, c_int64, c_size_t, c_void_p
@@ -12,6 +13,7 @@ import torch
 
 from spillway._native import check
 from spillway.torch._offload._build import shim_library
+from spillway.torch._offload._stats import OffloadStats
 
 WRITTEN, PIN, UNPIN = 1, 2, 4
 ALLOCATES, REPEATABLE, RETRYABLE, ALWAYS_RECORDED = 1, 2, 4, 8
@@ -40,14 +42,12 @@ class OpenedOp(ctypes.Structure):
 
 
 class Usage(ctypes.Structure):
-    _fields_ = (
-        *(
-            (name, c_int64)
-            for name in """planned_steps on_demand_steps plans_made recomputed_ops peak_device_bytes
-                host_bytes disk_bytes swapped_out_bytes swapped_in_bytes unmanaged_bytes
-                overflow_bytes""".split()
-        ),
-        ("stall_us", ctypes.c_double),
+    """The numbers of an OffloadStats, in its order."""
+
+    _fields_ = tuple(
+        (field.name, c_int64 if field.type is int else ctypes.c_double)
+        for field in dataclasses.fields(OffloadStats)
+        if field.type in (int, float)
     )
 
 

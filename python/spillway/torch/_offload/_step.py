@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import itertools
 import os
@@ -26,6 +25,7 @@ from spillway.torch._offload import _bypasses
 from spillway.torch._offload._discovery import named_state, reachable
 from spillway.torch._offload._mode import StepMode, follow_into_callbacks
 from spillway.torch._offload._session import Call, Options, Session
+from spillway.torch._offload._stats import OffloadStats
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -38,29 +38,6 @@ _SEALED = ("Cannot access data pointer", "its data is not allocated yet")
 
 _kinds = itertools.count()
 _thread = threading.local()
-
-
-@dataclasses.dataclass(frozen=True)
-class OffloadStats:
-    """Totals so far, over all the steps that share this one's options."""
-
-    planned_steps: int = 0
-    on_demand_steps: int = 0
-    plans_made: int = 0
-    recomputed_ops: int = 0
-    peak_device_bytes: int = 0
-    host_bytes: int = 0
-    """Held now, as is `disk_bytes`."""
-    disk_bytes: int = 0
-    swapped_out_bytes: int = 0
-    swapped_in_bytes: int = 0
-    unmanaged_bytes: int = 0
-    """What the last step used where the caller had put it, outside the budget."""
-    overflow_bytes: int = 0
-    """Workspace that did not fit, for ops that could not be stopped halfway."""
-    stall_us: float = 0
-    last_fallback: str | None = None
-    """Why a step last ran without a plan."""
 
 
 def offload(
@@ -212,7 +189,9 @@ def _supported(device: torch.device) -> torch.device:
     if device.type == "cpu":
         return torch.device("cpu")
     if device.type != "cuda" or not torch.cuda.is_available() or torch.version.hip:
-        raise UnsupportedError(f"a step on {device} cannot be offloaded: it needs a CPU or CUDA GPU")
+        raise UnsupportedError(
+            f"a step on {device} cannot be offloaded, but one on a CPU or CUDA can"
+        )
     torch.cuda.init()  # type: ignore[no-untyped-call]
     return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
 

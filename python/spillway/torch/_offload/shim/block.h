@@ -73,7 +73,8 @@ class Block {
     Registry& registry = Registry::Get();
     const std::lock_guard lock(registry.mutex);
     const auto found = registry.exposed.find(storage._mutable_data_ptr_no_checks().get());
-    const bool is_it = found != registry.exposed.end() && found->second->storage_address_ == &storage;
+    const bool is_it =
+        found != registry.exposed.end() && found->second->storage_address_ == &storage;
     return is_it ? found->second : nullptr;
   }
 

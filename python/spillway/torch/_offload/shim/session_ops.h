@@ -12,8 +12,9 @@
 namespace spillway::shim {
 
 // A dispatch mode runs with every key above its own excluded. Kernels count on these three.
-inline constexpr c10::DispatchKeySet kLazyValueKeys(
-    {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative, c10::DispatchKey::ZeroTensor});
+inline constexpr c10::DispatchKeySet kLazyValueKeys({c10::DispatchKey::Conjugate,
+                                                     c10::DispatchKey::Negative,
+                                                     c10::DispatchKey::ZeroTensor});
 
 inline Storage StorageOf(const c10::TensorImpl* tensor) {
   if (!tensor->has_storage()) return {};
@@ -36,9 +37,10 @@ inline OpMemory::Options Session::MemoryOptions(bool may_overflow) const {
 
 inline spillway_operands Session::OpenInRuntime(const spillway_eager_op& op) {
   if (platform_.CurrentStream(device_) != native_stream_) {
-    throw Failure(SPILLWAY_UNIMPLEMENTED, std::string(op.name) +
-                                              " runs on another CUDA stream than its step began on, "
-                                              "as in CUDA graph capture");
+    throw Failure(SPILLWAY_UNIMPLEMENTED,
+                  std::string(op.name) +
+                      " runs on another CUDA stream than its step began on, "
+                      "as in CUDA graph capture");
   }
   spillway_operands operands;
   Check(spillway_eager_begin_op(eager(), &op, &operands, sizeof(operands)));
@@ -67,7 +69,8 @@ inline OpenedOp Session::BeginOp(const char* name, Tensors operands, const uint8
   }
 
   std::vector<Block*> read;
-  std::vector<spillway_tensor*> reads, writes, pins, unpins;  // NOLINT(readability-isolate-declaration)
+  std::vector<spillway_tensor*> reads, writes, pins,
+      unpins;  // NOLINT(readability-isolate-declaration)
   bool repeatable = (flags & kRepeatable) != 0 && options_.recompute;
   for (size_t operand = 0; operand < operands.size(); ++operand) {
     const Storage& storage = storages[operand];

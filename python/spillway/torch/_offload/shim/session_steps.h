@@ -112,7 +112,8 @@ inline void Session::Leave(bool abort) {
   Check(failed.release());
 }
 
-// The weak reference keeps the address from naming another storage. Guarded by the registry's mutex.
+// The weak reference keeps the address from naming another storage. Guarded by the registry's
+// mutex.
 struct HoldCount {
   WeakStorage storage;
   bool resizable = false;  // Before NumPy saw it.
@@ -130,7 +131,8 @@ inline int Session::Hold(const Storage& storage, int change) {
   if (holds.size() == holds.bucket_count()) {
     std::erase_if(holds, [](const auto& held) { return held.second.storage.expired(); });
   }
-  const auto held = holds.try_emplace(storage.get(), HoldCount{WeakStorage(storage), storage->resizable()}).first;
+  const auto held =
+      holds.try_emplace(storage.get(), HoldCount{WeakStorage(storage), storage->resizable()}).first;
   const int count = held->second.count += change;
   if (count > 0) return count;
   storage->set_resizable(held->second.resizable);

@@ -1,5 +1,5 @@
-// Notices whether anything asks for a storage's bytes in order to write them. PyTorch tells only the
-// machinery of copy-on-write, and that differs between its releases.
+// Notices whether anything asks for a storage's bytes in order to write them. PyTorch tells only
+// the machinery of copy-on-write, and that differs between its releases.
 
 #pragma once
 
