@@ -182,6 +182,8 @@ absl::StatusOr<std::unique_ptr<SlotMapping>> DiskFile::Map(Bytes position, Bytes
   void* const pages =
       mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, position - lead);
   if (pages == MAP_FAILED) return ToStatus(errno, "map");
+  // A forked child would share these bytes with its parent, instead of getting a copy.
+  madvise(pages, size, MADV_DONTFORK);
   return std::make_unique<Mapping>(*this, std::span(static_cast<std::byte*>(pages), size), lead);
 }
 

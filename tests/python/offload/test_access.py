@@ -27,12 +27,14 @@ READERS = {
     "deepcopy": lambda model: copy.deepcopy(model).state_dict(),
     "tolist": lambda model: [p.tolist()[0] for p in model.parameters()],
     "numpy": lambda model: [p.detach().numpy().tobytes() for p in model.parameters()],
-    "dlpack": lambda model: [torch.from_dlpack(p.detach()).clone() for p in model.parameters()],
+    "dlpack": lambda model: torch.from_dlpack(model[0].weight.detach()),
+    "capsule": lambda model: torch.from_dlpack(torch.to_dlpack(model[0].weight.detach())),
     "print": lambda model: [str(p) for p in model.parameters()],
     "evaluate": lambda model: model(torch.ones(64, 256)).detach(),
 }
 
 
+@pytest.mark.filterwarnings("error:.*outside its budget")
 @pytest.mark.parametrize("host_budget", [None, "1GiB"], ids=["disk", "host"])
 def test_reading_between_steps(host_budget):
     twins = Twins(mlp, "1.5MiB", host_budget=host_budget)
@@ -43,6 +45,7 @@ def test_reading_between_steps(host_budget):
     twins.run(vectors, steps=1)
 
 
+@pytest.mark.filterwarnings("ignore:.*outside its budget")
 @pytest.mark.parametrize("reader", READERS)
 def test_reading_inside_a_step(reader):
     def reading(twin, *batch):
@@ -172,6 +175,28 @@ def test_a_model_larger_than_the_budget_is_built_and_loaded_within_it(tmp_path):
     for _ in range(3):
         assert_same(reference(inputs).detach(), step(inputs))
     assert step.stats().planned_steps == 2
+
+
+def test_weights_that_are_mapped_from_a_file_enter_the_budget(tmp_path):
+    torch.save(mlp().state_dict(), tmp_path / "weights.pt")
+
+    def mapped():
+        model = mlp()
+        model.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
+        return model
+
+    assert Twins(mapped, "1.5MiB").run(vectors, steps=1).unmanaged_bytes == 64 * 256 * 4
+
+
+def test_a_method_can_be_offloaded():
+    class Doubler:
+        def double(self, values):
+            return self, values * 2
+
+        double = spillway.torch.offload(double, "1MiB")
+
+    doubler = Doubler()
+    assert_same((doubler, torch.full((4096,), 2.0)), doubler.double(torch.ones(4096)))
 
 
 def test_parameters_that_the_step_hides_are_found_as_they_are_used():

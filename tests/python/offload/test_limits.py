@@ -25,6 +25,12 @@ def remembering(values: torch.Tensor) -> torch.Tensor:
     return _remembered[0] * values
 
 
+def composite_under_autocast(values):
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        rows = values[:32].clone()
+        return torch.einsum("ij,kj->ik", rows, rows), torch.cosine_similarity(rows, rows + 1)
+
+
 def pressed(function):
     """Runs `function` on a tensor that has been pushed out of the arena."""
 
@@ -48,13 +54,25 @@ def resized(values):
     [
         resized,
         through_numpy,
+        composite_under_autocast,
+        lambda values: values.is_shared(),
         lambda values: values[values > 0].unique(),
         lambda values: torch.linalg.pinv(torch.complex(values, values.T)[:48, :48].conj()),
         lambda values: nn.LSTM(128, 32)(values[:8])[0].detach(),
         lambda values: torch.func.vmap(torch.func.grad(lambda row: row.sin().sum()))(values),
         lambda values: torch.compile(lambda each: each.sin() + 1, backend="eager")(values),
     ],
-    ids=["resize", "numpy kernel", "dynamic shape", "conjugate", "LSTM", "vmap", "compile"],
+    ids=[
+        "resize",
+        "numpy kernel",
+        "autocast",
+        "is_shared",
+        "dynamic shape",
+        "conjugate",
+        "LSTM",
+        "vmap",
+        "compile",
+    ],
 )
 def test_unusual_ops(function):
     step = offload(pressed(function), "1MiB")

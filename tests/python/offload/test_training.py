@@ -209,4 +209,4 @@ def test_the_recorded_step_can_be_planned_for_other_budgets():
     twins.run(images, steps=2)
     graph = twins.step.graph()
     assert graph.least_budget_bytes <= twins.budget < graph.peak_bytes
-    assert spillway.plan(graph, "80%").step_us >= graph.compute_us
+    assert spillway.plan(graph, "50%", recompute=False).d2h_bytes > 0

@@ -1,11 +1,13 @@
 """Compiles the shim for the PyTorch that is installed, once, and keeps it in the user's cache."""
 
 import hashlib
+import importlib
 import os
 import shlex
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -13,6 +15,15 @@ from spillway._errors import UnavailableError
 from spillway._native import INCLUDE_PATH
 
 _SOURCES = Path(__file__).parent / "shim"
+
+
+def can_build_for_cuda() -> bool:
+    return torch.cuda.is_available() and _extensions().CUDA_HOME is not None
+
+
+def _extensions() -> Any:
+    """It is slow to import, and seldom needed."""
+    return importlib.import_module("torch.utils.cpp_extension")
 
 
 def shim_library(cuda: bool) -> Path:
@@ -42,9 +53,7 @@ def shim_library(cuda: bool) -> Path:
 
 def compile_command(output: Path, cuda: bool) -> list[str]:
     """It sets no search path: every library that it needs is loaded before it is."""
-    from torch.utils import cpp_extension
-
-    includes = [*cpp_extension.include_paths("cuda" if cuda else "cpu"), INCLUDE_PATH]
+    includes = [*_extensions().include_paths("cuda" if cuda else "cpu"), INCLUDE_PATH]
     return [
         *shlex.split(os.environ.get("CXX") or "c++"),
         *["-std=c++20", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-access-control"],

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.utils.dlpack
 from torch.utils._python_dispatch import _disable_current_modes
 
 from spillway._errors import UnsupportedError
@@ -93,6 +94,7 @@ def _sharing(method: _Method) -> _Method:
 
 def _let_back(tensor: torch.Tensor) -> None:
     shim().hold(tensor._cdata, -1)
+    Session.returnable += 1
 
 
 def _refusing(replay: _Method) -> _Method:
@@ -107,11 +109,11 @@ def _refusing(replay: _Method) -> _Method:
     return refuse
 
 
-@functools.cache
 def install() -> None:
     covers = {
         "tolist": _reading,
         "__repr__": _reading,
+        "is_shared": _reading,
         "__deepcopy__": _copying,
         "__reduce_ex__": _copying,
         "data_ptr": _pointing,
@@ -121,4 +123,6 @@ def install() -> None:
     for name, cover in covers.items():
         method = getattr(torch.Tensor, name)
         setattr(torch.Tensor, name, functools.wraps(method)(cover(method)))
+    for module in torch, torch.utils.dlpack:
+        vars(module)["to_dlpack"] = _sharing(torch._C._to_dlpack)
     torch.cuda.CUDAGraph.replay = _refusing(torch.cuda.CUDAGraph.replay)  # type: ignore[method-assign]

@@ -18,7 +18,7 @@ _Found = torch.Tensor | torch.nn.Module | torch.optim.Optimizer
 
 
 def reachable(roots: Iterable[object]) -> Iterator[_Found | bool]:
-    """The tensors, modules, optimizers and flags in containers, attributes, closures and globals."""
+    """Tensors, modules, optimizers and flags in containers, attributes, closures and globals."""
     queue = deque((root, 0) for root in roots)
     seen: dict[int, object] = {}
     while queue:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from spillway._errors import BudgetError, UnsupportedError
 from spillway.torch._offload import _shim
@@ -19,10 +20,11 @@ from spillway.torch._offload._collectives import Collectives
 from spillway.torch._offload._lists import join_results, split_call, takes_lists
 from spillway.torch._offload._repeat import Repeat
 from spillway.torch._offload._session import Session
-from spillway.torch._traits import Traits, tensors_in, traits_of
+from spillway.torch._traits import Traits, is_composite, tensors_in, traits_of
 
 # An op over lists of tensors is split into ops that each take about this share of the budget.
 _LIST_OP_SHARE = 1 / 32
+_AUTOCAST_KEYS = torch._C.DispatchKey.AutocastCPU, torch._C.DispatchKey.AutocastCUDA
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +37,7 @@ class _Facts:
     # It can make or resize a tensor.
     makes_tensors: bool
     has_out: bool
+    composite: bool
 
 
 @functools.cache
@@ -50,7 +53,9 @@ def _facts_of(op: OpOverload) -> _Facts:
         for each in schema.returns
     )
     resizes = has_out or op._opname.startswith("resize")
-    return _Facts(traits, str(op).encode(), takes_lists(op), makes or resizes, has_out)
+    return _Facts(
+        traits, str(op).encode(), takes_lists(op), makes or resizes, has_out, is_composite(op)
+    )
 
 
 class StepMode(TorchDispatchMode):
@@ -62,6 +67,7 @@ class StepMode(TorchDispatchMode):
         self.collectives = Collectives(session)
         self._on_cuda = session.options.device.type == "cuda"
         self._warm_threads: set[int] = set()
+        self.stream = torch.cuda.current_stream(session.options.device) if self._on_cuda else None
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -94,6 +100,9 @@ class StepMode(TorchDispatchMode):
             self._warm_up()
         if traits.collective:
             return self._communicate(func, facts, args, kwargs)
+        if facts.composite:
+            with _autocast_as_called(func):
+                return self._run(func, facts, args, kwargs)
         if facts.takes_lists:
             pieces = split_call(func, args, kwargs, int(_LIST_OP_SHARE * session.options.budget))
             return join_results([self._run(func, facts, *piece) for piece in pieces])
@@ -135,6 +144,8 @@ class StepMode(TorchDispatchMode):
         # An op that is refused memory can start again only if it has changed nothing.
         if op.namespace == "aten" and not traits.written and not traits.random:
             flags |= _shim.RETRYABLE
+        if self._on_cuda and torch.backends.cudnn.benchmark:
+            flags |= _shim.PROBES
         call = op, facts.name, traits, args, kwargs, operands, operand_flags, flags
         try:
             return self._attempt(*call)
@@ -201,41 +212,24 @@ class StepMode(TorchDispatchMode):
         return result
 
 
-@functools.cache
-def follow_into_callbacks() -> None:
-    """A future runs Python callbacks, such as a communication hook's, without their step's mode."""
-
-    def carrying(register: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(register)
-        def register_in_mode(future: object, callback: Callable[[Any], Any]) -> Any:
-            mode = _current_mode()
-            return register(
-                future, functools.partial(_call_in, mode, callback) if mode else callback
-            )
-
-        return register_in_mode
-
-    for name in "then", "add_done_callback":
-        setattr(torch._C.Future, name, carrying(getattr(torch._C.Future, name)))
-
-
-def _current_mode() -> StepMode | None:
-    modes = _get_current_dispatch_mode_stack()
-    return next((mode for mode in modes if isinstance(mode, StepMode)), None)
-
-
-def _call_in(mode: StepMode, callback: Callable[[Any], Any], future: object) -> Any:
-    if _current_mode() is not None:
-        return callback(future)
-    # Entering it would also set flags that are not this thread's.
-    torch._C._push_on_torch_dispatch_stack(mode)
-    try:
-        return callback(future)
-    finally:
-        torch._C._pop_torch_dispatch_stack(None)
+@contextlib.contextmanager
+def _autocast_as_called(op: OpOverload) -> Iterator[None]:
+    """Under inference_mode a composite op arrives whole, and the mode runs with autocast off."""
+    with torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]
+        excluded = torch._C._dispatch_tls_local_exclude_set()
+    with contextlib.ExitStack() as stack:
+        for key in _AUTOCAST_KEYS:
+            # An op with a rule of its own has been cast already, and casts no further.
+            has_rule = torch._C._dispatch_has_kernel_for_dispatch_key(op._name, key)
+            if not excluded.has(key) and not has_rule:
+                stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+        yield
 
 
 def _check_layout(op: OpOverload, tensor: torch.Tensor) -> None:
     if tensor.layout is not torch.strided or tensor.is_nested:
         layout = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
-        raise UnsupportedError(f"{op} uses a {layout} tensor, which cannot be offloaded")
+        hint = (
+            "; nn.TransformerEncoder makes none with enable_nested_tensor=False" * tensor.is_nested
+        )
+        raise UnsupportedError(f"{op} uses a {layout} tensor, which cannot be offloaded{hint}")

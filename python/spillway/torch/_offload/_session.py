@@ -9,15 +9,17 @@ import logging
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from ctypes import _Pointer, byref, c_int32, c_void_p
+from ctypes import byref, c_int32, c_void_p
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 
-from spillway._errors import Error
+from spillway._errors import Error, UnavailableError, UnsupportedError
 from spillway._native import UNSET, encode
 from spillway.torch._offload import _shim
 from spillway.torch._offload._repeat import Repeat
+from spillway.torch._offload._repeater import Repeater
 from spillway.torch._offload._shim import pointers, shim
 
 _log = logging.getLogger("spillway")
@@ -26,7 +28,7 @@ _log = logging.getLogger("spillway")
 _UNRECORDED = -1
 # Such a stretch is cut into pieces, since the runtime remembers every op of a step.
 _MOST_UNRECORDED_OPS = 10_000
-# The C library keeps what is freed unless it is told not to.
+# The C library and PyTorch keep what is freed unless they are told not to.
 _TRIM_AFTER_BYTES = 16 << 20
 
 
@@ -50,29 +52,6 @@ class Call:
     size: int = 0
 
 
-class _Callbacks:
-    """What the runtime calls. It does not refer to its session, which can so die promptly."""
-
-    def __init__(self) -> None:
-        self.repeats: dict[int, Repeat] = {}
-        self.failure: BaseException | None = None
-        self.last_fallback: str | None = None
-        self.recording = False
-
-    def repeat(self, op: int, reads: _Pointer[c_void_p], writes: _Pointer[c_void_p]) -> bool:
-        try:
-            self.repeats[op].run(reads, writes)
-        except BaseException as failure:  # Ctrl-C too must not unwind through C++.
-            self.failure = failure.with_traceback(None)
-            return False
-        return True
-
-    def fall_back(self, _: int, cause: bytes) -> None:
-        if self.recording:
-            self.last_fallback = cause.decode(errors="replace")
-            _log.info("swapping on demand: %s", self.last_fallback)
-
-
 class Session:
     """Steps with equal options share one, so that training and evaluation share their weights."""
 
@@ -80,6 +59,9 @@ class Session:
     _by_options = weakref.WeakValueDictionary()
     _by_identity: ClassVar[weakref.WeakValueDictionary[int, Session]]
     _by_identity = weakref.WeakValueDictionary()
+
+    # How often a tensor that had to leave a budget has become free to return.
+    returnable: ClassVar[int] = 0
 
     @staticmethod
     def shared(options: Options) -> Session:
@@ -95,10 +77,20 @@ class Session:
     def any_on(device_type: str) -> bool:
         return any(options.device.type == device_type for options in Session._by_options)
 
+    @staticmethod
+    def after_fork() -> None:
+        """The child has the tensors and perhaps the mode, but not the threads that copy."""
+        for session in Session._by_options.values():
+            session._call, session._inherited = None, True
+        Session._by_options.clear()
+        shim().after_fork()
+
     def __init__(self, options: Options) -> None:
         self.options = options
         self._shim = shim()
-        self._callbacks = _Callbacks()
+        if options.device.type == "cuda" and not self._shim.has_cuda:
+            raise UnavailableError("offloading on a GPU needs the CUDA toolkit: set CUDA_HOME")
+        self._repeater = Repeater()
         self._native_options = _shim.SessionOptions(
             encode(options.device),
             options.budget,
@@ -107,10 +99,10 @@ class Session:
             None if options.hardware is None else encode(options.hardware),
             options.smallest,
             options.recompute,
-            _shim.RepeatCallback(self._callbacks.repeat),
-            _shim.FallbackCallback(self._callbacks.fall_back),
+            _shim.RepeatCallback(self._repeater.repeat),
         )
         self._handle = c_void_p()
+        torch.cuda.empty_cache()
         self._shim.create(self._native_options, self._handle)
         # Its tensors keep the memory alive for as long as they need it.
         weakref.finalize(self, self._shim.destroy, self._handle).atexit = False  # type: ignore[misc]
@@ -121,20 +113,18 @@ class Session:
         self.op_lock = threading.RLock()
         self.op_thread: int | None = None
         self.pinned_bytes = 0
+        self.last_fallback: str | None = None
         self.parameters: weakref.WeakValueDictionary[int, torch.Tensor]
         self.parameters = weakref.WeakValueDictionary()
         self._step_lock = threading.Lock()
         self._call: Call | None = None
         self._ops = 0
         self._untrimmed_bytes = 0
+        self._inherited = False
 
     @property
     def running(self) -> bool:
         return self._call is not None
-
-    @property
-    def last_fallback(self) -> str | None:
-        return self._callbacks.last_fallback
 
     def usage(self) -> _shim.Usage:
         usage = _shim.Usage()
@@ -147,16 +137,13 @@ class Session:
     @contextlib.contextmanager
     def step(self, call: Call) -> Iterator[None]:
         """Seals the session's tensors, and exposes them again however the step ends."""
-        with self._step_lock:
+        if self._inherited:
+            raise UnsupportedError("a forked process cannot run its parent's offloaded step")
+        with self._step_lock, self._repeater.deferring_signals():
             failed = True
             try:
                 self._call, self._ops = call, 0
-                self._callbacks.recording = call.kind != _UNRECORDED
-                # DistributedDataParallel compares storages, which the stricter seal forbids.
-                distributed = (
-                    torch.distributed.is_available() and torch.distributed.is_initialized()
-                )
-                self._shim.enter(self._handle, not distributed)
+                self._shim.enter(self._handle, _may_seal_strictly())
                 yield
                 failed = False
             finally:
@@ -165,10 +152,20 @@ class Session:
                         self._invoke(self._shim.leave, failed or call.kind == _UNRECORDED)
                     finally:
                         self._call, self.op_thread, self.pinned_bytes = None, None, 0
-                        self._callbacks.repeats.clear()
+                        self._repeater.repeats.clear()
+        if call.kind != _UNRECORDED and (cause := self._shim.fallback(self._handle)):
+            self.last_fallback = cause.decode(errors="replace")
+            _log.info("a step ran on demand: %s", self.last_fallback)
 
     def can_adopt(self, tensor: torch.Tensor, forced: bool = False) -> bool:
-        return bool(self._shim.can_adopt(self._handle, tensor._cdata, forced))
+        if self._shim.can_adopt(self._handle, tensor._cdata, forced):
+            return True
+        # A checkpoint that was loaded by mapping its file is as good as a copy.
+        return (
+            self._shim.can_adopt(self._handle, tensor._cdata, True)
+            and tensor.untyped_storage().nbytes() <= self.options.budget / 2
+            and _is_in_private_mapping(tensor.untyped_storage().data_ptr())
+        )
 
     def notice_parameter(self, parameter: torch.Tensor) -> None:
         """Inside a step, for a parameter that it was not known to reach."""
@@ -229,7 +226,7 @@ class Session:
         self._shim.fail_op(self._handle)
 
     def remember(self, op: int, repeat: Repeat) -> None:
-        self._callbacks.repeats[op] = repeat
+        self._repeater.repeats[op] = repeat
 
     @contextlib.contextmanager
     def opened(
@@ -265,14 +262,24 @@ class Session:
 
     def _invoke(self, function: Callable[..., None], *arguments: Any) -> None:
         """For the calls inside which an op may be recomputed."""
-        try:
-            function(self._handle, *arguments)
-        except Error:
-            failure, self._callbacks.failure = self._callbacks.failure, None
-            if failure is None:
-                raise
-            raise failure from None
+        self._repeater.call(function, self._handle, *arguments)
 
     def _trim(self) -> None:
         ctypes.CDLL(None).malloc_trim(0)
+        torch.cuda.empty_cache()
         self._untrimmed_bytes = 0
+
+
+def _may_seal_strictly() -> bool:
+    """DistributedDataParallel and the profiler look at storages without reading them."""
+    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return not distributed and not torch._C._autograd._profiler_enabled()
+
+
+def _is_in_private_mapping(address: int) -> bool:
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        span, permissions, _, _, inode = line.split()[:5]
+        start, end = (int(each, 16) for each in span.split(b"-"))
+        if start <= address < end:
+            return permissions.endswith(b"p") and inode != b"0"
+    return False

@@ -12,15 +12,14 @@ from typing import Any
 import torch
 
 from spillway._native import check
-from spillway.torch._offload._build import shim_library
+from spillway.torch._offload._build import can_build_for_cuda, shim_library
 from spillway.torch._offload._stats import OffloadStats
 
 WRITTEN, PIN, UNPIN = 1, 2, 4
-ALLOCATES, REPEATABLE, RETRYABLE, ALWAYS_RECORDED = 1, 2, 4, 8
+ALLOCATES, REPEATABLE, RETRYABLE, ALWAYS_RECORDED, PROBES = 1, 2, 4, 8, 16
 UNMANAGED = -1
 
-RepeatCallback = CFUNCTYPE(c_bool, c_int32, POINTER(c_void_p), POINTER(c_void_p))
-FallbackCallback = CFUNCTYPE(None, c_void_p, c_char_p)
+RepeatCallback = CFUNCTYPE(None, c_int32, POINTER(c_void_p), POINTER(c_void_p), POINTER(c_bool))
 
 
 class SessionOptions(ctypes.Structure):
@@ -33,7 +32,6 @@ class SessionOptions(ctypes.Structure):
         ("smallest_bytes", c_int64),
         ("recompute", c_bool),
         ("repeat", RepeatCallback),
-        ("on_fallback", FallbackCallback),
     )
 
 
@@ -55,11 +53,14 @@ class Shim:
     """Functions that can fail raise. Tensors are passed as the addresses of their TensorImpls."""
 
     def __init__(self) -> None:
-        self._library = ctypes.CDLL(str(shim_library(cuda=torch.cuda.is_available())))
+        self.has_cuda = can_build_for_cuda()
+        self._library = ctypes.CDLL(str(shim_library(self.has_cuda)))
         session = tensor = array = c_void_p
         self.create = self._checked("create", POINTER(SessionOptions), POINTER(c_void_p))
         self.destroy = self._plain("destroy", None, session)
         self.identity = self._plain("identity", c_void_p, session)
+        self.after_fork = self._plain("after_fork", None)
+        self.fallback = self._plain("fallback", c_char_p, session)
         self.usage = self._checked("usage", session, POINTER(Usage))
         self.save_graph = self._checked("save_graph", session, c_char_p)
         self.flush = self._checked("flush", session)

@@ -9,10 +9,11 @@ import os
 import sys
 import tempfile
 import threading
+import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Generic, ParamSpec, TypeVar
+from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 
 import torch
 
@@ -22,10 +23,12 @@ from spillway._graph import Graph, load
 from spillway._hardware import Hardware, HardwareLike, as_typed
 from spillway._sizes import Size, parse_size
 from spillway.torch._offload import _bypasses
-from spillway.torch._offload._discovery import named_state, reachable
-from spillway.torch._offload._mode import StepMode, follow_into_callbacks
+from spillway.torch._offload._discovery import reachable
+from spillway.torch._offload._futures import follow_into_callbacks
+from spillway.torch._offload._mode import StepMode
 from spillway.torch._offload._session import Call, Options, Session
 from spillway.torch._offload._stats import OffloadStats
+from spillway.torch._offload._takeover import device_of, supported, take_over
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -71,7 +74,7 @@ def offload(
         hardware=None if hardware is None else as_typed(Hardware(hardware)),
         recompute=recompute,
     )
-    return Offloaded(step, None if device is None else _supported(torch.device(device)), options)
+    return Offloaded(step, None if device is None else supported(torch.device(device)), options)
 
 
 class Offloaded(Generic[_P, _R]):
@@ -88,18 +91,20 @@ class Offloaded(Generic[_P, _R]):
         self._session: Session | None = None
         self._kind = next(_kinds)
         self._modules: list[torch.nn.Module] = []
-        self._settled = False
+        # While steps follow a plan there is no new state to look for. Holds Session.returnable.
+        self._settled_at: int | None = None
         self._warned = False
 
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         given = list(reachable([*args, *kwargs.values()]))
-        found = given if self._settled else [*reachable([self._step]), *given]
+        settled = self._settled_at == Session.returnable
+        found = given if settled else [*reachable([self._step]), *given]
         session = self._session_for(found)
         if _is_inside(session):
             return self._step(*args, **kwargs)
-        if not self._settled:
+        if not settled:
             self._modules = [each for each in found if isinstance(each, torch.nn.Module)]
-            _take_over(session, found, forced=False)
+            take_over(session, found, forced=False, in_step=False)
         inputs = [each for each in given if isinstance(each, torch.Tensor)]
         flags = [each for each in given if isinstance(each, bool)]
         flags += [torch.is_grad_enabled(), *(module.training for module in self._modules)]
@@ -109,13 +114,22 @@ class Offloaded(Generic[_P, _R]):
         with _running(session, call):
             result = self._step(*args, **kwargs)
         after = session.usage()
-        self._settled = after.planned_steps > before.planned_steps
+        self._settled_at = (
+            Session.returnable if after.planned_steps > before.planned_steps else None
+        )
         self._warn_of(after.unmanaged_bytes + after.overflow_bytes - before.overflow_bytes)
         return result
 
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """So that it can stand for a method."""
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError("an offloaded step cannot be copied or pickled, but its model can")
+
     @contextlib.contextmanager
     def managing(self) -> Iterator[None]:
-        """Runs a block within the budget, on demand: to build, load, evaluate or save a model."""
+        """Runs a block within the budget, on demand: to build, load or evaluate a model."""
         session = self._session_for(list(reachable([self._step])))
         with contextlib.nullcontext() if _is_inside(session) else _running(session, Call()):
             yield
@@ -123,7 +137,8 @@ class Offloaded(Generic[_P, _R]):
     def manage(self, *state: torch.nn.Module | torch.optim.Optimizer | torch.Tensor) -> None:
         """Moves these into the budget now, even if they share memory with an array or a file."""
         found = list(reachable(state))
-        _take_over(self._session_for(found), found, forced=True)
+        session = self._session_for(found)
+        take_over(session, found, forced=True, in_step=_is_inside(session))
 
     def stats(self) -> OffloadStats:
         if self._session is None:
@@ -147,13 +162,12 @@ class Offloaded(Generic[_P, _R]):
                 raise UnsupportedError("a step cannot be closed while it runs")
             with self._session.step(Call()):
                 self._session.release_all()
-        self._session, self._settled = None, False
+        self._session = self._settled_at = None
 
     def _session_for(self, found: Sequence[object]) -> Session:
         if self._session is None:
-            self._session = Session.shared(self._options_for(self._device or _device_of(found)))
-            _bypasses.install()
-            follow_into_callbacks()
+            self._session = Session.shared(self._options_for(self._device or device_of(found)))
+            _install()
         return self._session
 
     def _warn_of(self, outside_bytes: int) -> None:
@@ -185,48 +199,11 @@ def _options_for(
     )
 
 
-def _supported(device: torch.device) -> torch.device:
-    if device.type == "cpu":
-        return torch.device("cpu")
-    if device.type != "cuda" or not torch.cuda.is_available() or torch.version.hip:
-        raise UnsupportedError(
-            f"a step on {device} cannot be offloaded, but one on a CPU or CUDA can"
-        )
-    torch.cuda.init()  # type: ignore[no-untyped-call]
-    return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
-
-
-def _device_of(found: Sequence[object]) -> torch.device:
-    """Before there is a model, it is where one would be put."""
-    devices = {tensor.device for _, tensor in named_state(found, bare_tensors=True)}
-    devices = {device for device in devices if device.type != "meta"}
-    accelerators = sorted((each for each in devices if each.type != "cpu"), key=str)
-    if len(accelerators) > 1:
-        names = " and ".join(map(str, accelerators))
-        raise UnsupportedError(f"the step uses {names}: name the one with the budget as device=")
-    if accelerators:
-        return _supported(accelerators[0])
-    return _supported(torch.device("cuda" if torch.cuda.is_available() and not devices else "cpu"))
-
-
-def _take_over(session: Session, found: Sequence[object], forced: bool) -> None:
-    for module in found:
-        _refuse_sharded(module)
-    state = list(named_state(found, bare_tensors=forced))
-    for _, tensor in state:
-        if isinstance(tensor, torch.nn.Parameter):
-            session.parameters[id(tensor)] = tensor
-    if any(session.can_adopt(tensor, forced) for _, tensor in state):
-        with contextlib.nullcontext() if _is_inside(session) else session.step(Call()):
-            session.adopt(state, forced)
-
-
-def _refuse_sharded(module: object) -> None:
-    if not isinstance(module, torch.nn.Module):
-        return
-    for kind in {kind for each in module.modules() for kind in type(each).__mro__}:
-        if kind.__module__.startswith("torch.distributed.fsdp"):
-            raise UnsupportedError("FSDP resizes storages itself, and cannot be offloaded")
+@functools.cache
+def _install() -> None:
+    _bypasses.install()
+    follow_into_callbacks()
+    os.register_at_fork(after_in_child=Session.after_fork)
 
 
 def _is_inside(session: Session) -> bool:
@@ -256,5 +233,6 @@ def _running(session: Session, call: Call) -> Iterator[None]:
                 raise
             raise UnsupportedError(
                 "a tensor's memory was reached without a PyTorch op, which cannot be offloaded. "
-                "Make the code that does so a torch.library custom op"
+                "Do that between steps or in a custom op, or call the tensor's data_ptr() first, "
+                "which moves it out of the budget"
             ) from error

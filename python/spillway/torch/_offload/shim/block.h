@@ -10,7 +10,10 @@
 #pragma once
 
 #include <c10/core/StorageImpl.h>
+#include <pthread.h>
 #include <spillway/eager.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <memory>
 #include <mutex>
@@ -28,10 +31,19 @@ using Storage = c10::intrusive_ptr<c10::StorageImpl>;
 using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
 using TensorHandle = Owned<spillway_tensor, spillway_tensor_destroy>;
 
+inline constexpr const char* kLeftWithParent =
+    "this tensor is offloaded, and stayed with the parent of this process: clone it before forking";
+inline constexpr const char* kOnDisk =
+    "this tensor is offloaded to the disk: use it inside `with step.managing():`";
+
 class Block;
 
 // The blocks of one session, which they keep alive.
 struct BlockOwner {
+  // In a forked child the runtime has no threads, and so is never called or destroyed.
+  bool inherited() const { return getpid() != process; }
+
+  const pid_t process = getpid();
   std::unordered_set<Block*> blocks;  // Guarded by the registry's mutex.
 };
 
@@ -40,6 +52,11 @@ struct Registry {
   static Registry& Get() {
     static auto* const registry = new Registry();
     return *registry;
+  }
+
+  Registry() {
+    const auto unlock = [] { Get().mutex.unlock(); };
+    pthread_atfork([] { Get().mutex.lock(); }, unlock, unlock);
   }
 
   std::mutex mutex;
@@ -89,6 +106,23 @@ class Block {
     return all;
   }
 
+  // In a forked child, which gets no mapping of the swap file: the parent goes on changing it.
+  static void SealUnmapped() {
+    std::vector<std::pair<Storage, Block*>> unmapped;
+    std::unique_lock lock(Registry::Get().mutex);
+    for (const auto& [address, block] : Registry::Get().exposed) {
+      const auto page = reinterpret_cast<intptr_t>(address) / getpagesize() * getpagesize();
+      if (block->storage().device().is_cpu() &&
+          msync(reinterpret_cast<void*>(page), 1, MS_ASYNC) != 0) {
+        unmapped.emplace_back(block->storage_.lock(), block);
+      }
+    }
+    lock.unlock();
+    for (const auto& [storage, block] : unmapped) {
+      if (storage) block->SealFor(kLeftWithParent);
+    }
+  }
+
   const BlockOwner* owner() const { return owner_.get(); }
   std::shared_ptr<BlockOwner> shared_owner() const { return owner_; }
   spillway_tensor* tensor() const { return tensor_.get(); }
@@ -111,7 +145,7 @@ class Block {
   void Expose(void* address, size_t position) {
     pinned_ = false;
     position_ = position;
-    if (address == nullptr) return Seal(/*strictly=*/true);
+    if (address == nullptr) return SealFor(kOnDisk);
     {
       const std::lock_guard lock(Registry::Get().mutex);
       Registry::Get().exposed[exposed_at_ = address] = this;
@@ -121,7 +155,7 @@ class Block {
     Watch(storage(), address, &DestroyExposed);
   }
 
-  bool WasWritten() const { return exposed() && !IsStillWatched(storage()); }
+  bool WasWritten() const { return !IsStillWatched(storage()); }
   // Whether its bytes were handed to another storage.
   bool WasTakenAway() const {
     return exposed() && storage()._mutable_data_ptr_no_checks().get() != exposed_at_;
@@ -141,6 +175,7 @@ class Block {
         tensor_(std::move(tensor)) {}
 
   static void Destroy(void* context) {
+    if (static_cast<Block*>(context)->owner_->inherited()) return;
     const std::unique_ptr<Block> block(static_cast<Block*>(context));
     const std::lock_guard lock(Registry::Get().mutex);
     block->owner_->blocks.erase(block.get());
@@ -154,6 +189,11 @@ class Block {
 
   static void DestroyExposed(void* address) {
     if (Block* const block = TakeExposed(address)) Destroy(block);
+  }
+
+  void SealFor(const char* reason) {
+    Seal(/*strictly=*/true);
+    storage().get_extra_meta().custom_data_ptr_error_msg_ = reason;
   }
 
   // The caller holds it.

@@ -27,13 +27,19 @@ inline int64_t RoomFor(size_t bytes) {
 
 class OpMemory {
  public:
+  // What a request that finds no room comes to.
+  enum class Shortage : uint8_t {
+    kOverflow,     // PyTorch serves it, outside the budget.
+    kFail,         // The op fails, with an error that no kernel recovers from.
+    kOutOfMemory,  // cuDNN answers this one by choosing another algorithm, with other bits.
+  };
+
   struct Options {
     spillway_eager* eager;
     Platform* platform;
     c10::Device device;
     size_t smallest;
-    // Whether a request that finds no room is left to PyTorch, instead of failing the op.
-    bool may_overflow;
+    Shortage shortage;
   };
 
   explicit OpMemory(const Options& options) : options_(options) {
@@ -56,11 +62,12 @@ class OpMemory {
     try {
       Check(spillway_eager_allocate(options_.eager, RoomFor(bytes), &address));
     } catch (const Failure& failure) {
-      if (options_.may_overflow) {
+      if (options_.shortage == Shortage::kOverflow) {
         overflow_bytes_ += static_cast<int64_t>(bytes);
         return nullptr;
       }
       failure_ = failure;
+      TORCH_CHECK(options_.shortage == Shortage::kOutOfMemory, failure.what());
       TORCH_CHECK_WITH(OutOfMemoryError, false, failure.what());
     }
     const std::lock_guard lock(Registry::Get().mutex);

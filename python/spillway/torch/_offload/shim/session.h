@@ -25,7 +25,13 @@ namespace spillway::shim {
 // These mirror _shim.py.
 
 enum OperandFlag : uint8_t { kWritten = 1, kPin = 2, kUnpin = 4 };
-enum OpFlag : uint32_t { kAllocates = 1, kRepeatable = 2, kRetryable = 4, kAlwaysRecorded = 8 };
+enum OpFlag : uint32_t {
+  kAllocates = 1,
+  kRepeatable = 2,
+  kRetryable = 4,
+  kAlwaysRecorded = 8,
+  kProbes = 16
+};
 // The place of a tensor that is not among the op's addresses.
 inline constexpr int32_t kUnmanaged = -1;
 
@@ -37,9 +43,8 @@ struct SessionOptions {
   const char* hardware;
   int64_t smallest_bytes;
   bool recompute;
-  // Returns false if it has failed.
-  bool (*repeat)(int32_t op, void* const* reads, void* const* writes);
-  void (*on_fallback)(void* context, const char* cause);
+  // What a Python callback returns is undefined if it raises, so it says so when it is done.
+  void (*repeat)(int32_t op, void* const* reads, void* const* writes, bool* done);
 };
 
 struct OpenedOp {
@@ -88,6 +93,8 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
 
   spillway_eager* eager() const { return eager_.get(); }
   Usage usage() const;
+  // Why the last step ran on demand, if a reason was given.
+  const std::string& fallback() const { return fallback_; }
 
  private:
   static spillway_error* Repeat(void* context, const spillway_operands* operands);
@@ -97,7 +104,7 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   void PrepareUnmanaged(const Storage& storage, bool written);
   spillway_operands OpenInRuntime(const spillway_eager_op& op);
   void CloseOp(Tensors results, int32_t* places, bool failed);
-  OpMemory::Options MemoryOptions(bool may_overflow) const;
+  OpMemory::Options MemoryOptions(OpMemory::Shortage shortage) const;
   void UseCurrentStream();
   void Expose();
 
@@ -116,6 +123,7 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   std::vector<Storage> operands_;
   std::optional<OpMemory> op_memory_;
 
+  std::string fallback_;
   int64_t overflow_bytes_ = 0;
   // The large storages that ops of the last step used where they were.
   std::unordered_map<const c10::StorageImpl*, int64_t> unmanaged_;

@@ -21,6 +21,11 @@ inline Storage StorageOf(const c10::TensorImpl* tensor) {
   return Storage::reclaim_copy(tensor->unsafe_storage().unsafeGetStorageImpl());
 }
 
+inline OpMemory::Shortage ShortageOf(uint32_t flags) {
+  if ((flags & kRetryable) == 0) return OpMemory::Shortage::kOverflow;
+  return (flags & kProbes) != 0 ? OpMemory::Shortage::kOutOfMemory : OpMemory::Shortage::kFail;
+}
+
 inline Block* Session::OwnBlock(c10::StorageImpl& storage) const {
   Block* const block = Block::InStep(storage);
   return block != nullptr && block->owner() == this ? block : nullptr;
@@ -31,11 +36,12 @@ inline bool Session::IsLarge(const c10::StorageImpl& storage) const {
          storage.nbytes() >= static_cast<size_t>(options_.smallest_bytes);
 }
 
-inline OpMemory::Options Session::MemoryOptions(bool may_overflow) const {
-  return {eager(), &platform_, device_, static_cast<size_t>(options_.smallest_bytes), may_overflow};
+inline OpMemory::Options Session::MemoryOptions(OpMemory::Shortage shortage) const {
+  return {eager(), &platform_, device_, static_cast<size_t>(options_.smallest_bytes), shortage};
 }
 
 inline spillway_operands Session::OpenInRuntime(const spillway_eager_op& op) {
+  if (inherited()) throw Failure(SPILLWAY_UNIMPLEMENTED, kLeftWithParent);
   if (platform_.CurrentStream(device_) != native_stream_) {
     throw Failure(SPILLWAY_UNIMPLEMENTED,
                   std::string(op.name) +
@@ -114,7 +120,7 @@ inline OpenedOp Session::BeginOp(const char* name, Tensors operands, const uint8
     if (places[operand] == kUnmanaged || (operand_flags[operand] & (kPin | kUnpin)) == 0) continue;
     read[places[operand]]->set_pinned((operand_flags[operand] & kPin) != 0);
   }
-  if (op.allocates) op_memory_.emplace(MemoryOptions((flags & kRetryable) == 0));
+  if (op.allocates) op_memory_.emplace(MemoryOptions(ShortageOf(flags)));
   return {.index = opened.op,
           .written = static_cast<int32_t>(writes.size()),
           .may_repeat = repeatable && spillway_eager_may_recompute(eager())};
@@ -180,11 +186,11 @@ inline spillway_error* Session::Repeat(void* context, const spillway_operands* o
     c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
     keys.excluded_ = (keys.excluded_ | above) - kLazyValueKeys;
     const c10::impl::ForceDispatchKeyGuard guard(keys);
-    OpMemory memory(session.MemoryOptions(/*may_overflow=*/true));
+    OpMemory memory(session.MemoryOptions(OpMemory::Shortage::kOverflow));
     memory.paused = true;
-    if (!session.options_.repeat(operands->op, operands->reads, operands->writes)) {
-      throw Failure(SPILLWAY_ABORTED, "an op could not be recomputed");
-    }
+    bool done = false;
+    session.options_.repeat(operands->op, operands->reads, operands->writes, &done);
+    if (!done) throw Failure(SPILLWAY_ABORTED, "an op could not be recomputed");
   });
 }
 

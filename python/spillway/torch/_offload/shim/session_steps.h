@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <c10/core/DeviceGuard.h>
+
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -36,7 +38,9 @@ inline Session::Session(const SessionOptions& options, Platform& platform)
   eager_options.memory = &memory;
   eager_options.planning = &planning;
   eager_options.recompute = &Repeat;
-  eager_options.on_fallback = options.on_fallback;
+  eager_options.on_fallback = [](void* session, const char* cause) {
+    static_cast<Session*>(session)->fallback_ = cause;
+  };
   eager_options.context = this;
   eager_options.max_plans = 8;
   spillway_eager* eager = nullptr;
@@ -63,12 +67,16 @@ inline void Session::Enter(bool strictly) {
                   "two storages have swapped or lazily cloned their memory since the last step");
   }
   for (const auto& [storage, block] : all) {
-    if (block->WasWritten()) Check(spillway_exposure_note_written(exposure_, block->position()));
+    // CUDA's foreach and fused kernels write through pointers that they asked for as constant.
+    if (block->exposed() && (device_.is_cuda() || block->WasWritten())) {
+      Check(spillway_exposure_note_written(exposure_, block->position()));
+    }
     block->Seal(strictly_);
   }
   Check(spillway_exposure_end(std::exchange(exposure_, nullptr)));
   UseCurrentStream();
   unmanaged_.clear();
+  fallback_.clear();
 }
 
 inline void Session::BeginStep(Tensors inputs, int64_t kind, int64_t size) {
@@ -177,6 +185,7 @@ inline void Session::Adopt(const Storage& storage, const char* name) {
 inline void Session::Release(const Storage& storage) {
   Block* const block = Block::Of(*storage);
   if (block == nullptr) return;
+  const c10::DeviceGuard on_device(device_);
   c10::DataPtr memory = platform_.ordinary().allocate(storage->nbytes());
   if (block->exposed()) {
     platform_.Copy(device_, memory.get(), storage->data(), storage->nbytes());
@@ -188,6 +197,7 @@ inline void Session::Release(const Storage& storage) {
   op.name = "release";
   op.reads = {&tensor, 1};
   const spillway_operands operands = OpenInRuntime(op);
+  unmanaged_[storage.get()] = static_cast<int64_t>(storage->nbytes());
   Error failed(Guard([&] {
     platform_.Copy(device_, memory.get(), operands.reads[0], storage->nbytes());
     block->Detach(std::move(memory));

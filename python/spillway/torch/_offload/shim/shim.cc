@@ -38,7 +38,16 @@ spillway_error* shim_create(const SessionOptions* options, Handle** session) {
   });
 }
 
-void shim_destroy(const Handle* session) { delete session; }
+void shim_destroy(const Handle* session) {
+  if (!(*session)->inherited()) delete session;
+}
+
+void shim_after_fork() {
+  OpMemory::current = nullptr;
+  Block::SealUnmapped();
+}
+
+const char* shim_fallback(const Handle* session) { return (*session)->fallback().c_str(); }
 
 const BlockOwner* shim_identity(const Handle* session) { return session->get(); }
 

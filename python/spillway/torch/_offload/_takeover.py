@@ -1,0 +1,68 @@
+"""Chooses the device for the state that a step reaches, and moves that state into its budget."""
+
+import contextlib
+from collections.abc import Sequence
+
+import torch
+
+from spillway._errors import InvalidArgumentError, UnsupportedError
+from spillway.torch._offload._bypasses import leave_to_pytorch
+from spillway.torch._offload._discovery import named_state
+from spillway.torch._offload._session import Call, Session
+
+
+def supported(device: torch.device) -> torch.device:
+    """With its index, if it has one."""
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if device.type != "cuda" or not torch.cuda.is_available() or torch.version.hip:
+        raise UnsupportedError(f"only the CPU and CUDA GPUs can offload a step, not {device}")
+    torch.cuda.init()  # type: ignore[no-untyped-call]
+    return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
+
+
+def device_of(found: Sequence[object]) -> torch.device:
+    """Before there is a model, it is where one would be put."""
+    devices = _devices(found, bare_tensors=True)
+    accelerators = sorted((each for each in devices if each.type != "cpu"), key=str)
+    if len(accelerators) > 1:
+        names = " and ".join(map(str, accelerators))
+        raise UnsupportedError(f"the step uses {names}: name the one with the budget as device=")
+    if accelerators:
+        return supported(accelerators[0])
+    return supported(torch.device("cuda" if torch.cuda.is_available() and not devices else "cpu"))
+
+
+def _devices(found: Sequence[object], bare_tensors: bool) -> set[torch.device]:
+    devices = {tensor.device for _, tensor in named_state(found, bare_tensors)}
+    return {device for device in devices if device.type != "meta"}
+
+
+def take_over(session: Session, found: Sequence[object], forced: bool, in_step: bool) -> None:
+    device, devices = session.options.device, _devices(found, bare_tensors=False)
+    if device not in devices and any(each.type != "cpu" for each in devices):
+        raise InvalidArgumentError(
+            f"the budget is for {device}, but the model is on {max(map(str, devices))}: set device="
+        )
+    for module in found:
+        if isinstance(module, torch.nn.Module):
+            _prepare(module)
+    state = list(named_state(found, bare_tensors=forced))
+    for _, tensor in state:
+        if isinstance(tensor, torch.nn.Parameter):
+            session.parameters[id(tensor)] = tensor
+    if any(session.can_adopt(tensor, forced) for _, tensor in state):
+        with contextlib.nullcontext() if in_step else session.step(Call()):
+            session.adopt(state, forced)
+
+
+def _prepare(model: torch.nn.Module) -> None:
+    for kind in {kind for module in model.modules() for kind in type(module).__mro__}:
+        if kind.__module__.startswith("torch.distributed.fsdp"):
+            raise UnsupportedError("FSDP resizes storages itself, and cannot be offloaded")
+    for module in model.modules():
+        # PyTorch compares the addresses of these before it calls cuDNN.
+        if isinstance(module, torch.nn.RNNBase):
+            for parameter in module.parameters():
+                if parameter.is_cuda:
+                    leave_to_pytorch(parameter)

@@ -1,0 +1,85 @@
+"""Signals and forks."""
+
+import os
+import signal
+
+import pytest
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+from twins import RECOMPUTING, Twins, convnet, images, mlp, vectors
+
+from spillway.torch._offload._repeat import Repeat
+
+
+@pytest.mark.parametrize("after", [1, 4, 11])
+def test_an_interrupt_during_a_recomputation_arrives_and_changes_no_value(after, monkeypatch):
+    def keeping(twin, inputs, labels):
+        twin.optimizer.zero_grad()
+        twin.loss = torch.nn.functional.cross_entropy(twin.model(inputs), labels)
+        twin.loss.backward()
+
+    def run_and_interrupt(repeat, *addresses, run=Repeat.run):
+        run(repeat, *addresses)
+        count.append(None)
+        if len(count) == after:
+            signal.raise_signal(signal.SIGINT)
+            finished.append(None)
+
+    def attempt(twin):
+        try:
+            twin.step(*images(0))
+        except KeyboardInterrupt:
+            interrupted.append(None)
+        twin.optimizer.zero_grad()
+
+    count, finished, interrupted = [], [], []
+    twins = Twins(convnet, "2MiB", keeping, **RECOMPUTING)
+    twins.run(images, steps=2)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with monkeypatch.context() as patch:
+        patch.setattr(Repeat, "run", run_and_interrupt)
+        twins.both(attempt)
+    assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
+    assert (len(finished), len(interrupted)) == (1, 1)
+    twins.run(images, steps=1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_workers_that_are_forked_inside_the_budget_run_outside_it():
+    twins = Twins(mlp, "1.5MiB")
+    twins.run(vectors, steps=1)
+    data = torch.randn(128, 256)
+
+    def collate(rows):
+        crowd = [torch.ones(2**17) for _ in range(8)]
+        return torch.stack([row for (row,) in rows]) * crowd[0][0]
+
+    def evaluate(model):
+        options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 120}
+        with torch.no_grad():
+            batches = DataLoader(TensorDataset(data), 64, collate_fn=collate, **options)
+            return torch.cat([model(batch) for batch in batches])
+
+    with twins.step.managing():
+        actual = evaluate(twins.offloaded.model)
+    assert torch.equal(actual, evaluate(twins.plain.model))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_cannot_change_its_parents_tensors():
+    twins = Twins(mlp, "1.5MiB")
+    twins.run(vectors, steps=3)
+    child = os.fork()
+    if child == 0:
+        refused = 0
+        try:
+            torch.set_num_threads(1)
+            for parameter in twins.offloaded.model.parameters():
+                try:
+                    parameter.data.zero_()
+                except RuntimeError as error:
+                    refused += "clone it before forking" in str(error)
+        finally:
+            os._exit(refused)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) > 0
+    twins.run(vectors, steps=1)
