@@ -44,6 +44,15 @@ def test_recomputation_can_be_turned_off():
     assert Twins(convnet, "2MiB", recompute=False, **RECOMPUTING).run(images).recomputed_ops == 0
 
 
+def test_recomputation_uses_the_settings_of_the_first_run():
+    def without_onednn(twin, inputs, labels):
+        with torch.backends.mkldnn.flags(enabled=False):
+            loss = nn.functional.cross_entropy(twin.model(inputs), labels)
+        loss.backward()
+
+    assert Twins(convnet, "4MiB", without_onednn, **RECOMPUTING).run(images).recomputed_ops > 0
+
+
 def test_running_statistics_that_are_large_enough_to_manage():
     def wide():
         layers = [m for _ in range(6) for m in (nn.BatchNorm1d(2048), nn.Tanh())]

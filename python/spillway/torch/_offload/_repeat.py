@@ -12,6 +12,7 @@ import torch
 from torch._ops import OpOverload
 
 from spillway._errors import Error
+from spillway.torch._offload._settings import current_settings, settings_as
 from spillway.torch._offload._shim import UNMANAGED, shim
 from spillway.torch._traits import Traits, tensors_in
 
@@ -82,7 +83,7 @@ class Repeat:
         names = (argument.name for argument in op._schema.arguments)
         self._args = [describe(name, value) for name, value in zip(names, args, strict=False)]
         self._kwargs = {name: describe(name, value) for name, value in kwargs.items()}
-        self._grad_enabled = torch.is_grad_enabled()
+        self._settings = current_settings()
         self._generator = _generator_of(args, kwargs, device) if traits.random else None
         self._generator_state = self._generator.get_state() if self._generator else None
         self._results: list[tuple[int, int, int]] = []
@@ -106,7 +107,7 @@ class Repeat:
         with torch._C.DisableTorchFunction():  # type: ignore[no-untyped-call]
             args = rebuild(self._args)
             kwargs = {name: rebuild(value) for name, value in self._kwargs.items()}
-            with torch.set_grad_enabled(self._grad_enabled), self._replayed_generator():
+            with settings_as(self._settings), self._replayed_generator():
                 shim().pause(False)
                 try:
                     results = list(tensors_in(self._op(*args, **kwargs)))
