@@ -75,8 +75,10 @@ inline OpenedOp Session::BeginOp(const char* name, Tensors operands, const uint8
   }
 
   std::vector<Block*> read;
-  std::vector<spillway_tensor*> reads, writes, pins,
-      unpins;  // NOLINT(readability-isolate-declaration)
+  std::vector<spillway_tensor*> reads;
+  std::vector<spillway_tensor*> writes;
+  std::vector<spillway_tensor*> pins;
+  std::vector<spillway_tensor*> unpins;
   bool repeatable = (flags & kRepeatable) != 0 && options_.recompute;
   for (size_t operand = 0; operand < operands.size(); ++operand) {
     const Storage& storage = storages[operand];
