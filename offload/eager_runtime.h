@@ -119,6 +119,9 @@ class EagerRuntime {
 
   // The recording of the last step that ended, if one is kept.
   absl::StatusOr<Graph> RecordedGraph() const;
+  // The same as the runtime plans it, and so the graph for what-if questions: an op named "release"
+  // stands for each hold that is brief enough to allow recomputation.
+  absl::StatusOr<Graph> PlanningGraph() const;
   Counters counters() const { return tensors_->counters(); }
 
  private:

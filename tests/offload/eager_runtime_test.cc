@@ -2,6 +2,7 @@
 
 #include "offload/eager_runtime.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>
@@ -263,6 +264,53 @@ TEST(EagerRuntime, ADetourOrAnAbortAtAnyOpLosesNothing) {
       ASSERT_EQ(rig.causes.size(), 1);
       ASSERT_TRUE(LastCauseIs(rig, graph.ops.contains(op) ? "is detour" : "more ops"));
     }
+  }
+}
+
+// Every activation's handle outlives its last use.
+Graph WithHolds(Graph graph, int32_t ops) {
+  const auto lifetimes = FindLifetimes(graph);
+  for (const TensorId id : graph.tensors.ids()) {
+    if (graph.tensors[id].kind != TensorKind::kActivation || !lifetimes[id]) continue;
+    const OpIndex last(graph.ops.next_id().value() - 1);
+    graph.tensors[id].held_until = std::min(OpIndex(lifetimes[id]->last.value() + ops), last);
+  }
+  return graph;
+}
+
+TEST(EagerRuntime, BrieflyHeldTensorsAreRecomputedAndCanBeReadAtAnyOp) {
+  int64_t recomputed = 0;
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    const Graph graph = WithHolds(Model(seed, 14), 1 + static_cast<int32_t>(seed % 4));
+    for (OpIndex op(0); op <= graph.ops.next_id(); ++op) {
+      SCOPED_TRACE(testing::Message() << "seed " << seed << ", op " << op.value());
+      EagerRig rig(graph, seed);
+      ASSERT_OK(rig.Open());
+      rig.Step();
+      rig.Step();
+      ASSERT_EQ(rig.runtime->counters().planned_steps, 1);
+      if (op == OpIndex(0)) recomputed += rig.runtime->counters().recomputed_ops;
+      rig.Step({.abort_at = op});
+      rig.CheckHeldValues();
+      rig.Step({.detour_at = op});
+      rig.CheckHeldValues();
+    }
+  }
+  EXPECT_GT(recomputed, 12);
+}
+
+TEST(EagerRuntime, PlansABriefHoldAsAReadAndLeavesALongOne) {
+  for (const int32_t held_for : {64, 65}) {
+    Graph graph = {.tensors = {{.name = "held", .bytes = 256, .held_until = OpIndex(held_for)}},
+                   .ops = {{.name = "make", .writes = {TensorId(0)}, .recomputable = true}}};
+    while (graph.ops.size() < 70) graph.ops.Add({.name = "other"});
+    EagerRig rig(graph, 0);
+    ASSERT_OK(rig.Open());
+    rig.Step();
+    EXPECT_EQ(Must(rig.runtime->RecordedGraph()).tensors.front().held_until, OpIndex(held_for));
+    const Graph planned = Must(rig.runtime->PlanningGraph());
+    EXPECT_EQ(planned.tensors.front().held_until.has_value(), held_for == 65);
+    EXPECT_EQ(planned.ops[OpIndex(65)].name, held_for == 64 ? "release" : "other");
   }
 }
 
