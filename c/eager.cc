@@ -18,6 +18,7 @@
 #include "offload/measure_hardware.h"
 
 namespace spillway::c {
+namespace {
 
 // What an eager runtime's tensors need, though they may outlive it.
 struct Surroundings {
@@ -25,6 +26,7 @@ struct Surroundings {
   std::vector<spillway_pool> pools;
 };
 
+}  // namespace
 }  // namespace spillway::c
 
 // NOLINTBEGIN(readability-identifier-naming): the C header names them.

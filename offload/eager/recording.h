@@ -42,7 +42,7 @@ class Trace {
  public:
   void Begin(const Entries& inputs);
   // Numbers the op's new tensors, and appends it.
-  const Op& AddOp(const EagerOp& op);
+  const Op& AddOp(const EagerOp& eager);
   // Appends what the last op allocated to its writes.
   void AddParts(AllocationPattern pattern, std::span<const std::shared_ptr<Entry>> parts);
   // For an op that could not begin, or was cancelled.

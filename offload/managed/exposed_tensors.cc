@@ -20,7 +20,7 @@ namespace spillway {
 namespace offload {
 
 absl::StatusOr<std::unique_ptr<ExposedTensors>> ExposedTensors::Create(
-    std::shared_ptr<Engine> engine, std::span<const ManagedTensor> tensors, Stream* stream) {
+    const std::shared_ptr<Engine>& engine, std::span<const ManagedTensor> tensors, Stream* stream) {
   SPILLWAY_RETURN_IF_ERROR(CheckOwned(*engine, tensors));
   auto exposed = absl::WrapUnique(new ExposedTensors(engine));
   SPILLWAY_LOCK_OR_RETURN(*engine);

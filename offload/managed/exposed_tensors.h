@@ -24,7 +24,8 @@ namespace spillway::offload {
 class ExposedTensors {
  public:
   static absl::StatusOr<std::unique_ptr<ExposedTensors>> Create(
-      std::shared_ptr<Engine> engine, std::span<const ManagedTensor> tensors, Stream* stream);
+      const std::shared_ptr<Engine>& engine, std::span<const ManagedTensor> tensors,
+      Stream* stream);
   ExposedTensors(const ExposedTensors&) = delete;
   ExposedTensors& operator=(const ExposedTensors&) = delete;
   ~ExposedTensors() { End().IgnoreError(); }

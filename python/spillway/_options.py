@@ -2,9 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypedDict, TypeVar
-
-_Item = TypeVar("_Item")
+from typing import Any, Literal, TypedDict
 
 # A flag, perhaps with NAME=VALUE. The library has dropped the dashes of one that starts a message.
 _FLAG = re.compile(
@@ -29,7 +27,7 @@ class PlanOptions(OnnxOptions, total=False):
     use_disk: bool
 
 
-def listed(items: _Item | Iterable[_Item]) -> list[Any]:
+def listed(items: object) -> list[Any]:
     """One item stands for a list of one."""
     return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
 

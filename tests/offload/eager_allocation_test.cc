@@ -236,6 +236,7 @@ TEST_P(Allocating, ExposedTensorsShowTheirValuesAndKeepWrites) {
     Open(/*recompute=*/false, host_budget);
     std::vector<Value> values(12);
     std::vector<ManagedTensor> tensors;
+    tensors.reserve(values.size());
     for (Value& value : values) tensors.push_back((value = Supply()).tensor);
     for (size_t step = 0; step < 6; ++step) {
       ASSERT_OK(runtime->BeginStep(stream.get()));

@@ -145,7 +145,10 @@ class Block {
   void Expose(void* address, size_t position) {
     pinned_ = false;
     position_ = position;
-    if (address == nullptr) return SealFor(kOnDisk);
+    if (address == nullptr) {
+      SealFor(kOnDisk);
+      return;
+    }
     {
       const std::lock_guard lock(Registry::Get().mutex);
       Registry::Get().exposed[exposed_at_ = address] = this;

@@ -189,7 +189,8 @@ inline void Session::Release(const Storage& storage) {
   c10::DataPtr memory = platform_.ordinary().allocate(storage->nbytes());
   if (block->exposed()) {
     platform_.Copy(device_, memory.get(), storage->data(), storage->nbytes());
-    return block->Detach(std::move(memory));
+    block->Detach(std::move(memory));
+    return;
   }
   spillway_tensor* const tensor = block->tensor();
   spillway_eager_op op;
