@@ -8,6 +8,7 @@ peak resident set above the idle interpreter on the CPU, and the peak of allocat
 
 import argparse
 import contextlib
+import ctypes
 import dataclasses
 import functools
 import hashlib
@@ -30,6 +31,8 @@ import spillway.torch
 MIB = 2**20
 # The first step makes the optimizer's state, the second is recorded, and the third is planned.
 WARM_UP_STEPS = 3
+# A plain CPU step faults its pages in anew each time. This baseline is spared that, as an arena is.
+KEEPING = "plain, keeping freed memory"
 DEFAULT_BATCH = {"cpu": {"resnet50": 16, "gpt2": 4}, "cuda": {"resnet50": 256, "gpt2": 64}}
 
 
@@ -57,6 +60,8 @@ class Trainer:
         self._setup, self._idle = setup, status_bytes("VmRSS")
         os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
         torch.use_deterministic_algorithms(setup.device == "cuda", warn_only=True)
+        if setup.way == KEEPING:
+            keep_freed_memory()
         torch.manual_seed(0)
         self._losses: list[float] = []
         self._model, self._optimizer = build(setup)
@@ -132,6 +137,12 @@ def build(setup: Setup) -> tuple[torch.nn.Module, torch.optim.Optimizer]:
     return resnet, torch.optim.SGD(resnet.parameters(), lr=0.01, momentum=0.9)
 
 
+def keep_freed_memory() -> None:
+    m_trim_threshold, m_mmap_max = -1, -4
+    ctypes.CDLL(None).mallopt(m_trim_threshold, -1)
+    ctypes.CDLL(None).mallopt(m_mmap_max, 0)
+
+
 def status_bytes(field: str) -> int:
     lines = Path("/proc/self/status").read_text().splitlines()
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
@@ -179,7 +190,7 @@ def race(setups: list[Setup], steps: int) -> Iterator[tuple[Setup, float, Outcom
 def report(plain: Setup, share: float, steps: int) -> None:
     with worker() as measuring:
         peak = measuring.submit(live_peak, plain).result()
-    rivals = ["checkpoint", "save_on_cpu"] if plain.device == "cuda" else ["checkpoint"]
+    rivals = ["checkpoint", "save_on_cpu"] if plain.device == "cuda" else ["checkpoint", KEEPING]
     setups = [plain, dataclasses.replace(plain, way="Spillway", budget=int(share * peak))]
     for way in rivals:
         setups.append(rival := dataclasses.replace(plain, way=way))
