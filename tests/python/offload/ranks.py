@@ -42,7 +42,7 @@ def overlapping(twin, inputs, labels):
 
 def main():
     dist.init_process_group("gloo")
-    for options in {}, {"gradient_as_bucket_view": True}:
+    for options in {}, {"gradient_as_bucket_view": True}, {"find_unused_parameters": True}:
         twins = Twins(functools.partial(parallel, mlp, **options), "3MiB")
         stats = twins.run(own_share(vectors), steps=6)
         assert stats.planned_steps >= 2, stats
