@@ -10,10 +10,10 @@ namespace spillway::offload {
 
 std::optional<PlanCache::Choice> PlanCache::Choose(const Entries& inputs, StepHint hint) {
   std::erase_if(steps_, [](const auto& step) { return step->recording.expired(); });
-  if (steps_.empty()) return std::nullopt;
-  const std::shared_ptr<KnownStep> expected = steps_.front()->successor.lock();
   const auto rank = [&](const std::shared_ptr<KnownStep>& step) {
-    return std::tuple(step->hint.size, step->recording.input_bytes(), step != expected);
+    const StepForecast::Precedent precedent = forecast_.For(step->serial);
+    return std::tuple(step->hint.size, step->recording.input_bytes(), -precedent.length,
+                      -precedent.times);
   };
   std::optional<Choice> best;
   for (const std::shared_ptr<KnownStep>& step : steps_) {
@@ -34,7 +34,8 @@ std::shared_ptr<KnownStep> PlanCache::FindCovering(const Trace& trace, StepHint 
 }
 
 void PlanCache::NoteEnded(const std::shared_ptr<KnownStep>& step) {
-  if (!steps_.empty()) steps_.front()->successor = step;
+  if (step->serial == 0) step->serial = ++last_serial_;
+  forecast_.Note(step->serial);
   std::erase(steps_, step);
   steps_.insert(steps_.begin(), step);
   if (steps_.size() > capacity_) steps_.pop_back();

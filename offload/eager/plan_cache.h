@@ -4,6 +4,7 @@
 #define SPILLWAY_OFFLOAD_EAGER_PLAN_CACHE_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -11,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "offload/eager/recording.h"
+#include "offload/eager/step_forecast.h"
 #include "offload/plan/program.h"
 #include "offload/table/entry.h"
 
@@ -21,8 +23,7 @@ struct KnownStep {
   StepHint hint;  // With the largest size that it is known to cover.
   // Made when a step first needs it. A failure is kept too, so that it is not tried at every step.
   std::optional<absl::StatusOr<std::shared_ptr<const Program>>> program;
-  // What came after it the last time.
-  std::weak_ptr<KnownStep> successor;
+  int64_t serial = 0;  // From 1, once the cache has it.
 };
 
 class PlanCache {
@@ -39,7 +40,7 @@ class PlanCache {
   const KnownStep* last() const { return steps_.empty() ? nullptr : steps_.front().get(); }
 
   // Of those that the inputs and the hint fit, the one that they fit most tightly. Among equals it
-  // is the one that followed the last step before, and then the most recent.
+  // is the one that the forecast favours, and then the most recent.
   std::optional<Choice> Choose(const Entries& inputs, StepHint hint);
   std::shared_ptr<KnownStep> FindCovering(const Trace& trace, StepHint hint) const;
   // A new one takes the place of the one that has gone unused for longest.
@@ -48,6 +49,8 @@ class PlanCache {
  private:
   const size_t capacity_;
   std::vector<std::shared_ptr<KnownStep>> steps_;  // The most recent first.
+  int64_t last_serial_ = 0;
+  StepForecast forecast_;
 };
 
 }  // namespace spillway::offload

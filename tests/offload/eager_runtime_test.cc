@@ -355,6 +355,24 @@ TEST(EagerRuntime, LearnsBranchesThatTakeTurnsIfItMayKeepEnoughPlans) {
   }
 }
 
+TEST(EagerRuntime, LearnsACycleOfSteps) {
+  for (const int period : {3, 8, 100}) {
+    EagerRig rig(Model(1, 6), 0);
+    ASSERT_OK(rig.Open());
+    const auto run_cycles = [&](int cycles) {
+      for (int step = 1; step <= cycles * period; ++step) {
+        rig.Step({.detour_at = step % period == 0 ? std::optional(OpIndex(2)) : std::nullopt});
+      }
+    };
+    run_cycles(2);
+    EXPECT_LE(rig.causes.size(), 3);
+    rig.causes.clear();
+    run_cycles(3);
+    EXPECT_EQ(rig.causes, std::vector<std::string>());
+    rig.CheckHeldValues();
+  }
+}
+
 TEST(EagerRuntime, AnUnplannedLeaseTakesTheStepOffItsPlanEvenInsideAnOp) {
   EagerRig rig(ModelWithoutGroups(), 0);
   ASSERT_OK(rig.Open());

@@ -114,6 +114,19 @@ def test_accumulation_over_calls():
     assert stats.planned_steps >= 7
 
 
+def test_accumulation_by_a_counter_that_the_step_keeps():
+    def accumulate(twin, inputs, labels):
+        nn.functional.cross_entropy(twin.model(inputs), labels).backward()
+        twin.calls = getattr(twin, "calls", 0) + 1
+        if twin.calls % 4 == 0:
+            twin.optimizer.step()
+            twin.optimizer.zero_grad()
+
+    twins = Twins(mlp, "2MiB", accumulate)
+    learning = twins.run(vectors, steps=12)
+    assert twins.run(vectors, steps=8).planned_steps == learning.planned_steps + 8
+
+
 def test_accumulation_within_a_call():
     def accumulate(twin, inputs, labels):
         twin.optimizer.zero_grad(set_to_none=False)
