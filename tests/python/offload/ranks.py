@@ -40,6 +40,15 @@ def overlapping(twin, inputs, labels):
     return total, received, labels
 
 
+def reading(twin, inputs, labels):
+    """Reaches the buffers of collectives without an op."""
+    del twin, labels
+    total, objects = inputs * 1, [None, None]
+    dist.all_reduce(total)
+    dist.all_gather_object(objects, inputs.tolist())
+    return total.numpy().tobytes(), objects[0][0], objects[1][-1]
+
+
 def main():
     dist.init_process_group("gloo")
     for options in {}, {"gradient_as_bucket_view": True}, {"find_unused_parameters": True}:
@@ -51,6 +60,9 @@ def main():
     assert twins.run(own_share(images), steps=6).recomputed_ops > 0
     Twins(functools.partial(parallel, mlp, fp16_compress_hook), "3MiB").run(own_share(vectors))
     assert Twins(mlp, "1MiB", overlapping).run(own_share(vectors)).planned_steps >= 3
+
+    twins = Twins(mlp, "1MiB", reading)
+    twins.both(lambda twin: twin.step(*own_share(vectors)(0)))
 
     sharded = Twins(mlp, "2MiB", train)
     torch.distributed.fsdp.fully_shard(sharded.offloaded.model)

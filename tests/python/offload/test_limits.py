@@ -1,6 +1,8 @@
 """Unusual ops run rightly or are refused by name."""
 
+import contextlib
 import resource
+import warnings
 
 import pytest
 import torch
@@ -31,6 +33,28 @@ def composite_under_autocast(values):
         return torch.einsum("ij,kj->ik", rows, rows), torch.cosine_similarity(rows, rows + 1)
 
 
+@torch.library.custom_op("spillway_test::product", mutates_args=())
+def product(values: torch.Tensor) -> torch.Tensor:
+    return values @ values
+
+
+@torch.library.custom_op("spillway_test::exact_product", mutates_args=())
+def exact_product(values: torch.Tensor) -> torch.Tensor:
+    return values @ values
+
+
+exact_product.register_autocast("cpu", torch.float32)
+
+
+def kernels_under_autocast(values):
+    """The first three cast within their kernels. The others have rules that turn autocast off."""
+    layer = nn.TransformerEncoderLayer(32, 2, 32, batch_first=True).eval()
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        rows = values[:32, :32].clone()
+        casting = layer(rows[None]), torch.linalg.pinv(rows), product(values)
+        return casting, torch.cdist(rows, rows), exact_product(values)
+
+
 def pressed(function):
     """Runs `function` on a tensor that has been pushed out of the arena."""
 
@@ -55,6 +79,7 @@ def resized(values):
         resized,
         through_numpy,
         composite_under_autocast,
+        kernels_under_autocast,
         lambda values: values.is_shared(),
         lambda values: values[values > 0].unique(),
         lambda values: torch.linalg.pinv(torch.complex(values, values.T)[:48, :48].conj()),
@@ -66,6 +91,7 @@ def resized(values):
         "resize",
         "numpy kernel",
         "autocast",
+        "autocast in kernels",
         "is_shared",
         "dynamic shape",
         "conjugate",
@@ -124,6 +150,17 @@ def test_an_op_that_cannot_fit_is_named():
     with pytest.raises(spillway.BudgetError, match=r"aten\.addmm\.default does not fit.*1\.5"):
         twins.step(torch.ones(2048, 256), torch.zeros(2048, dtype=torch.long))
     twins.run(vectors, steps=1)
+
+
+def test_a_kernel_that_recovers_from_a_refusal_of_memory_still_fails():
+    """With oneDNN's bfloat16, bmm catches the error, and changes its method for good."""
+    batch = torch.randn(32, 64, 256).bfloat16().transpose(0, 1)
+    weights = torch.randn(256, 256).bfloat16().expand(64, 256, 256)
+    expected = torch.bmm(batch, weights)
+    with warnings.catch_warnings(), contextlib.suppress(spillway.BudgetError):
+        warnings.simplefilter("ignore")
+        assert_same(expected, offload(lambda: torch.bmm(batch, weights), "4MiB")())
+    assert torch.backends.mkldnn.enabled
 
 
 def test_a_full_disk_loses_nothing():

@@ -41,6 +41,15 @@ def test_recomputation_replays_dropout_and_updates_statistics_once():
     assert stats.recomputed_ops > 20
 
 
+def test_recomputation_casts_within_a_kernel_as_the_first_run_did():
+    def warp(twin, inputs, labels):
+        with torch.autocast("cpu", torch.bfloat16):
+            grid = nn.functional.affine_grid(torch.randn(8, 2, 3), inputs.shape, False)
+        return train(twin, inputs, labels), grid + 1
+
+    assert Twins(convnet, "2MiB", warp, **RECOMPUTING).run(images).recomputed_ops > 0
+
+
 def test_recomputation_can_be_turned_off():
     assert Twins(convnet, "2MiB", recompute=False, **RECOMPUTING).run(images).recomputed_ops == 0
 

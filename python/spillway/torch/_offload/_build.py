@@ -62,7 +62,7 @@ def compile_command(output: Path, cuda: bool) -> list[str]:
         str(_SOURCES / "shim.cc"),
         f"-o{output}",
         f"-L{Path(torch.__file__).parent / 'lib'}",
-        "-lc10",
+        *["-lc10", "-ltorch_cpu"],
         *(["-DSPILLWAY_CUDA", "-lc10_cuda", "-ltorch_cuda"] if cuda else []),
         f"-L{INCLUDE_PATH.parent / 'lib'}",
         "-lspillway",

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,16 +14,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from spillway._errors import BudgetError, UnsupportedError
 from spillway.torch._offload import _shim
+from spillway.torch._offload._autocast import autocast_devices, autocasting
 from spillway.torch._offload._bypasses import leave_to_pytorch
 from spillway.torch._offload._collectives import Collectives
 from spillway.torch._offload._lists import join_results, split_call, takes_lists
 from spillway.torch._offload._repeat import Repeat
 from spillway.torch._offload._session import Session
-from spillway.torch._traits import Traits, is_composite, tensors_in, traits_of
+from spillway.torch._traits import Traits, tensors_in, traits_of
 
 # An op over lists of tensors is split into ops that each take about this share of the budget.
 _LIST_OP_SHARE = 1 / 32
-_AUTOCAST_KEYS = torch._C.DispatchKey.AutocastCPU, torch._C.DispatchKey.AutocastCUDA
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +36,6 @@ class _Facts:
     # It can make or resize a tensor.
     makes_tensors: bool
     has_out: bool
-    composite: bool
 
 
 @functools.cache
@@ -53,9 +51,7 @@ def _facts_of(op: OpOverload) -> _Facts:
         for each in schema.returns
     )
     resizes = has_out or op._opname.startswith("resize")
-    return _Facts(
-        traits, str(op).encode(), takes_lists(op), makes or resizes, has_out, is_composite(op)
-    )
+    return _Facts(traits, str(op).encode(), takes_lists(op), makes or resizes, has_out)
 
 
 class StepMode(TorchDispatchMode):
@@ -100,12 +96,12 @@ class StepMode(TorchDispatchMode):
             self._warm_up()
         if traits.collective:
             return self._communicate(func, facts, args, kwargs)
-        if facts.composite:
-            with _autocast_as_called(func):
-                return self._run(func, facts, args, kwargs)
         if facts.takes_lists:
             pieces = split_call(func, args, kwargs, int(_LIST_OP_SHARE * session.options.budget))
             return join_results([self._run(func, facts, *piece) for piece in pieces])
+        if devices := autocast_devices(func):
+            with autocasting(devices):
+                return self._run(func, facts, args, kwargs)
         return self._run(func, facts, args, kwargs)
 
     def _warm_up(self) -> None:
@@ -125,7 +121,6 @@ class StepMode(TorchDispatchMode):
         if not op._opname.startswith(("send", "recv")):
             return self.collectives.run(facts.name, tensors, lambda: op(*args, **kwargs))
         # Waiting for these early could deadlock, and gloo lets each be waited for only once.
-        self.collectives.finish_using(tensors)
         for tensor in tensors:
             leave_to_pytorch(tensor)
         return op(*args, **kwargs)
@@ -188,6 +183,8 @@ class StepMode(TorchDispatchMode):
         flags: int,
     ) -> Any:
         session = self.session
+        results: list[torch.Tensor] = []
+        uses_onednn = torch._C._get_mkldnn_enabled()
         with session.op_lock:
             try:
                 opened, places = session.begin_op(name, operands, operand_flags, flags)
@@ -198,32 +195,27 @@ class StepMode(TorchDispatchMode):
                     repeat = Repeat(op, traits, args, kwargs, by_id, session.options.device)
                     _shim.shim().pause(False)
                 result = op(*args, **kwargs)
-                results = list(tensors_in(result))
-                for tensor in results:
-                    _check_layout(op, tensor)
+                results += tensors_in(result)
+                _check_layouts(op, results)
+                if opened.index >= 0:
+                    places = session.end_op(results)
             except BaseException:
+                # So that the op has kept nothing, and can be cancelled.
+                result = None
+                results.clear()
+                # A matrix product takes a refusal of memory for a fault, and turns oneDNN off.
+                torch._C._set_mkldnn_enabled(uses_onednn)
                 session.fail_op()
                 raise
-            if opened.index >= 0:
-                places = session.end_op(results)
-                if repeat is not None:
-                    repeat.note_results(results, places, opened.written)
-                    session.remember(opened.index, repeat)
+            if repeat is not None:
+                repeat.note_results(results, places, opened.written)
+                session.remember(opened.index, repeat)
         return result
 
 
-@contextlib.contextmanager
-def _autocast_as_called(op: OpOverload) -> Iterator[None]:
-    """Under inference_mode a composite op arrives whole, and the mode runs with autocast off."""
-    with torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]
-        excluded = torch._C._dispatch_tls_local_exclude_set()
-    with contextlib.ExitStack() as stack:
-        for key in _AUTOCAST_KEYS:
-            # An op with a rule of its own has been cast already, and casts no further.
-            has_rule = torch._C._dispatch_has_kernel_for_dispatch_key(op._name, key)
-            if not excluded.has(key) and not has_rule:
-                stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
-        yield
+def _check_layouts(op: OpOverload, tensors: Sequence[torch.Tensor]) -> None:
+    for tensor in tensors:
+        _check_layout(op, tensor)
 
 
 def _check_layout(op: OpOverload, tensor: torch.Tensor) -> None:

@@ -113,6 +113,8 @@ class Session:
         self.op_lock = threading.RLock()
         self.op_thread: int | None = None
         self.pinned_bytes = 0
+        # Within a step, waits for the collectives that use these tensors.
+        self.unpin: Callable[[Sequence[torch.Tensor]], None] | None = None
         self.last_fallback: str | None = None
         self.parameters: weakref.WeakValueDictionary[int, torch.Tensor]
         self.parameters = weakref.WeakValueDictionary()
@@ -153,6 +155,7 @@ class Session:
                     finally:
                         self._call, self.op_thread, self.pinned_bytes = None, None, 0
                         self._repeater.repeats.clear()
+                        self.unpin = None
         if call.kind != _UNRECORDED and (cause := self._shim.fallback(self._handle)):
             self.last_fallback = cause.decode(errors="replace")
             _log.info("a step ran on demand: %s", self.last_fallback)
@@ -186,6 +189,8 @@ class Session:
 
     def release(self, tensor: torch.Tensor) -> None:
         """Inside a step, moves a tensor to PyTorch's own memory."""
+        if self.unpin is not None:
+            self.unpin([tensor])
         with self.op_lock:
             self._begin_step_if_due()
             self._invoke(lambda _: self._shim.release(tensor._cdata))

@@ -1,4 +1,4 @@
-"""PyTorch's global settings that change what a kernel writes. A step may change them as it goes."""
+"""PyTorch's settings that change what a kernel writes. A step may change them as it goes."""
 
 import contextlib
 import functools
@@ -15,12 +15,22 @@ _SWITCHES = (
     "cudnn_benchmark",
 )
 _PRECISIONS = (("cuda", "matmul"), ("cuda", "conv"), ("mkldnn", "matmul"), ("mkldnn", "conv"))
+_AUTOCAST: list[tuple[Callable[..., Any], Callable[..., Any]]] = [
+    (torch.is_autocast_enabled, torch.set_autocast_enabled),
+    (torch.get_autocast_dtype, torch.set_autocast_dtype),
+]
 
 # Each one's getter and setter.
 _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
     (torch.is_grad_enabled, _C._set_grad_enabled),
     (torch.get_default_dtype, torch.set_default_dtype),
     (torch.get_num_threads, torch.set_num_threads),
+    (torch.is_autocast_cache_enabled, torch.set_autocast_cache_enabled),
+    *(
+        (functools.partial(get, device), functools.partial(put, device))
+        for get, put in _AUTOCAST
+        for device in ("cpu", "cuda")
+    ),
     *((getattr(_C, f"_get_{name}"), getattr(_C, f"_set_{name}")) for name in _SWITCHES),
     *(
         (

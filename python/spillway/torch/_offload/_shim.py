@@ -71,6 +71,7 @@ class Shim:
         self.begin_op = self._checked(
             "begin_op", session, c_char_p, array, c_char_p, c_size_t, c_int32, array, array
         )
+        self.autocast_as_called = self._plain("autocast_as_called", ctypes.c_uint8)
         self.pause = self._plain("pause", None, c_bool)
         self.end_op = self._checked("end_op", session, array, c_size_t, array)
         self.fail_op = self._checked("fail_op", session)

@@ -30,7 +30,7 @@ class OpMemory {
   // What a request that finds no room comes to.
   enum class Shortage : uint8_t {
     kOverflow,     // PyTorch serves it, outside the budget.
-    kFail,         // The op fails, with an error that no kernel recovers from.
+    kFail,         // The op fails, even if its kernel recovers from the error.
     kOutOfMemory,  // cuDNN answers this one by choosing another algorithm, with other bits.
   };
 
@@ -115,6 +115,7 @@ class OpMemory {
   void KeepAsStray(void* address) { Disown(address, KeepInRuntime(address, /*in_place=*/true)); }
 
   const std::optional<Failure>& failure() const { return failure_; }
+  bool must_fail() const { return failure_ && options_.shortage == Shortage::kFail; }
   int64_t overflow_bytes() const { return overflow_bytes_; }
 
   static inline thread_local OpMemory* current = nullptr;

@@ -169,6 +169,8 @@ inline void Session::CloseOp(Tensors results, int32_t* places, bool failed) {
 }
 
 inline void Session::EndOp(Tensors results, int32_t* places) {
+  // A kernel that has recovered from a refusal may have used another method, with other bits.
+  if (op_memory_ && op_memory_->must_fail()) throw Failure(*op_memory_->failure());
   CloseOp(results, places, /*failed=*/false);
 }
 

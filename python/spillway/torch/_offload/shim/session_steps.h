@@ -195,7 +195,7 @@ inline void Session::Release(const Storage& storage) {
   spillway_tensor* const tensor = block->tensor();
   spillway_eager_op op;
   spillway_eager_op_init(&op, sizeof(op));
-  op.name = "release";
+  op.name = "move out";
   op.reads = {&tensor, 1};
   const spillway_operands operands = OpenInRuntime(op);
   unmanaged_[storage.get()] = static_cast<int64_t>(storage->nbytes());

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "autocast_watch.h"
 #include "session_ops.h"
 #include "session_steps.h"
 
@@ -69,7 +70,10 @@ spillway_error* shim_usage(const Handle* session, Usage* usage) {
 }
 
 spillway_error* shim_enter(const Handle* session, bool strictly) {
-  return Guard([&] { (*session)->Enter(strictly); });
+  return Guard([&] {
+    (*session)->Enter(strictly);
+    AutocastWatch::Begin();
+  });
 }
 
 spillway_error* shim_begin_step(const Handle* session, c10::TensorImpl* const* inputs, size_t count,
@@ -82,7 +86,10 @@ spillway_error* shim_abort_step(const Handle* session) {
 }
 
 spillway_error* shim_leave(const Handle* session, bool abort) {
-  return Guard([&] { (*session)->Leave(abort); });
+  return Guard([&] {
+    AutocastWatch::End();
+    (*session)->Leave(abort);
+  });
 }
 
 spillway_error* shim_begin_op(const Handle* session, const char* name,
@@ -96,6 +103,8 @@ spillway_error* shim_begin_op(const Handle* session, const char* name,
     c10::impl::_force_tls_local_dispatch_key_set(keys);
   });
 }
+
+uint8_t shim_autocast_as_called() { return AutocastWatch::AsCalled(); }
 
 void shim_pause(bool paused) { OpMemory::current->paused = paused; }
 
