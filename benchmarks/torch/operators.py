@@ -22,14 +22,18 @@ from spillway.torch._offload import _step
 
 SAMPLES = 3
 BUDGET = 4 * 2**20
+# Each with whether autocast is on.
+PRECISIONS = (torch.float32, False), (torch.complex64, False), (torch.float32, True)
 
 
-def run(operator: Any, sample: Any) -> list[bytes]:
+def run(operator: Any, sample: Any, autocast: bool) -> list[bytes]:
     torch.manual_seed(0)
     given = sample.input, sample.args, sample.kwargs
     leaves = [t for t in tree_leaves(given) if isinstance(t, torch.Tensor) and t.requires_grad]
     first, args, kwargs = tree_map_only(torch.Tensor, torch.clone, given)
-    results = [t for t in tree_leaves(operator.op(first, *args, **kwargs)) if torch.is_tensor(t)]
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        returned = operator.op(first, *args, **kwargs)
+    results = [each for each in tree_leaves(returned) if torch.is_tensor(each)]
     torch.empty(BUDGET, dtype=torch.uint8)
     if tracked := [each for each in results if each.requires_grad]:
         seeds = [torch.randn_like(each) for each in tracked]
@@ -37,15 +41,15 @@ def run(operator: Any, sample: Any) -> list[bytes]:
     return [repr(each.tolist()).encode() for each in results if each is not None]
 
 
-def verdict(step: Any, operator: Any, sample: Any) -> str:
+def verdict(step: Any, *case: Any) -> str:
     try:
-        expected = run(operator, sample)
-        if any(run(operator, sample) != expected for _ in range(2)):
+        expected = run(*case)
+        if any(run(*case) != expected for _ in range(2)):
             return "not deterministic without offloading"
     except Exception:
         return "fails without offloading"
     try:
-        same = all(step(operator, sample) == expected for _ in range(3))
+        same = all(step(*case) == expected for _ in range(3))
     except spillway.UnsupportedError:
         return "refused"
     except Exception as error:
@@ -64,7 +68,7 @@ def main() -> None:
     names: dict[str, set[str]] = collections.defaultdict(set)
     counts: collections.Counter[str] = collections.Counter()
     operators: list[Any] = list(op_db)
-    for operator, dtype in itertools.product(operators, [torch.float32, torch.complex64]):
+    for operator, (dtype, autocast) in itertools.product(operators, PRECISIONS):
         wanted = operator.name in sys.argv or len(sys.argv) == 1
         if not wanted or "empty" in operator.name or not operator.supports_dtype(dtype, "cpu"):
             continue
@@ -72,7 +76,7 @@ def main() -> None:
         differentiable &= dtype in operator.supported_backward_dtypes("cpu")
         samples = list(operator.sample_inputs("cpu", dtype, requires_grad=differentiable))
         for sample in samples[:: max(1, len(samples) // SAMPLES)][-SAMPLES:]:
-            said = verdict(offload(run), operator, sample)
+            said = verdict(offload(run), operator, sample, autocast)
             names[said].add(operator.name)
             counts[said] += 1
     print(f"PyTorch {torch.__version__}; {keeper.stats().recomputed_ops} ops were recomputed\n")

@@ -1,4 +1,4 @@
-"""Gives a kernel the autocast state that it has in a plain run, where the ops that it calls are cast.
+"""Has autocast cast for the ops that a kernel calls, as it does in a plain run.
 
 PyTorch turns autocast off before it calls a dispatch mode.
 """
@@ -28,7 +28,7 @@ def autocast_devices(op: OpOverload) -> list[str]:
     with torch._C._RestorePythonTLSSnapshot():  # type: ignore[attr-defined]
         enabled = [device for device in _DEVICES if torch.is_autocast_enabled(device)]
     has_rule = torch._C._dispatch_has_kernel_for_dispatch_key
-    return [device for device in enabled if not has_rule(op.name(), _DEVICES[device][1])]
+    return [device for device in enabled if not has_rule(op._name, _DEVICES[device][1])]
 
 
 @contextlib.contextmanager

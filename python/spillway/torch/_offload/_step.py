@@ -233,8 +233,8 @@ def _running(session: Session, call: Call) -> Iterator[None]:
             if not any(words in str(error) for words in _SEALED):
                 raise
             raise UnsupportedError(
-                "a tensor's memory was reached without a PyTorch op, as by an extension, a storage, "
-                "apply_, tensor_split or torch.tensor of a list of tensors (use torch.stack), which "
-                "cannot be offloaded. Do that between steps or in a custom op, or call the "
-                "tensor's data_ptr() first, which moves it out of the budget"
+                "a tensor's memory was reached without a PyTorch op, as by an extension, a "
+                "storage, apply_, tensor_split or torch.tensor of a list of tensors (use "
+                "torch.stack), which cannot be offloaded. Do that between steps or in a custom op, "
+                "or call the tensor's data_ptr() first, which moves it out of the budget"
             ) from error
