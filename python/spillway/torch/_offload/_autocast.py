@@ -1,4 +1,4 @@
-"""Has autocast cast for the ops that a kernel calls, as it does in a plain run.
+"""Keeps autocast on for the ops that a kernel calls, as it is in a plain run.
 
 PyTorch turns autocast off before it calls a dispatch mode.
 """
