@@ -1,6 +1,7 @@
-// Replays PyTorch allocation traces through the pool and through a textbook best fit.
+// Replays PyTorch allocation traces through the pool and through a textbook best fit, or with
+// `cuda` through the pool and cudaMallocAsync.
 //
-//   ./bazelw run //benchmarks/memory:allocator_benchmark -- FOLDER_WITH_pytorch-*.csv
+//   ./bazelw run //benchmarks/memory:allocator_benchmark -- FOLDER_WITH_pytorch-*.csv [cuda]
 
 #include <algorithm>
 #include <cstddef>
@@ -10,6 +11,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <thread>
 #include <tuple>
@@ -192,32 +194,32 @@ void PrintScaling(const Trace& trace) {
         Time({textbook_few.Churn(), textbook_many.Churn(), few.Churn(), many.Churn()}));
 }
 
-void PrintGpu(const std::vector<Trace>& traces) {
-  const auto gpu = OpenDevice("cuda");
-  if (!gpu.ok()) {
-    absl::PrintF("Not compared with cudaMallocAsync. %s.\n", gpu.status().message());
-    return;
-  }
+absl::Status PrintGpu([[maybe_unused]] const std::vector<Trace>& traces) {
 #ifdef SPILLWAY_HAS_CUDA
+  SPILLWAY_ASSIGN_OR_RETURN(const auto gpu, OpenDevice("cuda"));
   absl::PrintF(
-      "| trace | cudaMallocAsync ns | pool on a CUDA stream ns |\n| --- | ---: | ---: |\n");
-  const auto stream = (*gpu)->CreateStream().value();
+      "| trace | cudaMallocAsync ns | pool ns | pool, batched ns |\n"
+      "| --- | ---: | ---: | ---: |\n");
+  const auto stream = gpu->CreateStream().value();
   for (const Trace& trace : traces) {
-    if (2 * trace.peak > (*gpu)->GetMemoryInfo().value().free) {
-      absl::PrintF("| %s | too large for this GPU | |\n", trace.name);
+    if (2 * trace.peak > gpu->GetMemoryInfo().value().free) {
+      absl::PrintF("| %s | too large for this GPU | | |\n", trace.name);
       continue;
     }
     DriverPool driver(*stream);
     PublicPool pool(2 * trace.peak, stream.get());
-    const std::vector<double> ns = Time({ReplayRound(trace, driver), ReplayRound(trace, pool)});
-    absl::PrintF("| %s | %.1f | %.1f |\n", trace.name, ns[0], ns[1]);
+    PublicPool batched(2 * trace.peak, stream.get(), ReleasePolicy::kBatched);
+    const std::vector<double> ns =
+        Time({ReplayRound(trace, driver), ReplayRound(trace, pool), ReplayRound(trace, batched)});
+    absl::PrintF("| %s | %.1f | %.1f | %.1f |\n", trace.name, ns[0], ns[1], ns[2]);
   }
+  return absl::OkStatus();
 #else
-  static_cast<void>(traces);
+  return absl::UnavailableError("this was built without the CUDA Toolkit");
 #endif
 }
 
-int Run(const std::string& folder) {
+int Run(const std::string& folder, bool on_gpu) {
   std::vector<Trace> traces;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
@@ -230,13 +232,18 @@ int Run(const std::string& folder) {
     if (!trace->sizes.empty()) traces.push_back(*std::move(trace));
   }
   if (traces.empty()) {
-    absl::FPrintF(stderr, "usage: allocator_benchmark FOLDER, which holds pytorch-*.csv\n");
+    absl::FPrintF(stderr, "usage: allocator_benchmark FOLDER [cuda]; FOLDER holds pytorch-*.csv\n");
     return 2;
   }
   std::ranges::sort(traces, {}, &Trace::name);
   // Until a process has had a second thread, the C library leaves the atomics out of its mutexes.
   std::thread([] {}).join();
 
+  if (on_gpu) {
+    const absl::Status status = PrintGpu(traces);
+    if (!status.ok()) absl::FPrintF(stderr, "%s\n", status.message());
+    return status.ok() ? 0 : 1;
+  }
   absl::PrintF("CPU time for one allocation and one free, and the least arena that fits.\n\n");
   PrintReplays(traces);
   absl::PrintF(
@@ -244,12 +251,13 @@ int Run(const std::string& folder) {
       "| trace | pattern | textbook 1e3 ns | textbook 1e6 ns | pool 1e3 ns | pool 1e6 ns | "
       "pool growth |\n| --- | --- | ---: | ---: | ---: | ---: | ---: |\n");
   for (const Trace& trace : traces) PrintScaling(trace);
-  absl::PrintF("\n");
-  PrintGpu(traces);
   return 0;
 }
 
 }  // namespace
 }  // namespace spillway
 
-int main(int argc, char** argv) { return spillway::Run(argc == 2 ? argv[1] : ""); }
+int main(int argc, char** argv) {
+  const bool on_gpu = argc == 3 && std::string_view(argv[2]) == "cuda";
+  return spillway::Run(argc == 2 || on_gpu ? argv[1] : "", on_gpu);
+}

@@ -94,8 +94,9 @@ class AddressOnlyDevice final : public Device {
 // The public, thread-safe pool. With a stream, every block is used on it and freed in its order.
 class PublicPool {
  public:
-  explicit PublicPool(Bytes arena, Stream* stream = nullptr)
-      : pool_(Pool::Create(device_, {.limit = arena}).value()), stream_(stream) {}
+  explicit PublicPool(Bytes arena, Stream* stream = nullptr,
+                      ReleasePolicy release = PoolOptions().release)
+      : pool_(Pool::Create(device_, {.limit = arena, .release = release}).value()), stream_(stream) {}
 
   Bytes Allocate(Bytes bytes) {
     const absl::StatusOr<void*> block =

@@ -4,8 +4,18 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 ROOT = Path(__file__).resolve().parents[2]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail instead of skipping")
+
+
+def pytest_sessionstart(session):
+    if session.config.getoption("require_gpu") and not torch.cuda.is_available():
+        pytest.exit("PyTorch finds no GPU", returncode=1)
 
 
 @pytest.fixture(scope="session")
