@@ -11,8 +11,8 @@
 
 namespace spillway {
 
-// "cpu", "cuda" or "cuda:N". Unavailable, with the reason, if this build has no CUDA or this
-// machine no such GPU; InvalidArgument for any other name.
+// "cpu", "cuda" or "cuda:N". Unavailable, with the reason, if this machine has no NVIDIA
+// driver or no such GPU; InvalidArgument for any other name.
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::string_view name);
 
 }  // namespace spillway

@@ -97,12 +97,7 @@ void InBatches(const std::vector<PatternRange>& ranges, Launch launch) {
 
 }  // namespace
 
-const char* LaunchStandInOnCuda(int device_ordinal, void* stream, const StandInOp& op) {
-  int previous = device_ordinal;
-  cudaError_t error = cudaGetDevice(&previous);
-  if (error == cudaSuccess && previous != device_ordinal) error = cudaSetDevice(device_ordinal);
-  if (error != cudaSuccess) return cudaGetErrorString(error);
-
+const char* LaunchStandInOnCuda(void* stream, const StandInOp& op) {
   // Separate launches, so that an operand updated in place is checked before any of it is written.
   const auto queue = static_cast<cudaStream_t>(stream);
   InBatches(op.reads, [&](const Batch& batch, unsigned blocks, bool is_first, bool /*is_last*/) {
@@ -112,8 +107,7 @@ const char* LaunchStandInOnCuda(int device_ordinal, void* stream, const StandInO
   InBatches(op.writes, [&](const Batch& batch, unsigned blocks, bool /*is_first*/, bool is_last) {
     Fill<<<blocks, kThreadsPerBlock, 0, queue>>>(batch, is_last ? op_ns : 0, op.log);
   });
-  error = cudaGetLastError();
-  if (previous != device_ordinal) cudaSetDevice(previous);
+  const cudaError_t error = cudaGetLastError();
   return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }
 

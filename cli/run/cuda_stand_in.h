@@ -18,9 +18,9 @@ struct StandInOp {
   KernelLog* log = nullptr;
 };
 
-// Checks the reads, fills the writes, and holds the stream until the op's time is up. Returns null,
-// or the error's text.
-const char* LaunchStandInOnCuda(int device_ordinal, void* stream, const StandInOp& op);
+// Checks the reads, fills the writes, and holds the stream until the op's time is up. The stream's
+// context must be current. Returns null, or the error's text.
+const char* LaunchStandInOnCuda(void* stream, const StandInOp& op);
 
 }  // namespace spillway
 

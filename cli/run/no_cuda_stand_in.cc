@@ -2,8 +2,8 @@
 
 namespace spillway {
 
-const char* LaunchStandInOnCuda(int /*device_ordinal*/, void* /*stream*/, const StandInOp& /*op*/) {
-  return "this build has no CUDA";
+const char* LaunchStandInOnCuda(void* /*stream*/, const StandInOp& /*op*/) {
+  return "this build was made without the CUDA Toolkit, so it has no kernels (set CUDA_HOME)";
 }
 
 }  // namespace spillway

@@ -11,12 +11,11 @@
 #include <vector>
 
 #include "absl/memory/memory.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "base/status_macros.h"
 #include "cli/run/pattern.h"
 #include "memory/cpu/cpu_device.h"
+#include "memory/cuda/cuda_device.h"
 
 namespace spillway {
 namespace {
@@ -114,12 +113,12 @@ absl::Status StandInExecutor::Launch(const Operands& operands) {
   for (const PatternRange& range : launch.reads) checked_bytes_ += range.bytes;
   if (device_.host_addressable()) return LaunchOnHost(std::move(launch), operands.stream);
 
-  int ordinal = 0;
-  if (operands.stream == nullptr ||
-      !absl::SimpleAtoi(absl::StripPrefix(device_.name(), "cuda:"), &ordinal)) {
+  if (operands.stream == nullptr) {
     return absl::FailedPreconditionError("a GPU's stand-in kernels need a CUDA stream");
   }
-  const char* const error = LaunchStandInOnCuda(ordinal, operands.stream->native(), launch);
+  const char* error = nullptr;
+  SPILLWAY_RETURN_IF_ERROR(RunInCudaContext(
+      device_, [&] { error = LaunchStandInOnCuda(operands.stream->native(), launch); }));
   if (error == nullptr) return absl::OkStatus();
   return absl::InternalError(absl::StrCat("cannot launch a stand-in kernel: ", error));
 }

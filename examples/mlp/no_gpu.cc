@@ -6,7 +6,7 @@
 namespace spillway::mlp {
 
 std::unique_ptr<Gpu> OpenGpu(int /*ordinal*/, void* /*stream*/, std::string& error) {
-  error = "this build has no CUDA";
+  error = "this build was made without the CUDA Toolkit, so it has no kernels (set CUDA_HOME)";
   return nullptr;
 }
 

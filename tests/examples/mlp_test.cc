@@ -58,6 +58,7 @@ TEST(Mlp, TrainsFromASwapFile) {
 }
 
 TEST(Mlp, TrainsOnCuda) {
+  if (!SPILLWAY_HAS_KERNELS) GTEST_SKIP() << "this build was made without the CUDA Toolkit";
   const absl::StatusOr<std::unique_ptr<Device>> device = OpenDevice("cuda");
   if (!device.ok()) GTEST_SKIP() << device.status().message();
   EXPECT_GT(TrainLikeUnconstrained(**device, 3, WithLink(1e3)).recomputed_ops, 0);

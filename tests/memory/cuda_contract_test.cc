@@ -1,7 +1,11 @@
-// Runs the CUDA back end against a stand-in for the CUDA runtime, to check how it calls it: the
-// current device, the last error, flags, graph capture and leaks. It shows nothing about a GPU.
+// Runs the CUDA back end against a stand-in for the driver, to check how it calls it: contexts,
+// flags, errors, graph capture and leaks. It shows nothing about a GPU.
+//
+// The stand-in defines the functions that cuda.h declares, under the symbols that its macros give
+// them, and the back end finds them by name as it does in a real driver.
 
-#include <cuda_runtime_api.h>
+#include <cuda.h>
+#include <dlfcn.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -9,6 +13,8 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <thread>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -16,114 +22,148 @@
 #include "absl/strings/str_cat.h"
 #include "base/bytes.h"
 #include "gtest/gtest.h"
+#include "memory/cuda/cuda_device.h"
+#include "memory/cuda/driver.h"
 #include "memory/device.h"
-#include "memory/open_device.h"
 #include "tests/memory/test_util.h"
 
 namespace {
 
-struct FakeCuda {
-  int current_device = 0;
-  cudaError_t last_error = cudaSuccess;
-  cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
-  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+struct FakeDriver {
   // What every logged call returns.
-  cudaError_t result = cudaSuccess;
+  CUresult result = CUDA_SUCCESS;
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  std::set<CUdevice> with_context;
+  int pushes = 0;
   std::vector<std::string> log;
-  std::set<void*> live;
-  intptr_t last_handle = 0;
+  std::set<uintptr_t> live;
+  uintptr_t last_handle = 0;
 };
-FakeCuda cuda;
+FakeDriver fake;
+thread_local std::vector<CUcontext> context_stack;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
-cudaError_t Call(std::string_view name, uintptr_t argument = 0) {
-  cuda.log.push_back(absl::StrCat(name, "(", argument, ") on ", cuda.current_device));
-  if (cuda.result != cudaSuccess) cuda.last_error = cuda.result;
-  return cuda.result;
+CUcontext ContextOf(CUdevice device) { return reinterpret_cast<CUcontext>(intptr_t{device} + 1); }
+intptr_t DeviceOf(CUcontext context) { return reinterpret_cast<intptr_t>(context) - 1; }
+CUcontext Current() { return context_stack.empty() ? nullptr : context_stack.back(); }
+
+CUresult Call(std::string_view name, uintptr_t argument = 0) {
+  fake.log.push_back(absl::StrCat(name, "(", argument, ") on ", DeviceOf(Current())));
+  return fake.result;
 }
 
-cudaError_t Use(std::string_view name) {
-  EXPECT_EQ(cuda.capture_mode, cudaStreamCaptureModeRelaxed) << name;
-  return Call(name);
+// A call that would invalidate another stream's capture unless the thread's mode is relaxed.
+CUresult Unsafe(std::string_view name, uintptr_t argument = 0) {
+  EXPECT_EQ(capture_mode, CU_STREAM_CAPTURE_MODE_RELAXED) << name;
+  return Call(name, argument);
 }
 
 template <typename Handle>
-cudaError_t Create(std::string_view name, Handle* handle, unsigned flags = 0) {
-  if (cuda.result == cudaSuccess) {
-    *handle = reinterpret_cast<Handle>(cuda.last_handle += spillway::kMiB);
-    cuda.live.insert(*handle);
+CUresult Create(std::string_view name, Handle* handle, unsigned flags = 0) {
+  if (fake.result == CUDA_SUCCESS) {
+    fake.live.insert(fake.last_handle += spillway::kMiB);
+    if constexpr (std::is_pointer_v<Handle>) {
+      *handle = reinterpret_cast<Handle>(fake.last_handle);
+    } else {
+      *handle = fake.last_handle;
+    }
   }
-  return Call(name, flags);
+  return Unsafe(name, flags);
 }
 
-cudaError_t Destroy(std::string_view name, void* handle) {
-  EXPECT_TRUE(handle == nullptr || cuda.live.erase(handle) == 1) << name;
+CUresult Destroy(std::string_view name, const void* handle) {
+  EXPECT_EQ(fake.live.erase(reinterpret_cast<uintptr_t>(handle)), 1) << name;
   return Call(name);
 }
 
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): CUDA's are in another style.
-cudaError_t cudaGetLastError() { return std::exchange(cuda.last_error, cudaSuccess); }
-const char* cudaGetErrorString(cudaError_t) { return "some error"; }
-cudaError_t cudaGetDeviceCount(int* count) {
+CUresult cuInit(unsigned) { return fake.result; }
+CUresult cuGetErrorString(CUresult, const char** text) {
+  *text = "some error";
+  return CUDA_SUCCESS;
+}
+CUresult cuDeviceGetCount(int* count) {
   *count = 2;
-  return Call("count");
+  return CUDA_SUCCESS;
 }
-cudaError_t cudaGetDevice(int* device) {
-  *device = cuda.current_device;
-  return cudaSuccess;
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  *device = ordinal;
+  return CUDA_SUCCESS;
 }
-cudaError_t cudaSetDevice(int device) {
-  cuda.current_device = device;
-  return cudaSuccess;
-}
-cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
-  std::swap(*mode, cuda.capture_mode);
-  return cudaSuccess;
-}
-cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
-  *status = cuda.capture;
-  return cudaSuccess;
-}
-cudaError_t cudaDeviceCanAccessPeer(int* possible, int, int) {
+CUresult cuDeviceCanAccessPeer(int* possible, CUdevice, CUdevice) {
   *possible = 1;
-  return cudaSuccess;
+  return CUDA_SUCCESS;
 }
-cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned) {
-  Call("enable peer", static_cast<uintptr_t>(peer));
-  return cuda.last_error = cudaErrorPeerAccessAlreadyEnabled;
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  fake.with_context.insert(device);
+  *context = ContextOf(device);
+  return CUDA_SUCCESS;
 }
-cudaError_t cudaMemGetInfo(size_t*, size_t*) { return Use("info"); }
-cudaError_t cudaMalloc(void** data, size_t) { return Create("malloc", data); }
-cudaError_t cudaHostAlloc(void** data, size_t, unsigned flags) {
-  return Create("pin", data, flags);
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  *context = Current();
+  return CUDA_SUCCESS;
 }
-cudaError_t cudaFree(void* data) { return Destroy("free", data); }
-cudaError_t cudaFreeHost(void* data) { return Destroy("unpin", data); }
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+CUresult cuCtxPushCurrent(CUcontext context) {
+  ++fake.pushes;
+  context_stack.push_back(context);
+  return CUDA_SUCCESS;
+}
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  *context = context_stack.back();
+  context_stack.pop_back();
+  return CUDA_SUCCESS;
+}
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned) {
+  Call("enable peer", DeviceOf(peer));
+  return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+}
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return CUDA_SUCCESS;
+}
+CUresult cuMemGetInfo(size_t*, size_t*) { return Unsafe("info"); }
+CUresult cuMemAlloc(CUdeviceptr* address, size_t) { return Create("malloc", address); }
+CUresult cuMemFree(CUdeviceptr address) {
+  return Destroy("free", reinterpret_cast<void*>(address));
+}
+CUresult cuMemHostAlloc(void** data, size_t, unsigned flags) { return Create("pin", data, flags); }
+CUresult cuMemFreeHost(void* data) { return Destroy("unpin", data); }
+CUresult cuMemcpyHtoDAsync(CUdeviceptr, const void*, size_t bytes, CUstream) {
+  return Call("upload", bytes);
+}
+CUresult cuMemcpyDtoHAsync(void*, CUdeviceptr, size_t bytes, CUstream) {
+  return Call("download", bytes);
+}
+CUresult cuMemcpyDtoDAsync(CUdeviceptr, CUdeviceptr, size_t bytes, CUstream) {
+  return Call("move", bytes);
+}
+CUresult cuMemcpyPeerAsync(CUdeviceptr, CUcontext to, CUdeviceptr, CUcontext from, size_t,
+                           CUstream) {
+  EXPECT_EQ(to, Current());
+  return Call("copy from", DeviceOf(from));
+}
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   return Create("stream", stream, flags);
 }
-cudaError_t cudaStreamDestroy(cudaStream_t stream) { return Destroy("end stream", stream); }
-cudaError_t cudaStreamSynchronize(cudaStream_t) { return Use("spin"); }
-cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned) { return Use("stream wait"); }
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
-  return Create("event", event, flags);
+CUresult cuStreamDestroy(CUstream stream) { return Destroy("end stream", stream); }
+CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
+  *status = fake.capture;
+  return CUDA_SUCCESS;
 }
-cudaError_t cudaEventDestroy(cudaEvent_t event) { return Destroy("end event", event); }
-cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t) { return Use("record"); }
-cudaError_t cudaEventQuery(cudaEvent_t) { return Use("query"); }
-cudaError_t cudaEventSynchronize(cudaEvent_t) { return Use("sleep"); }
-cudaError_t cudaEventElapsedTime(float*, cudaEvent_t, cudaEvent_t) { return Use("time"); }
-cudaError_t cudaMemcpyAsync(void*, const void*, size_t, cudaMemcpyKind kind, cudaStream_t) {
-  return Call("copy", kind);
+CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { return Call("stream wait"); }
+CUresult cuStreamSynchronize(CUstream) { return Unsafe("spin"); }
+CUresult cuLaunchHostFunc(CUstream, CUhostFn function, void* argument) {
+  if (fake.result == CUDA_SUCCESS) function(argument);
+  return Call("callback");
 }
-cudaError_t cudaMemcpyPeerAsync(void*, int, const void*, int from, size_t, cudaStream_t) {
-  return Call("copy from", static_cast<uintptr_t>(from));
-}
-cudaError_t cudaLaunchHostFunc(cudaStream_t, cudaHostFn_t function, void* argument) {
-  if (cuda.result == cudaSuccess) function(argument);
-  return Use("callback");
-}
+CUresult cuEventCreate(CUevent* event, unsigned flags) { return Create("event", event, flags); }
+CUresult cuEventDestroy(CUevent event) { return Destroy("end event", event); }
+CUresult cuEventRecord(CUevent, CUstream) { return Call("record"); }
+CUresult cuEventQuery(CUevent) { return Unsafe("query"); }
+CUresult cuEventSynchronize(CUevent) { return Unsafe("sleep"); }
+CUresult cuEventElapsedTime(float*, CUevent, CUevent) { return Unsafe("time"); }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 namespace spillway {
@@ -132,71 +172,194 @@ namespace {
 using enum absl::StatusCode;
 using Log = std::vector<std::string>;
 
-// The caller works on GPU 0, and the back end on GPU 1.
+void* FindInStandIn(const char* symbol) { return dlsym(RTLD_DEFAULT, symbol); }
+
+// Our name for a type of cuda.h.
+template <typename Theirs>
+struct Ours : std::type_identity<Theirs> {};
+template <typename Theirs>
+struct Ours<Theirs*> : std::add_pointer<typename Ours<Theirs>::type> {};
+template <typename Returned, typename... Parameters>
+struct Ours<Returned(Parameters...)>
+    : std::type_identity<typename Ours<Returned>::type(typename Ours<Parameters>::type...)> {};
+template <typename Theirs, typename Own>
+struct Renamed : std::type_identity<Own> {
+  static_assert(sizeof(Theirs) == sizeof(Own));
+};
+template <>
+struct Ours<CUcontext> : std::type_identity<cuda::ContextHandle> {};
+template <>
+struct Ours<CUstream> : std::type_identity<cuda::StreamHandle> {};
+template <>
+struct Ours<CUevent> : std::type_identity<cuda::EventHandle> {};
+template <>
+struct Ours<CUdeviceptr> : Renamed<CUdeviceptr, cuda::Address> {};
+template <>
+struct Ours<CUresult> : Renamed<CUresult, cuda::Result> {};
+template <>
+struct Ours<CUstreamCaptureMode> : Renamed<CUstreamCaptureMode, cuda::CaptureMode> {};
+template <>
+struct Ours<CUstreamCaptureStatus> : Renamed<CUstreamCaptureStatus, cuda::CaptureStatus> {};
+
+constexpr bool Equal(auto ours, auto theirs) {
+  return static_cast<int64_t>(ours) == static_cast<int64_t>(theirs);
+}
+static_assert(Equal(cuda::Result::kSuccess, CUDA_SUCCESS));
+static_assert(Equal(cuda::Result::kInvalidValue, CUDA_ERROR_INVALID_VALUE));
+static_assert(Equal(cuda::Result::kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY));
+static_assert(Equal(cuda::Result::kInvalidHandle, CUDA_ERROR_INVALID_HANDLE));
+static_assert(Equal(cuda::Result::kNotReady, CUDA_ERROR_NOT_READY));
+static_assert(Equal(cuda::Result::kIllegalAddress, CUDA_ERROR_ILLEGAL_ADDRESS));
+static_assert(Equal(cuda::Result::kLaunchFailed, CUDA_ERROR_LAUNCH_FAILED));
+static_assert(Equal(cuda::CaptureMode::kRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED));
+static_assert(Equal(cuda::CaptureStatus::kNone, CU_STREAM_CAPTURE_STATUS_NONE));
+static_assert(Equal(cuda::kStreamNonBlocking, CU_STREAM_NON_BLOCKING));
+static_assert(Equal(cuda::kEventBlockingSync, CU_EVENT_BLOCKING_SYNC));
+static_assert(Equal(cuda::kEventDisableTiming, CU_EVENT_DISABLE_TIMING));
+static_assert(Equal(cuda::kHostAllocPortable, CU_MEMHOSTALLOC_PORTABLE));
+static_assert(Equal(cuda::kHostAllocDeviceMap, CU_MEMHOSTALLOC_DEVICEMAP));
+
+TEST(CudaDriver, EachFunctionHasTheSignatureAndTheSymbolThatTheHeaderGives) {
+  const cuda::Driver driver = Must(cuda::ResolveDriver(FindInStandIn));
+  size_t checked = 0;
+  const auto same = [&]<typename Own, typename Theirs>(Own* ours, Theirs* theirs) {
+    static_assert(std::is_same_v<Own, typename Ours<Theirs>::type>);
+    EXPECT_EQ(reinterpret_cast<void*>(ours), reinterpret_cast<void*>(theirs)) << checked;
+    ++checked;
+  };
+  same(driver.init, cuInit);
+  same(driver.get_error_string, cuGetErrorString);
+  same(driver.device_get_count, cuDeviceGetCount);
+  same(driver.device_get, cuDeviceGet);
+  same(driver.device_can_access_peer, cuDeviceCanAccessPeer);
+  same(driver.primary_context_retain, cuDevicePrimaryCtxRetain);
+  same(driver.context_get_current, cuCtxGetCurrent);
+  same(driver.context_push, cuCtxPushCurrent);
+  same(driver.context_pop, cuCtxPopCurrent);
+  same(driver.context_enable_peer_access, cuCtxEnablePeerAccess);
+  same(driver.exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
+  same(driver.memory_get_info, cuMemGetInfo);
+  same(driver.memory_allocate, cuMemAlloc);
+  same(driver.memory_free, cuMemFree);
+  same(driver.host_allocate, cuMemHostAlloc);
+  same(driver.host_free, cuMemFreeHost);
+  same(driver.copy_to_device, cuMemcpyHtoDAsync);
+  same(driver.copy_to_host, cuMemcpyDtoHAsync);
+  same(driver.copy_on_device, cuMemcpyDtoDAsync);
+  same(driver.copy_from_peer, cuMemcpyPeerAsync);
+  same(driver.stream_create, cuStreamCreate);
+  same(driver.stream_destroy, cuStreamDestroy);
+  same(driver.stream_is_capturing, cuStreamIsCapturing);
+  same(driver.stream_wait_event, cuStreamWaitEvent);
+  same(driver.stream_synchronize, cuStreamSynchronize);
+  same(driver.launch_host_function, cuLaunchHostFunc);
+  same(driver.event_create, cuEventCreate);
+  same(driver.event_destroy, cuEventDestroy);
+  same(driver.event_record, cuEventRecord);
+  same(driver.event_query, cuEventQuery);
+  same(driver.event_synchronize, cuEventSynchronize);
+  same(driver.event_elapsed_time, cuEventElapsedTime);
+  EXPECT_EQ(checked, sizeof(driver) / sizeof(void*));
+}
+
+TEST(CudaDriver, AnOlderTimerServesAndAMissingFunctionIsNamed) {
+  const auto without_newer_timer = [](std::string_view symbol) -> void* {
+    if (symbol == "cuEventElapsedTime") return reinterpret_cast<void*>(cuEventElapsedTime);
+    return symbol == "cuEventElapsedTime_v2" ? nullptr : FindInStandIn(std::string(symbol).c_str());
+  };
+  EXPECT_OK(cuda::ResolveDriver(without_newer_timer).status());
+  const auto without_callbacks = [](const char* symbol) {
+    return std::string_view(symbol) == "cuLaunchHostFunc" ? nullptr : FindInStandIn(symbol);
+  };
+  EXPECT_TRUE(
+      Fails(cuda::ResolveDriver(without_callbacks).status(), kUnavailable, "cuLaunchHostFunc"));
+}
+
+// The caller has GPU 0's context current, and the back end works on GPU 1.
 class CudaContract : public testing::Test {
  protected:
   void SetUp() override {
-    cuda = {};
-    device = Must(OpenDevice("cuda:1"));
+    fake = {};
+    context_stack = {ContextOf(0)};
+    device = Must(OpenCudaDevice(1, driver));
     stream = Must(device->CreateStream());
   }
   void TearDown() override {
     stream.reset();
     device.reset();
     TakeLog();
-    EXPECT_TRUE(cuda.live.empty());
+    EXPECT_TRUE(fake.live.empty());
   }
   // Also checks that the thread is as the caller left it.
   static Log TakeLog() {
-    EXPECT_EQ(cuda.current_device, 0);
-    EXPECT_EQ(cuda.last_error, cudaSuccess);
-    EXPECT_EQ(cuda.capture_mode, cudaStreamCaptureModeGlobal);
-    return std::exchange(cuda.log, {});
+    EXPECT_EQ(context_stack, std::vector{ContextOf(0)});
+    EXPECT_EQ(capture_mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    return std::exchange(fake.log, {});
   }
 
+  const cuda::Driver driver = Must(cuda::ResolveDriver(FindInStandIn));
   std::unique_ptr<Device> device;
   std::unique_ptr<Stream> stream;
 };
 
 TEST_F(CudaContract, StreamsAreNonBlockingAndWaitsSleep) {
-  EXPECT_EQ(TakeLog().back(), absl::StrCat("stream(", cudaStreamNonBlocking, ") on 1"));
+  EXPECT_EQ(TakeLog().back(), absl::StrCat("stream(", CU_STREAM_NON_BLOCKING, ") on 1"));
   const std::string ordering =
-      absl::StrCat("event(", cudaEventBlockingSync + cudaEventDisableTiming, ") on 1");
+      absl::StrCat("event(", CU_EVENT_BLOCKING_SYNC + CU_EVENT_DISABLE_TIMING, ") on 1");
   const auto timed = Must(device->CreateEvent(EventKind::kTimed));
   const Fence fence = Must(stream->Mark());
   ASSERT_OK(stream->Synchronize());
-  EXPECT_EQ(TakeLog(), (Log{absl::StrCat("event(", cudaEventBlockingSync, ") on 1"), ordering,
+  EXPECT_EQ(TakeLog(), (Log{absl::StrCat("event(", CU_EVENT_BLOCKING_SYNC, ") on 1"), ordering,
                             "record(0) on 1", ordering, "record(0) on 1", "sleep(0) on 1",
                             "end event(0) on 1"}));
 }
 
+TEST_F(CudaContract, ANewThreadIsLeftWithoutAContextAndMakesNoneElsewhere) {
+  TakeLog();
+  std::thread([&] {
+    EXPECT_OK(Must(stream->Mark()).Wait());
+    EXPECT_OK(RunInCudaContext(*device, [] { Call("launch"); }));
+    EXPECT_TRUE(context_stack.empty());
+  }).join();
+  EXPECT_EQ(TakeLog(), (Log{"event(3) on 1", "record(0) on 1", "sleep(0) on 1", "launch(0) on 1"}));
+  EXPECT_EQ(fake.with_context, std::set<CUdevice>{1});
+}
+
+TEST_F(CudaContract, AContextThatIsCurrentIsNotPushedAgain) {
+  context_stack.push_back(ContextOf(1));
+  fake.pushes = 0;
+  EXPECT_OK(Must(stream->Mark()).OrderBefore(*stream));
+  EXPECT_EQ(fake.pushes, 0);
+  context_stack.pop_back();
+}
+
 TEST_F(CudaContract, CopiesGoTheRightWayAndPeerAccessIsTriedOnce) {
-  const auto peer = Must(OpenDevice("cuda"));
+  const auto peer = Must(OpenCudaDevice(0, driver));
   const DriverBuffer here = Must(device->Allocate(MemoryKind::kDevice, 8));
   const DriverBuffer there = Must(peer->Allocate(MemoryKind::kPinned, 8));
-  TakeLog();
+  EXPECT_EQ(TakeLog().back(),
+            absl::StrCat("pin(", CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP, ") on 0"));
   ASSERT_OK(stream->Copy(CopyKind::kHostToDevice, here.data(), there.data(), 8));
   ASSERT_OK(stream->Copy(CopyKind::kDeviceToHost, there.data(), here.data(), 8));
   ASSERT_OK(stream->Copy(CopyKind::kDeviceToDevice, here.data(), here.data() + 4, 4));
   ASSERT_OK(stream->CopyFromPeer(here.data(), *peer, there.data(), 8));
   ASSERT_OK(stream->CopyFromPeer(here.data(), *peer, there.data(), 8));
-  EXPECT_EQ(TakeLog(), (Log{"copy(1) on 1", "copy(2) on 1", "copy(3) on 1", "enable peer(0) on 1",
-                            "copy from(0) on 1", "copy from(0) on 1"}));
+  EXPECT_EQ(TakeLog(), (Log{"upload(8) on 1", "download(8) on 1", "move(4) on 1",
+                            "enable peer(0) on 1", "copy from(0) on 1", "copy from(0) on 1"}));
 }
 
-TEST_F(CudaContract, ErrorsAreTranslatedAndCleared) {
+TEST_F(CudaContract, ErrorsAreTranslated) {
   const Fence fence = Must(stream->Mark());
-  cuda.result = cudaErrorNotReady;
+  EXPECT_TRUE(Fails(OpenCudaDevice(2, driver).status(), kUnavailable, "number of GPUs here is 2"));
+  fake.result = CUDA_ERROR_NOT_READY;
   EXPECT_FALSE(Must(fence.Done()));
-  TakeLog();
-  cuda.result = cudaErrorMemoryAllocation;
+  fake.result = CUDA_ERROR_OUT_OF_MEMORY;
   EXPECT_TRUE(Fails(device->Allocate(MemoryKind::kPinned, kMiB).status(), kResourceExhausted,
                     "1.00 MiB of pinned host memory on cuda:1"));
-  TakeLog();
-  cuda.result = cudaErrorInsufficientDriver;
-  EXPECT_TRUE(Fails(OpenDevice("cuda").status(), kUnavailable, "no NVIDIA driver"));
-  for (const cudaError_t sticky : {cudaErrorIllegalAddress, cudaErrorLaunchFailure}) {
-    cuda.result = sticky;
+  fake.result = CUDA_ERROR_NO_DEVICE;
+  EXPECT_TRUE(Fails(OpenCudaDevice(0, driver).status(), kUnavailable, "some error (100)"));
+  for (const CUresult sticky : {CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_LAUNCH_FAILED}) {
+    fake.result = sticky;
     EXPECT_TRUE(Fails(fence.Wait(), kDataLoss, "the device is lost"));
     EXPECT_TRUE(Fails(fence.Done().status(), kDataLoss));
   }
@@ -205,7 +368,7 @@ TEST_F(CudaContract, ErrorsAreTranslatedAndCleared) {
 TEST_F(CudaContract, CallbacksAreDestroyedWhetherOrNotTheyRun) {
   const auto calls = std::make_shared<int>(0);
   EXPECT_OK(stream->AddCallback([calls] { ++*calls; }));
-  cuda.result = cudaErrorLaunchFailure;
+  fake.result = CUDA_ERROR_LAUNCH_FAILED;
   EXPECT_FALSE(stream->AddCallback([calls] { ++*calls; }).ok());
   EXPECT_EQ(*calls, 1);
   EXPECT_EQ(calls.use_count(), 1);
@@ -215,7 +378,7 @@ TEST_F(CudaContract, ACapturingStreamIsLeftAlone) {
   const Fence fence = Must(stream->Mark());
   const auto event = Must(device->CreateEvent());
   TakeLog();
-  cuda.capture = cudaStreamCaptureStatusActive;
+  fake.capture = CU_STREAM_CAPTURE_STATUS_ACTIVE;
   EXPECT_TRUE(Fails(fence.OrderBefore(*stream), kFailedPrecondition, "captures a CUDA graph"));
   EXPECT_TRUE(Fails(stream->Record(*event), kFailedPrecondition));
   EXPECT_TRUE(Fails(stream->Synchronize(), kFailedPrecondition));
@@ -225,17 +388,17 @@ TEST_F(CudaContract, ACapturingStreamIsLeftAlone) {
 TEST_F(CudaContract, WrappedStreamsAreNotDestroyed) {
   TakeLog();
   EXPECT_EQ(Must(device->WrapStream(stream->native()))->native(), stream->native());
-  EXPECT_EQ(Must(device->WrapStream(nullptr))->native(), cudaStreamLegacy);
-  EXPECT_TRUE(Fails(device->WrapStream(cudaStreamPerThread).status(), kInvalidArgument));
+  EXPECT_EQ(Must(device->WrapStream(nullptr))->native(), CU_STREAM_LEGACY);
+  EXPECT_TRUE(Fails(device->WrapStream(CU_STREAM_PER_THREAD).status(), kInvalidArgument));
   EXPECT_EQ(TakeLog(), Log());
 }
 
-TEST_F(CudaContract, DestructorsSurviveTheRuntimeUnloading) {
+TEST_F(CudaContract, DestructorsSurviveTheDriverShuttingDown) {
   {
     const DriverBuffer memory = Must(device->Allocate(MemoryKind::kDevice, 8));
     const StreamRef reference(*stream);
     const Fence fence = Must(stream->Mark());
-    cuda.result = cudaErrorCudartUnloading;
+    fake.result = CUDA_ERROR_DEINITIALIZED;
     stream.reset();
     EXPECT_FALSE(reference.Mark().ok());
   }
