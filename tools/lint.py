@@ -156,6 +156,16 @@ def shim_flags() -> list[str]:
     return flags
 
 
+def rehearsal_flags(sources: list[str]) -> dict[str, list[str]]:
+    """The stand-in for CUDA is compiled against the wheels that a rehearsal installs."""
+    if not (own := [name for name in sources if name.startswith("rehearsal/")]):
+        return {}
+    script = """source bazel/conda.sh && source rehearsal/environment.sh &&
+        "$(rehearsal_environment)/bin/python" rehearsal/build.py --flags \\
+            "$(conda_environment bazel/environments/libraries.txt)" """
+    return dict.fromkeys(own, output_of("bash", "-c", script).splitlines())
+
+
 def tidy_checks(files: list[str]) -> Iterator[Check]:
     sources = [name for name in files if name.endswith((".cc", ".c"))]
     if not sources:
@@ -166,6 +176,7 @@ def tidy_checks(files: list[str]) -> Iterator[Check]:
     bazel("build", "--output_groups=compilation_prerequisites_INTERNAL_", "//c")
     info = dict(line.split(": ", 1) for line in bazel("info").splitlines())
     flags_of = compile_flags() | {SHIM: shim_flags()}
+    flags_of |= rehearsal_flags(sources)
     for source in sources:
         if source not in flags_of:
             print(f"lint: {source} is in no target of this build, so clang-tidy skips it")

@@ -1,0 +1,6 @@
+{
+  global:
+    __cuda*; cu*; nccl*; nv*; rehearsal_*;
+    extern "C++" { spillway::rehearsal::*; };
+  local: *;
+};

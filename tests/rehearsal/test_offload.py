@@ -1,0 +1,296 @@
+"""What offloading must do on CUDA, and a CPU cannot show. Any reported fault fails its test."""
+
+import contextlib
+import io
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch
+from rehearsed import MIB, new_stream, run_alone
+from torch import nn
+
+import rehearsal
+import spillway.torch
+
+WIDTH = 1024
+# Enough for every variant of a step to have been recorded, planned and run once.
+WARM_UP_STEPS = 8
+
+
+@contextlib.contextmanager
+def offloaded(step: Callable[..., Any], budget: int) -> Iterator[Any]:
+    managed = spillway.torch.offload(step, budget, device="cuda", hardware="h100")
+    try:
+        yield managed
+    finally:
+        managed.close()
+
+
+def network() -> nn.Module:
+    """64 MiB of weights."""
+    layers = [(nn.Linear(WIDTH, WIDTH, device="cuda"), nn.Tanh()) for _ in range(16)]
+    return nn.Sequential(*[part for layer in layers for part in layer])
+
+
+def batch() -> torch.Tensor:
+    return torch.empty(WIDTH, WIDTH, device="cuda")
+
+
+def assert_steady(step: Any, run: Callable[[int], object]) -> None:
+    for index in range(WARM_UP_STEPS):
+        run(index)
+    planned = step.stats().planned_steps
+    with rehearsal.measure() as steady:
+        for index in range(4):
+            run(index)
+    assert step.stats().planned_steps == planned + 4, step.stats().last_fallback
+    counted = steady.counters
+    assert counted.h2d_bytes > 0
+    assert (counted.device_allocations, counted.device_frees) == (0, 0)
+    assert (counted.pinnings, counted.unpinnings) == (0, 0)
+    assert counted.host_waits == 0
+
+
+@pytest.mark.parametrize("zero_first", [True, False])
+def test_a_steady_training_step_asks_nothing_of_the_driver(zero_first: bool) -> None:
+    model, inputs = network(), batch()
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def train() -> torch.Tensor:
+        if zero_first:
+            optimizer.zero_grad()
+        loss: torch.Tensor = model(inputs).square().mean()
+        loss.backward()  # type: ignore[no-untyped-call]
+        optimizer.step()
+        if not zero_first:
+            optimizer.zero_grad()
+        return loss.detach()
+
+    with offloaded(train, 128 * MIB) as step:
+        assert_steady(step, lambda _: step())
+
+
+def test_steady_accumulation_asks_nothing_of_the_driver() -> None:
+    model, inputs = network(), batch()
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def train(update: bool) -> None:
+        model(inputs).square().mean().backward()
+        if update:
+            optimizer.step()
+            optimizer.zero_grad()
+
+    with offloaded(train, 128 * MIB) as step:
+        assert_steady(step, lambda index: step(index % 2 == 1))
+
+
+def test_steady_inference_asks_nothing_of_the_driver() -> None:
+    model, inputs = network().requires_grad_(False), batch()
+    with offloaded(lambda: model(inputs).sum(), 40 * MIB) as step:
+        assert_steady(step, lambda _: step())
+
+
+def test_a_prefetcher_on_a_side_stream_does_not_overwrite_its_batch() -> None:
+    model = network().requires_grad_(False)
+    host = torch.empty(WIDTH, WIDTH, pin_memory=True)
+    side = new_stream()
+
+    def infer(inputs: torch.Tensor) -> Any:
+        inputs.record_stream(torch.cuda.current_stream())
+        return model(inputs).sum()
+
+    def prefetch() -> torch.Tensor:
+        with torch.cuda.stream(side):
+            return host.cuda(non_blocking=True)
+
+    with offloaded(infer, 40 * MIB) as step:
+        upcoming = prefetch()
+        for _ in range(WARM_UP_STEPS):
+            torch.cuda.current_stream().wait_stream(side)
+            current, address = upcoming, upcoming.data_ptr()
+            step(current)
+            upcoming = prefetch()
+            assert upcoming.data_ptr() != address
+        assert step.stats().planned_steps > 0
+
+
+def test_the_stream_may_change_between_steps() -> None:
+    model, inputs = network(), batch()
+    optimizer = torch.optim.SGD(model.parameters())
+    streams = [torch.cuda.current_stream(), new_stream()]
+
+    def train() -> None:
+        model(inputs).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    with offloaded(train, 48 * MIB) as step:
+        for index in range(WARM_UP_STEPS):
+            stream, previous = streams[index % 2], streams[1 - index % 2]
+            stream.wait_stream(previous)
+            with torch.cuda.stream(stream):
+                step()
+        streams[0].wait_stream(streams[1])
+        assert step.stats().planned_steps > 0
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        pytest.param(lambda weight: weight.cpu(), id="cpu"),
+        pytest.param(lambda weight: weight.clone(), id="clone"),
+        pytest.param(lambda weight: weight.copy_(torch.ones(weight.shape)), id="load"),
+        pytest.param(lambda weight: weight.mul_(2), id="update"),
+        pytest.param(lambda weight: torch.save(weight, io.BytesIO()), id="save"),
+    ],
+)
+def test_weights_can_be_used_between_steps(use: Callable[[torch.Tensor], object]) -> None:
+    model, inputs = network().requires_grad_(False), batch()
+    with offloaded(lambda: model(inputs).sum(), 40 * MIB) as step:
+        for _ in range(4):
+            step()
+        assert step.stats().planned_steps > 0
+        for weight in model.parameters():
+            use(weight)
+        step()
+    assert rehearsal.take_faults() == []
+
+
+def test_an_address_from_the_array_interface_outlasts_the_next_step() -> None:
+    model, inputs = network().requires_grad_(False), batch()
+
+    def addresses() -> list[int]:
+        first_weights = list(model.parameters())[:4]
+        return [weight.__cuda_array_interface__["data"][0] for weight in first_weights]
+
+    with offloaded(lambda: model(inputs).sum(), 40 * MIB) as step:
+        step()
+        given = addresses()
+        step()
+        assert addresses() == given
+        assert {rehearsal.place_of(address) for address in given} == {"device"}
+
+
+def test_a_recurrent_layer_runs_under_autocast() -> None:
+    layer, inputs = nn.LSTM(64, 64).cuda(), torch.empty(8, 32, 64, device="cuda")
+
+    def train() -> None:
+        with torch.autocast("cuda"):
+            loss = layer(inputs)[0].sum()
+        loss.backward()
+        layer.zero_grad()
+
+    with offloaded(train, 64 * MIB) as step, rehearsal.measure() as steps:
+        for _ in range(3):
+            step()
+    assert steps.calls["cudnnRNNBackwardWeights_v8"] == 3
+
+
+def test_other_threads_can_ask_the_allocator_while_an_op_is_open() -> None:
+    own = batch()
+    questions: list[Callable[[], object]] = [
+        torch.cuda.memory_allocated,
+        torch.cuda.reset_peak_memory_stats,
+        torch.cuda.memory_snapshot,
+        torch.cuda.get_allocator_backend,
+        torch.cuda.get_per_process_memory_fraction,
+        torch.accelerator.memory_allocated,
+        own.untyped_storage()._share_cuda_,
+    ]
+    errors: list[Exception | None] = []
+
+    def ask() -> None:
+        for question in questions:
+            try:
+                question()
+                errors.append(None)
+            except Exception as error:
+                errors.append(error)
+
+    @torch.library.custom_op("rehearsal::ask_meanwhile", mutates_args=())
+    def ask_meanwhile(tensor: torch.Tensor) -> torch.Tensor:
+        thread = threading.Thread(target=ask)
+        thread.start()
+        thread.join()
+        return tensor.clone()
+
+    with offloaded(ask_meanwhile, 40 * MIB) as step:
+        step(batch())
+    assert errors == [None] * len(questions)
+
+
+_PRELUDE = """
+    import faulthandler, torch, rehearsal, spillway.torch
+    from torch import nn
+    def network(): return nn.Sequential(*[nn.Linear(256, 256) for _ in range(32)]).cuda()
+    def offload(step, budget, **more):
+        return spillway.torch.offload(step, budget, device="cuda", hardware="h100", **more)
+"""
+
+
+def printed_by(script: str, **variables: str) -> str:
+    done = run_alone(_PRELUDE + script, **variables)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def test_the_swap_file_makes_no_context_on_another_gpu(tmp_path: Path) -> None:
+    script = f"""
+    torch.cuda.set_device(1)
+    step = offload(network().requires_grad_(False), "2MiB", host_budget=0, swap_dir="{tmp_path}")
+    for _ in range(3): step(torch.empty(64, 256, device="cuda"))
+    print(list(rehearsal.contexts()), rehearsal.counters().d2h_bytes > 0)
+    """
+    assert printed_by(script) == "[1] True"
+
+
+def test_an_offloaded_call_inside_a_checkpoint_does_not_deadlock() -> None:
+    script = """
+    from torch.utils.checkpoint import checkpoint
+    model = network()
+    inner = offload(model, "8MiB")
+    step = offload(lambda x: checkpoint(inner, x, use_reentrant=False).sum().backward(), "8MiB")
+    inner(torch.empty(64, 256, device="cuda"))
+    faulthandler.dump_traceback_later(30, exit=True)
+    step(torch.empty(64, 256, device="cuda", requires_grad=True))
+    print(all(weight.grad is not None for weight in model.parameters()))
+    """
+    assert printed_by(script) == "True"
+
+
+@pytest.mark.parametrize(
+    "hook, allocator", [(False, "native"), (True, "native"), (False, "cudaMallocAsync")]
+)
+def test_data_parallel_steps_are_planned(hook: bool, allocator: str) -> None:
+    script = f"""
+    import torch.distributed as dist
+    from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    model = nn.parallel.DistributedDataParallel(network(), bucket_cap_mb=1)
+    if {hook}: model.register_comm_hook(None, fp16_compress_hook)
+    optimizer = torch.optim.AdamW(model.parameters())
+    def train(x):
+        optimizer.zero_grad()
+        model(x).sum().backward()
+        optimizer.step()
+    step = offload(train, "20MiB")
+    for _ in range({WARM_UP_STEPS}): step(torch.empty(64, 256, device="cuda"))
+    planned = step.stats().planned_steps
+    for _ in range(10): step(torch.empty(64, 256, device="cuda"))
+    print(step.stats().planned_steps - planned)
+    dist.destroy_process_group()
+    """
+    assert printed_by(script, PYTORCH_CUDA_ALLOC_CONF=f"backend:{allocator}") == "10"
+
+
+def test_the_installed_allocator_lets_cudnn_benchmark() -> None:
+    script = """
+    spillway.torch.install_allocator()
+    torch.backends.cudnn.benchmark = True
+    nn.Conv2d(3, 8, 3).cuda()(torch.empty(4, 3, 32, 32, device="cuda")).sum().backward()
+    print(rehearsal.calls()["cuMemAlloc_v2"] > 0, rehearsal.calls()["cudnnBackendExecute"] > 0)
+    """
+    assert printed_by(script) == "True True"
