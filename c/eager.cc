@@ -138,7 +138,7 @@ spillway_error* spillway_eager_get_counters(const spillway_eager* eager,
 spillway_error* spillway_eager_get_graph(const spillway_eager* eager, spillway_graph** graph) {
   return Guard([&] {
     SPILLWAY_REQUIRE(eager, graph);
-    SPILLWAY_ASSIGN_OR_RETURN(Graph recorded, eager->runtime->PlanningGraph());
+    SPILLWAY_ASSIGN_OR_RETURN(Graph recorded, eager->runtime->RecordedGraph());
     *graph = new spillway_graph{std::make_shared<const Graph>(std::move(recorded))};
     return absl::OkStatus();
   });

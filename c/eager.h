@@ -36,7 +36,7 @@ spillway_error* spillway_eager_create(spillway_device* device,
                                       spillway_eager** eager);
 spillway_error* spillway_eager_get_counters(const spillway_eager* eager,
                                             spillway_counters* counters, size_t size);
-// The last step that ended, as it is planned: ops named "release" mark where handles were dropped.
+// The last step that ended. A handle that outlives its tensor's last use is a restorable hold.
 spillway_error* spillway_eager_get_graph(const spillway_eager* eager, spillway_graph** graph);
 // Sends all that is not in use to a store.
 spillway_error* spillway_eager_flush(spillway_eager* eager);

@@ -117,11 +117,11 @@ class EagerRuntime {
   // Whether the step is on a plan that recomputes. If not, no op begun from now on will run again.
   bool may_recompute() const;
 
-  // The recording of the last step that ended, if one is kept.
+  // The recording of the last step that ended, if one is kept. A handle that outlives its tensor's
+  // last use is a restorable hold.
   absl::StatusOr<Graph> RecordedGraph() const;
-  // The same as the runtime plans it, and so the graph for what-if questions: an op named "release"
-  // stands for each hold that is brief enough to allow recomputation.
-  absl::StatusOr<Graph> PlanningGraph() const;
+  // Another name for it, since the recording is planned as it is.
+  absl::StatusOr<Graph> PlanningGraph() const { return RecordedGraph(); }
   Counters counters() const { return tensors_->counters(); }
 
  private:

@@ -69,6 +69,12 @@ std::string Fingerprint(const Graph& graph) {
     pins.push_back({pin.tensor.value(), pin.first_op.value(), pin.last_op.value()});
   }
   hasher.AddSet(pins);
+  std::vector<TensorId> restorable;
+  for (const TensorId id : graph.tensors.ids()) {
+    if (graph.tensors[id].restorable_hold) restorable.push_back(id);
+  }
+  // An empty list adds nothing, so that the plans of version 1 graphs match them.
+  if (!restorable.empty()) hasher.AddList(restorable);
   return hasher.Hex();
 }
 

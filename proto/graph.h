@@ -45,8 +45,12 @@ struct Tensor {
   Bytes bytes = 0;
   TensorKind kind = TensorKind::kActivation;
   // The executor may still look at the tensor, so its latest value is kept, on the device or in a
-  // store, from when it first has one until this op has run. It is never dropped for recomputation.
+  // store, from when it first has one until this op has run.
   std::optional<OpIndex> held_until;
+  // The executor can wait for a held value to be computed again. A plan may then drop the value, if
+  // it has it back, on the device or in a store, by the first run of the op that replaces the value
+  // or ends the hold.
+  bool restorable_hold = false;
 
   friend bool operator==(const Tensor&, const Tensor&) = default;
 };

@@ -1,5 +1,6 @@
 #include "proto/io.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <iterator>
 #include <string>
@@ -28,16 +29,28 @@ namespace {
 using google::protobuf::Arena;
 using wire::Encoding;
 
-constexpr uint32_t kFormatVersion = 1;
+// Each kind of file counts its own versions.
+template <typename Message>
+constexpr uint32_t kNewestVersion = std::is_same_v<Message, format::Graph> ? 2 : 1;
+
+// A file states the oldest version that has all its fields, so that older releases read it.
+template <typename Value>
+uint32_t VersionOf(const Value& value) {
+  if constexpr (std::is_same_v<Value, Graph>) {
+    if (std::ranges::any_of(value.tensors, &Tensor::restorable_hold)) return 2;
+  }
+  return 1;
+}
 
 // Bounds the lists that have no limit of their own, such as pins and events.
 constexpr Bytes kMaxParsedBytes = 4 * kGiB;
 
+template <typename Message>
 absl::Status CheckVersion(uint32_t version) {
-  if (version <= kFormatVersion) return absl::OkStatus();
+  if (version <= kNewestVersion<Message>) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("format version ", version,
                                                  " is newer than this release reads (version ",
-                                                 kFormatVersion, "); upgrade Spillway"));
+                                                 kNewestVersion<Message>, "); upgrade Spillway"));
 }
 
 template <typename Message>
@@ -64,9 +77,9 @@ absl::StatusOr<Value> FromBytes(std::string_view bytes, Encoding encoding) {
   const absl::Status decoded = wire::Decode(
       bytes, encoding, wire::UnknownFields::kRefuse, [&] { return CheckLimits(message); }, message);
   // A newer version explains any other error, and may be stated after the place of that error.
-  SPILLWAY_RETURN_IF_ERROR(CheckVersion(message.format_version()));
+  SPILLWAY_RETURN_IF_ERROR(CheckVersion<Message>(message.format_version()));
   if (!decoded.ok() && message.format_version() == 0 && CheckLimits(message).ok()) {
-    SPILLWAY_RETURN_IF_ERROR(CheckVersion(PeekVersion(bytes, encoding)));
+    SPILLWAY_RETURN_IF_ERROR(CheckVersion<Message>(PeekVersion(bytes, encoding)));
   }
   SPILLWAY_RETURN_IF_ERROR(decoded);
   return wire::FromMessage(message);
@@ -87,7 +100,7 @@ absl::StatusOr<std::string> ToBytes(const Value& value, std::string_view path) {
   SPILLWAY_ASSIGN_OR_RETURN(const Encoding encoding, wire::EncodingOf(path));
   Arena arena;
   Message& message = *Arena::Create<Message>(&arena);
-  message.set_format_version(kFormatVersion);
+  message.set_format_version(VersionOf(value));
   SPILLWAY_RETURN_IF_ERROR(wire::ToMessage(value, message));
   SPILLWAY_ASSIGN_OR_RETURN(std::string bytes, wire::Encode(message, encoding));
   if (std::ssize(bytes) <= kMaxFileBytes) return bytes;

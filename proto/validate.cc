@@ -89,6 +89,9 @@ class GraphValidator {
       return Invalid(Describe(graph_, id), " is held until op ", *tensor.held_until,
                      ", but the graph has ", graph_.ops.size(), " ops");
     }
+    if (tensor.restorable_hold && !tensor.held_until) {
+      return Invalid(Describe(graph_, id), " has a restorable_hold, but no held_until");
+    }
     state_[id].has_value = IsPersistent(tensor.kind) || tensor.kind == TensorKind::kInput;
     return CountRoom(id, tensor.bytes);
   }

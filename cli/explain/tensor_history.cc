@@ -209,8 +209,8 @@ class Follower {
     const std::optional<OpIndex> now = program_.NextFirstRun(at);
     const bool outlives = IsPersistent(tensor_.kind) || tensor_.kind == TensorKind::kOutput;
     const bool held = now && tensor_.held_until >= now;
-    const bool wanted =
-        loaded || recomputed || (stored_ != Place::kNowhere && (held || (outlives && !back)));
+    const bool kept = stored_ != Place::kNowhere && (held || (outlives && !back));
+    const bool wanted = loaded || recomputed || kept;
     if (loaded) stored_ = PlaceOf(program_[*back].store);
     if (!wanted) {
       Add(Happening::kReleased, at,
@@ -218,8 +218,9 @@ class Follower {
           .place = Place::kNowhere;
       return;
     }
-    Episode& episode = Add(recomputed ? Happening::kDropped : Happening::kEvicted, at, "");
-    if (recomputed && !held) episode.place = Place::kNowhere;
+    const bool dropped = recomputed && !kept;
+    Episode& episode = Add(dropped ? Happening::kDropped : Happening::kEvicted, at, "");
+    if (dropped) episode.place = Place::kNowhere;
     episode.time.end_us = back && *back < program_.size() ? TimeOf(*back).start_us : step_us_;
     episode.time.end_us = std::max(episode.time.end_us, episode.time.start_us);
     episode.reason = NameSuccessor(old, at, back.value_or(program_.size()), episode);

@@ -5,7 +5,6 @@
 
 #include "absl/memory/memory.h"
 #include "base/status_macros.h"
-#include "offload/eager/brief_holds.h"
 #include "offload/eager/eager_stepper.h"
 #include "offload/managed/handle.h"
 #include "proto/validate.h"
@@ -78,10 +77,5 @@ absl::StatusOr<ManagedTensor> EagerRuntime::KeepInPlace(const void* address) {
 
 bool EagerRuntime::may_recompute() const { return stepper_->MayRecompute(); }
 absl::StatusOr<Graph> EagerRuntime::RecordedGraph() const { return stepper_->RecordedGraph(); }
-
-absl::StatusOr<Graph> EagerRuntime::PlanningGraph() const {
-  SPILLWAY_ASSIGN_OR_RETURN(const Graph recorded, RecordedGraph());
-  return offload::BriefHolds(recorded).planning_graph();
-}
 
 }  // namespace spillway

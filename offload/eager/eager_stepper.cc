@@ -9,7 +9,6 @@
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "offload/eager/brief_holds.h"
 #include "offload/managed/handle.h"
 #include "offload/table/copies.h"
 #include "planner/mem_offload_strategy.h"
@@ -66,10 +65,9 @@ EagerStepper::~EagerStepper() {
 
 absl::StatusOr<std::shared_ptr<const Program>> EagerStepper::MakeProgram(
     const Recording& recording) {
-  const BriefHolds holds(*recording.graph());
   SPILLWAY_ASSIGN_OR_RETURN(const MemOffloadStrategy strategy,
-                            MemOffloadStrategy::Create(holds.planning_graph(), planning_));
-  SPILLWAY_ASSIGN_OR_RETURN(Program program, holds.Compile(strategy.plan()));
+                            MemOffloadStrategy::Create(*recording.graph(), planning_));
+  SPILLWAY_ASSIGN_OR_RETURN(Program program, Compile(recording.graph(), strategy.plan()));
   ++engine_.table().counters().plans_made;
   return std::make_shared<const Program>(std::move(program));
 }

@@ -147,8 +147,11 @@ Recording::Recording(const Trace& trace, const IndexedVector<OpIndex, double>& t
     if (may_be_lost) released_before_[end].push_back(id);
     // A value that a later op or the end of the step needs is safe without a hold.
     const OpIndex last(end.value() - 1);
-    if (usage[id].overwritten || (may_be_lost && usage[id].last_use < last))
+    if (usage[id].overwritten || (may_be_lost && usage[id].last_use < last)) {
       tensor.held_until = last;
+      // A step leaves its plan to restore a dropped value that is asked for.
+      tensor.restorable_hold = true;
+    }
     if (origins_[id] == Origin::kInput) {
       ++inputs_;
       input_bytes_ = std::min(input_bytes_ + tensor.bytes, kMaxBytes);

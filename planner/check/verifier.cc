@@ -105,6 +105,13 @@ class Replay {
       }
     }
     std::ranges::sort(paddings_);
+    for (const TensorId id : graph.tensors.ids()) {
+      const Tensor& tensor = graph.tensors[id];
+      if (tensor.held_until && tensor.restorable_hold) {
+        restorable_holds_.emplace_back(*tensor.held_until, id);
+      }
+    }
+    std::ranges::sort(restorable_holds_);
   }
 
   absl::Status Run() {
@@ -173,7 +180,7 @@ class Replay {
   absl::Status RunStep() {
     next_op_ = OpIndex(0);
     values_read_.clear();
-    pins_started_ = pins_ended_ = 0;
+    pins_started_ = pins_ended_ = holds_ended_ = 0;
     for (const TensorId id : graph_.tensors.ids()) {
       const TensorKind kind = graph_.tensors[id].kind;
       if (!IsPersistent(kind)) state_[id].latest = kNoValue;
@@ -289,9 +296,27 @@ class Replay {
     if (state.open_pins > 0) {
       return Invalid(Name(id), " is pinned, but the device does not hold its latest value");
     }
-    const std::optional<OpIndex>& until = graph_.tensors[id].held_until;
-    if (!until || *until < next_op_ || state.has_latest_somewhere()) return absl::OkStatus();
-    return Invalid(Name(id), " is lost, but is held until ", Describe(graph_, *until));
+    return graph_.tensors[id].restorable_hold ? absl::OkStatus() : CheckHold(id);
+  }
+
+  absl::Status CheckHold(TensorId id) const {
+    const TensorState& state = state_[id];
+    const Tensor& tensor = graph_.tensors[id];
+    if (!tensor.held_until || *tensor.held_until < next_op_ || state.latest == kNoValue ||
+        state.has_latest_somewhere()) {
+      return absl::OkStatus();
+    }
+    return Invalid(Name(id), tensor.restorable_hold ? " has not been restored" : " is lost",
+                   ", but is held until ", Describe(graph_, *tensor.held_until));
+  }
+
+  // A dropped value is due as the op that replaces it, or ends its hold, is about to run.
+  absl::Status CheckRestored(OpIndex op) {
+    for (const TensorId id : graph_.ops[op].writes) SPILLWAY_RETURN_IF_ERROR(CheckHold(id));
+    while (holds_ended_ < restorable_holds_.size() && restorable_holds_[holds_ended_].first == op) {
+      SPILLWAY_RETURN_IF_ERROR(CheckHold(restorable_holds_[holds_ended_++].second));
+    }
+    return absl::OkStatus();
   }
 
   absl::Status Compute(OpIndex index) {
@@ -307,6 +332,9 @@ class Replay {
       return Invalid(Describe(graph_, index), " runs again, but is not recomputable");
     }
     if (first_run) {
+      if (const absl::Status fault = CheckRestored(index); !fault.ok()) {
+        return At(fault, Describe(graph_, index));
+      }
       first_value_read_[index] = values_read_.size();
       for (const TensorId id : op.reads) values_read_.push_back(state_[id].latest);
       for (const TensorId id : op.writes) state_[id].latest = WrittenBy(index);
@@ -427,6 +455,9 @@ class Replay {
   std::vector<Pin> pins_by_end_;
   size_t pins_started_ = 0;
   size_t pins_ended_ = 0;
+
+  std::vector<std::pair<OpIndex, TensorId>> restorable_holds_;  // By their last op.
+  size_t holds_ended_ = 0;
 };
 
 absl::Status CheckLimit(std::string_view field, Bytes bytes) {

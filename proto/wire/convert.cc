@@ -102,6 +102,7 @@ absl::StatusOr<Graph> FromMessage(const format::Graph& message) {
     }
     Tensor tensor{entry.name(), entry.bytes(), static_cast<TensorKind>(entry.kind())};
     if (entry.has_held_until()) tensor.held_until = OpIndex(entry.held_until());
+    tensor.restorable_hold = entry.restorable_hold();
     graph.tensors.Add(std::move(tensor));
   }
   graph.ops.reserve(message.ops_size());
@@ -123,6 +124,7 @@ absl::Status ToMessage(const Graph& graph, format::Graph& message) {
     entry.set_bytes(tensor.bytes);
     entry.set_kind(static_cast<format::Tensor::Kind>(tensor.kind));
     if (tensor.held_until) entry.set_held_until(tensor.held_until->value());
+    entry.set_restorable_hold(tensor.restorable_hold);
   }
   for (const Op& op : graph.ops) OpToMessage(op, *message.add_ops());
   for (const Pin& pin : graph.pins) {

@@ -278,10 +278,10 @@ Graph WithHolds(Graph graph, int32_t ops) {
   return graph;
 }
 
-TEST(EagerRuntime, BrieflyHeldTensorsAreRecomputedAndCanBeReadAtAnyOp) {
+TEST(EagerRuntime, HeldTensorsAreRecomputedAndCanBeReadAtAnyOp) {
   int64_t recomputed = 0;
-  for (uint64_t seed = 0; seed < 12; ++seed) {
-    const Graph graph = WithHolds(Model(seed, 14), 1 + static_cast<int32_t>(seed % 4));
+  for (uint64_t seed = 0; seed < 24; ++seed) {
+    const Graph graph = WithHolds(Model(seed, 14), 1 + static_cast<int32_t>(seed % 8));
     for (OpIndex op(0); op <= graph.ops.next_id(); ++op) {
       SCOPED_TRACE(testing::Message() << "seed " << seed << ", op " << op.value());
       EagerRig rig(graph, seed);
@@ -299,19 +299,18 @@ TEST(EagerRuntime, BrieflyHeldTensorsAreRecomputedAndCanBeReadAtAnyOp) {
   EXPECT_GT(recomputed, 12);
 }
 
-TEST(EagerRuntime, PlansABriefHoldAsAReadAndLeavesALongOne) {
-  for (const int32_t held_for : {64, 65}) {
-    Graph graph = {.tensors = {{.name = "held", .bytes = 256, .held_until = OpIndex(held_for)}},
-                   .ops = {{.name = "make", .writes = {TensorId(0)}, .recomputable = true}}};
-    while (graph.ops.size() < 70) graph.ops.Add({.name = "other"});
-    EagerRig rig(graph, 0);
-    ASSERT_OK(rig.Open());
-    rig.Step();
-    EXPECT_EQ(Must(rig.runtime->RecordedGraph()).tensors.front().held_until, OpIndex(held_for));
-    const Graph planned = Must(rig.runtime->PlanningGraph());
-    EXPECT_EQ(planned.tensors.front().held_until.has_value(), held_for == 65);
-    EXPECT_EQ(planned.ops[OpIndex(65)].name, held_for == 64 ? "release" : "other");
-  }
+TEST(EagerRuntime, RecordsALateReleaseAsARestorableHoldAndAddsNoOp) {
+  Graph graph = {.tensors = {{.name = "held", .bytes = 256, .held_until = OpIndex(5)}},
+                 .ops = {{.name = "make", .writes = {TensorId(0)}, .recomputable = true}}};
+  while (graph.ops.size() < 10) graph.ops.Add({.name = "other"});
+  EagerRig rig(graph, 0);
+  ASSERT_OK(rig.Open());
+  rig.Step();
+  const Graph recorded = Must(rig.runtime->RecordedGraph());
+  EXPECT_EQ(recorded.tensors.front().held_until, OpIndex(5));
+  EXPECT_TRUE(recorded.tensors.front().restorable_hold);
+  EXPECT_EQ(recorded.ops.size(), graph.ops.size());
+  EXPECT_TRUE(Must(rig.runtime->PlanningGraph()) == recorded);
 }
 
 TEST(EagerRuntime, ATensorThatIsHeldForLongerKeepsItsValue) {

@@ -198,6 +198,29 @@ TEST(Runtime, AnAbortKeepsAWeightThatThePlanDropsBeforeOverwritingIt) {
   EXPECT_OK(rig.CheckPersistent());
 }
 
+TEST(Runtime, AValueUnderARestorableHoldCanBeReadWhileItIsDropped) {
+  Graph graph = Chain();
+  graph.ops.Add({.name = "idle"});
+  graph.tensors[kHidden].held_until = OpIndex(3);
+  graph.tensors[kHidden].restorable_hold = true;
+  Plan plan = ChainPlan();
+  plan.budget_bytes = 3 * kSize;
+  plan.events.insert(plan.events.end(),
+                     {Malloc(1, kSize), In(1), Malloc(2, 2 * kSize), Compute(0), Compute(3)});
+  for (const OpIndex pause : graph.ops.ids()) {
+    Rig rig(graph, 0);
+    ASSERT_OK(rig.Follow(plan));
+    ASSERT_OK(rig.BeginStep());
+    for (const OpIndex op : graph.ops.ids()) {
+      ASSERT_OK(rig.RunOp(op));
+      if (op == pause) ASSERT_OK(rig.executor->CheckValue(*rig.runtime, kHidden));
+    }
+    ASSERT_OK(rig.runtime->EndStep());
+    EXPECT_OK(rig.Check());
+    EXPECT_EQ(rig.runtime->counters().fallbacks, pause == OpIndex(2) ? 1 : 0);
+  }
+}
+
 TEST(Runtime, AddsNoStoreOfAWeightThatThePlanLoadsAgain) {
   Rig rig(Chain(), 0);
   ASSERT_OK(rig.Follow(

@@ -27,8 +27,8 @@ using Replacements = std::vector<std::pair<std::string_view, std::string_view>>;
 
 constexpr std::string_view kEncodings[] = {".json", ".txtpb", ".pb"};
 
-std::string Sample(std::string_view kind, std::string_view extension) {
-  return absl::StrCat("tests/proto/samples/", kind, "_v1", extension);
+std::string Sample(std::string_view kind, std::string_view extension, int version = 1) {
+  return absl::StrCat("tests/proto/samples/", kind, "_v", version, extension);
 }
 
 template <typename Value>
@@ -58,8 +58,22 @@ TEST_F(IoTest, ReadsVersionOne) {
   }
 }
 
+TEST_F(IoTest, ReadsVersionTwo) {
+  for (const std::string_view extension : kEncodings) {
+    EXPECT_TRUE(Holds(ReadGraph(Sample("graph", extension, 2)), SampleGraphOfVersionTwo()))
+        << extension;
+  }
+}
+
+TEST_F(IoTest, WritesTheOldestVersionThatHasEveryField) {
+  ASSERT_TRUE(WriteGraph(SampleGraph(), Path("a.pb")).ok());
+  EXPECT_EQ(Contents(Path("a.pb")), Contents(Sample("graph", ".pb")));
+  ASSERT_TRUE(WriteGraph(SampleGraphOfVersionTwo(), Path("a.pb")).ok());
+  EXPECT_EQ(Contents(Path("a.pb")), Contents(Sample("graph", ".pb", 2)));
+}
+
 TEST_F(IoTest, ReadsWhatItWrites) {
-  Graph graph = SampleGraph();
+  Graph graph = SampleGraphOfVersionTwo();
   graph.name = std::string("\0\x1b\\\n},{\"", 8);
   graph.tensors.Add({"more than a double holds", (Bytes{1} << 59) + 1});
   graph.ops.Add({.time_us = 1.0 / 3});
@@ -169,17 +183,20 @@ TEST_F(IoTest, HardwareNeedsItsLinkButNotItsDisk) {
 
 TEST_F(IoTest, ANewerVersionIsTheReasonEvenAfterUnknownFields) {
   const std::pair<std::string_view, std::string_view> files[] = {
-      {"a.json", R"({"format_version": 2})"},
-      {"a.json", R"({"ops": [{"stream": {"id": 1}}], "formatVersion": "2"})"},
-      {"a.txtpb", "tensors { kind: CACHE } streams { id: 1 } format_version: 2"},
-      {"a.pb", "\x38\x01\x08\x02"},
+      {"a.json", R"({"format_version": 3})"},
+      {"a.json", R"({"ops": [{"stream": {"id": 1}}], "formatVersion": "3"})"},
+      {"a.txtpb", "tensors { kind: CACHE } streams { id: 1 } format_version: 3"},
+      {"a.pb", "\x38\x01\x08\x03"},
   };
   for (const auto& [name, contents] : files) {
     const std::string path = Put(name, contents);
-    EXPECT_TRUE(Refuses(ReadGraph(path).status(), {path, "format version 2 is newer"}));
-    EXPECT_TRUE(Refuses(ReadPlan(path).status(), {path, "format version 2 is newer"}));
-    EXPECT_TRUE(Refuses(ReadHardware(path).status(), {path, "format version 2 is newer"}));
+    EXPECT_TRUE(Refuses(ReadGraph(path).status(), {path, "format version 3 is newer"}));
+    EXPECT_TRUE(Refuses(ReadPlan(path).status(), {path, "format version 3 is newer"}));
+    EXPECT_TRUE(Refuses(ReadHardware(path).status(), {path, "format version 3 is newer"}));
   }
+  const std::string second = Put("a.json", R"({"format_version": 2})");
+  EXPECT_TRUE(Refuses(ReadPlan(second).status(), {"format version 2 is newer"}));
+  EXPECT_TRUE(Refuses(ReadHardware(second).status(), {"format version 2 is newer"}));
 }
 
 TEST_F(IoTest, RefusesAFileOfAnotherKind) {

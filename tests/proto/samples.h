@@ -33,6 +33,12 @@ inline Graph SampleGraph() {
 }
 
 // It shows the format, and is no plan for SampleGraph().
+inline Graph SampleGraphOfVersionTwo() {
+  Graph graph = SampleGraph();
+  graph.tensors[TensorId(2)].restorable_hold = true;
+  return graph;
+}
+
 inline Plan SamplePlan() {
   return {.graph_fingerprint = "0123456789abcdef",
           .budget_bytes = 6'000'000'000,

@@ -226,6 +226,9 @@ class GraphMaker {
       std::ranges::copy(groups, std::back_inserter(anchored));
       graph_.pins.push_back(pin);
     }
+    for (Tensor& tensor : graph_.tensors) {
+      tensor.restorable_hold = tensor.held_until && random_.Chance(options_.restorable);
+    }
   }
 
   Random random_;

@@ -38,6 +38,7 @@ struct RandomGraphOptions {
   // so some budget always has a plan.
   double pins = 0;
   double holds = 0;
+  double restorable = 0.5;  // Of the holds.
 };
 
 // Options with packed groups, pins and held values switched on as well.

@@ -249,6 +249,10 @@ class PlanMaker {
   }
 
   void RunFirstTime() {
+    for (const TensorId id : graph_.tensors.ids()) {
+      if (graph_.tensors[id].held_until == now_ && !state_[id].is_available() && state_[id].dropped)
+        Load(id);
+    }
     for (const Pin& pin : graph_.pins) {
       if (pin.first_op != now_) continue;
       PutAt(pin.tensor, state_[pin.tensor].pinned_spot);
@@ -278,7 +282,8 @@ class PlanMaker {
 
   void DropOrEvict(TensorId id) {
     TensorState& state = state_[id];
-    if (state.latest >= 0 && !Outlives(id) && !graph_.tensors[id].held_until &&
+    const Tensor& tensor = graph_.tensors[id];
+    if (state.latest >= 0 && !Outlives(id) && (!tensor.held_until || tensor.restorable_hold) &&
         random_.Chance(options_.recomputations) && CanRepeat(OpIndex(state.latest), true)) {
       for (const TensorId input : graph_.ops[OpIndex(state.latest)].reads) {
         Need(input, graph_.ops.next_id());

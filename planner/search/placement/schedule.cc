@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <optional>
 #include <ranges>
 #include <vector>
 
@@ -44,7 +45,11 @@ IndexedVector<ActivityId, Ticks> LatestStarts(const Lifetimes& lifetimes, const 
         next_in_queue[static_cast<size_t>(activity.type)][static_cast<size_t>(activity.store)];
     must_end_by(id, std::min(next, std::max(trace.period, activity.end)));
     if (activity.from_last_step) must_end_by(id, activity.end);
-    if (activity.type == Type::kStore) must_end_by(id, reloaded_at[activity.value]);
+    if (activity.type == Type::kStore) {
+      must_end_by(id, reloaded_at[activity.value]);
+      const std::optional<Position> reborn = lifetimes.values[activity.value].reborn;
+      if (reborn) must_end_by(id, latest[trace.ops[*reborn]]);
+    }
     if (activity.type == Type::kLoad) {
       must_end_by(id, latest[trace.ops[lifetimes.gaps[activity.gap].before]]);
     }

@@ -46,8 +46,8 @@ ChainFinder::ChainFinder(const Versions& versions, const Lifetimes& lifetimes,
   for (Position position = 0; position < lifetimes.boundary(); ++position) {
     for (const Use& use : lifetimes.uses(position)) {
       if (use.writes) writers[use.tensor] = lifetimes.sequence[position];
-      accesses_[first_access_[use.tensor.value() + 1]++] = {position, writers[use.tensor],
-                                                            use.dies};
+      accesses_[first_access_[use.tensor.value() + 1]++] = {position, writers[use.tensor], use.dies,
+                                                            use.dies_with_hold};
     }
   }
 }
@@ -60,16 +60,29 @@ ChainFinder::Around ChainFinder::AccessesAround(TensorId tensor, Position positi
           next == end ? std::nullopt : std::optional(next->position)};
 }
 
+// By the time of the chain in hand.
+bool ChainFinder::HasDied(TensorId tensor, const Access& last) const {
+  return last.dies || (last.dies_with_hold && lifetimes_.held_through[tensor] < before_);
+}
+
+// In priced bytes. A hold that ends in between keeps the value until then in any case.
+double ChainFinder::PriceOfKeeping(TensorId tensor, Position after, Position before) const {
+  const Position held = lifetimes_.held_through[tensor];
+  return static_cast<double>(problem_.room(tensor)) *
+         prices_.Between(held < before ? std::max(after, held) : after, before);
+}
+
 // Both return the cost in time, or nothing if it would exceed the limit.
 std::optional<double> ChainFinder::Provide(Version version, double limit) {
   if (std::ranges::find(steps_, version.writer, &Step::op) != steps_.end()) return 0;
   const Access last = AccessesAround(version.tensor, before_).last;
   if (last.writer != version.writer) return Remake(version, limit);
-  if (!last.dies || std::ranges::find(kept_, version.tensor, &Kept::tensor) != kept_.end())
+  if (!HasDied(version.tensor, last) ||
+      std::ranges::find(kept_, version.tensor, &Kept::tensor) != kept_.end()) {
     return 0;
+  }
 
-  const double price =
-      static_cast<double>(problem_.room(version.tensor)) * prices_.Between(last.position, before_);
+  const double price = PriceOfKeeping(version.tensor, last.position, before_);
   const double keeping = price * time_per_byte_;
   if (keeping > 0) {
     if (const std::optional<double> cost = Remake(version, std::min(limit, keeping))) return cost;
@@ -125,10 +138,9 @@ std::optional<double> ChainFinder::SavingOfChain(std::span<const OpIndex> ops) c
   double saving = 0;
   for (const Version output : written) {
     const Access last = AccessesAround(output.tensor, before_).last;
-    if (last.dies) continue;
+    if (HasDied(output.tensor, last)) continue;
     if (last.writer != output.writer) return std::nullopt;
-    saving +=
-        static_cast<double>(problem_.room(output.tensor)) * prices_.Between(last.position, before_);
+    saving += PriceOfKeeping(output.tensor, last.position, before_);
   }
   return saving;
 }
@@ -165,8 +177,7 @@ double ChainFinder::SavingOf(Position repeat) const {
   double saving = 0;
   for (const Use& use : lifetimes_.uses(repeat)) {
     if (!use.writes || use.dies) continue;
-    saving += static_cast<double>(problem_.room(use.tensor)) *
-              prices_.Between(AccessesAround(use.tensor, repeat).last.position, repeat);
+    saving += PriceOfKeeping(use.tensor, AccessesAround(use.tensor, repeat).last.position, repeat);
   }
   return saving;
 }

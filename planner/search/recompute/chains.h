@@ -61,6 +61,7 @@ class ChainFinder {
     Position position = kBeforeStep;
     OpIndex writer = kUnwritten;  // Of what the tensor holds afterwards.
     bool dies = false;
+    bool dies_with_hold = false;
   };
   struct Around {
     Access last;
@@ -77,6 +78,8 @@ class ChainFinder {
   };
 
   Around AccessesAround(TensorId tensor, Position position) const;
+  bool HasDied(TensorId tensor, const Access& last) const;
+  double PriceOfKeeping(TensorId tensor, Position after, Position before) const;
   std::optional<double> Provide(Version version, double limit);
   std::optional<double> Remake(Version version, double limit);
   std::optional<double> SavingOfChain(std::span<const OpIndex> ops) const;

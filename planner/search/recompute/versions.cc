@@ -13,18 +13,33 @@ Versions::Versions(const Problem& problem) : problem_(problem) {
   IndexedVector<TensorId, uint8_t> visible;
   for (const Tensor& tensor : graph.tensors) {
     const bool outlives_step = IsPersistent(tensor.kind) || tensor.kind == TensorKind::kOutput;
-    visible.push_back(outlives_step || tensor.held_until ? 1 : 0);
+    visible.push_back(outlives_step || (tensor.held_until && !tensor.restorable_hold) ? 1 : 0);
   }
+  std::vector<std::pair<OpIndex, TensorId>> hold_ends;
+  for (const TensorId id : graph.tensors.ids()) {
+    const Tensor& tensor = graph.tensors[id];
+    if (tensor.held_until && tensor.restorable_hold) hold_ends.emplace_back(*tensor.held_until, id);
+  }
+  std::ranges::sort(hold_ends);
   for (const Pin& pin : graph.pins) visible[pin.tensor] = 1;
   for (const TensorId tensor : problem.options().always_offload) visible[tensor] = 1;
 
   IndexedVector<TensorId, OpIndex> writers(graph.tensors.size(), kUnwritten);
+  auto ending = hold_ends.begin();
   for (const OpIndex op : graph.ops.ids()) {
+    for (; ending != hold_ends.end() && ending->first == op; ++ending) {
+      due_.emplace_back(op, Version{ending->second, writers[ending->second]});
+    }
     std::vector<Version> reads;
     bool repeatable = graph.ops[op].recomputable;
     for (const Operand& operand : problem.operands(op)) {
       if (operand.reads) reads.push_back({operand.tensor, writers[operand.tensor]});
       if (!operand.writes) continue;
+      const Tensor& tensor = graph.tensors[operand.tensor];
+      if (tensor.restorable_hold && op < tensor.held_until && !operand.reads &&
+          writers[operand.tensor] != kUnwritten) {
+        due_.emplace_back(op, Version{operand.tensor, writers[operand.tensor]});
+      }
       writers[operand.tensor] = op;
       repeatable = repeatable && visible[operand.tensor] == 0;
     }
@@ -65,7 +80,23 @@ std::optional<Sequence> Versions::Tidy(const Sequence& sequence) const {
     tidy.push_back(op);
   }
   std::ranges::reverse(tidy);
+  if (!RestoresHolds(tidy)) return std::nullopt;
   return tidy;
+}
+
+bool Versions::RestoresHolds(const Sequence& sequence) const {
+  if (due_.empty()) return true;
+  IndexedVector<TensorId, OpIndex> writers(problem_.graph().tensors.size(), kUnwritten);
+  auto due = due_.begin();
+  for (const OpIndex op : sequence) {
+    for (; due != due_.end() && due->first == op; ++due) {
+      if (writers[due->second.tensor] != due->second.writer) return false;
+    }
+    for (const Operand& operand : problem_.operands(op)) {
+      if (operand.writes) writers[operand.tensor] = op;
+    }
+  }
+  return true;
 }
 
 std::vector<Position> Repeats(const Sequence& sequence) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/index.h"
@@ -28,17 +29,24 @@ class Versions {
 
   std::span<const Version> reads(OpIndex op) const { return reads_[op]; }
 
-  // It is recomputable, and writes nothing that anyone but later ops of the step can see.
+  // It is recomputable, and writes nothing that anyone can see but later ops of the step, and the
+  // executor through a restorable hold.
   bool CanRepeat(OpIndex op) const { return op != kUnwritten && repeatable_[op] != 0; }
 
   // The sequence without the repeats that would read the wrong values or whose results nothing
-  // reads. Nothing if the first run of some op would read a wrong value.
+  // reads. Nothing if the first run of some op would read a wrong value, or a restorable hold would
+  // find one when it is due. A hold is no reader: no repeat is kept for its sake alone.
   std::optional<Sequence> Tidy(const Sequence& sequence) const;
 
  private:
+  bool RestoresHolds(const Sequence& sequence) const;
+
   const Problem& problem_;
   IndexedVector<OpIndex, std::vector<Version>> reads_;
   IndexedVector<OpIndex, uint8_t> repeatable_;
+  // The values under restorable holds that the first run of an op replaces, or is the last to hold.
+  // In order of those ops.
+  std::vector<std::pair<OpIndex, Version>> due_;
 };
 
 // The positions at which an op runs again.

@@ -31,6 +31,7 @@ class Builder {
     ListUses();
     out_.gaps.reserve(out_.all_uses.size() + tracks_.size());
     out_.values.reserve(out_.sequence.size() + tracks_.size());
+    out_.held_through.reserve(tracks_.size());
     for (const TensorId tensor : tracks_.ids()) StartTrack(tensor);
     for (Position position = 0; position < out_.boundary(); ++position) {
       for (int32_t use = out_.first_use[position]; use < out_.first_use[position + 1]; ++use) {
@@ -51,7 +52,6 @@ class Builder {
     bool has_value = false;
     bool pinned = false;
     Position last_position = kBeforeStep;
-    Position held_through = kBeforeStep;
     int32_t last_use = 0;
     GapId head;
   };
@@ -96,9 +96,8 @@ class Builder {
       track.value = out_.values.Add({.tensor = tensor});
       track.has_value = true;
     }
-    if (const std::optional<OpIndex>& held = problem_.graph().tensors[tensor].held_until) {
-      track.held_through = first_runs_[*held];
-    }
+    const std::optional<OpIndex>& held = problem_.graph().tensors[tensor].held_until;
+    out_.held_through.Add(held ? first_runs_[*held] : kBeforeStep);
   }
 
   GapId AddGap(TensorId tensor, Position before, GapEnd end) {
@@ -115,6 +114,22 @@ class Builder {
         {tensor, track.value, track.last_position, before, problem_.room(tensor), end, rule});
   }
 
+  // Whether a hold goes on after the tensor's latest use.
+  bool IsHeld(TensorId tensor) const {
+    const Track& track = tracks_[tensor];
+    return track.has_value && track.last_position < out_.held_through[tensor];
+  }
+
+  // Whether a hold keeps the value until the op at `write` overwrites it.
+  bool IsKeptUntilWrite(TensorId tensor, Position write) const {
+    if (!IsHeld(tensor)) return false;
+    // Its store may be one of the step before, and only a gap that reaches the write waits for
+    // that.
+    if (IsPersistent(problem_.kind(tensor))) return true;
+    // An op is repeated within a hold only if the hold is restorable.
+    return write <= out_.held_through[tensor] && first_runs_[out_.sequence[write]] == write;
+  }
+
   void Follow(int32_t index, Position position) {
     Use& use = out_.all_uses[index];
     Track& track = tracks_[use.tensor];
@@ -126,13 +141,15 @@ class Builder {
       } else {
         Bear(use, position);
       }
-    } else if (use.reads || track.pinned ||
-               (track.has_value && track.last_position < track.held_through)) {
-      // A hold that ends within the gap lasts to its end: a store of the old value has to finish
-      // before the tensor is written again, and only a gap that reaches the write makes it so.
+    } else if (use.reads || track.pinned || IsKeptUntilWrite(use.tensor, position)) {
       if (position > track.last_position + 1) AddGap(use.tensor, position, end);
     } else {
-      Bury(track);
+      if (IsHeld(use.tensor) && out_.held_through[use.tensor] < position) {
+        out_.values[track.value].reborn = position;
+        KeepForHold(use.tensor);
+      } else {
+        Bury(track);
+      }
       Bear(use, position);
     }
     if (use.writes) {
@@ -148,18 +165,27 @@ class Builder {
     const Track& track = tracks_[tensor];
     if (track.last_position == kBeforeStep) return;
     const TensorKind kind = problem_.kind(tensor);
-    const Position kept_through =
-        kind == TensorKind::kOutput ? out_.boundary() : track.held_through;
     if (IsPersistent(kind)) {
       const GapId tail = AddGap(tensor, out_.boundary(), GapEnd::kBoundary);
       out_.gaps[tail].twin = track.head;
       out_.gaps[track.head].twin = tail;
-    } else if (track.has_value && kept_through > track.last_position) {
-      AddGap(tensor, kept_through + 1, GapEnd::kRelease);
-      out_.dying[kept_through] += problem_.room(tensor);
+    } else if (kind == TensorKind::kOutput && track.has_value) {
+      KeepThrough(tensor, out_.boundary());
+    } else if (IsHeld(tensor)) {
+      KeepForHold(tensor);
     } else {
       Bury(track);
     }
+  }
+
+  void KeepThrough(TensorId tensor, Position last) {
+    AddGap(tensor, last + 1, GapEnd::kRelease);
+    out_.dying[last] += problem_.room(tensor);
+  }
+
+  void KeepForHold(TensorId tensor) {
+    out_.all_uses[tracks_[tensor].last_use].dies_with_hold = true;
+    KeepThrough(tensor, out_.held_through[tensor]);
   }
 
   void Bear(Use& use, Position position) {

@@ -26,6 +26,9 @@ inline constexpr Position kBeforeStep = -1;
 struct Value {
   TensorId tensor;
   Position written = kBeforeStep;  // If still kBeforeStep, a store always has it.
+  // Where the tensor is born again, if that is after the value's hold has ended. A tensor has one
+  // range at a time, so that op waits for the value's store.
+  std::optional<Position> reborn;
 };
 
 enum class GapEnd : uint8_t {
@@ -64,8 +67,9 @@ struct Use {
   bool writes = false;
   bool starts_pin = false;
   bool ends_pin = false;
-  bool is_born = false;  // It had no range until now.
-  bool dies = false;     // It needs no range afterwards.
+  bool is_born = false;         // It had no range until now.
+  bool dies = false;            // It needs no range afterwards.
+  bool dies_with_hold = false;  // Only its hold needs the value afterwards.
 };
 
 struct Lifetimes {
@@ -85,6 +89,7 @@ struct Lifetimes {
   std::vector<GapId> gaps_by_start;
   std::vector<GapId> gaps_by_end;
   std::vector<Use> all_uses;
+  IndexedVector<TensorId, Position> held_through;  // kBeforeStep for one that is not held.
 
   // By position, the boundary included. `first_use` and `start` have one more entry.
   std::vector<int32_t> first_use;

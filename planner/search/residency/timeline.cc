@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <utility>
@@ -94,6 +95,7 @@ void Timeline::ListCopies(const Evicted& evicted, Timing& timing) {
   freed_ = lifetimes_.dying;
   departures_.clear();
   stored_values_.clear();
+  awaited_stores_.clear();
   load_order_.clear();
   for (const GapId id : lifetimes_.gaps_by_start) {
     if (evicted[id] == 0) continue;
@@ -111,10 +113,14 @@ void Timeline::ListCopies(const Evicted& evicted, Timing& timing) {
     value.urgency = value.is_stored ? std::min(value.urgency, urgency) : urgency;
     if (!std::exchange(value.is_stored, true)) {
       stored_values_.push_back(gap.value);
+      if (const std::optional<Position> reborn = lifetimes_.values[gap.value].reborn) {
+        awaited_stores_.emplace_back(*reborn, gap.value);
+      }
       timing.copying += problem_.StoreTime(gap.tensor, stores_.store(gap.tensor));
     }
   }
   std::ranges::sort(stored_values_);
+  std::ranges::sort(awaited_stores_);
   for (const GapId id : lifetimes_.gaps_by_end) {
     if (EndsInLoad(lifetimes_, evicted, id)) load_order_.push_back(id);
   }
@@ -158,7 +164,7 @@ void Timeline::RunStep() {
   ++step_;
   now_ = 0;
   position_ = 0;
-  next_departure_ = next_stored_value_ = 0;
+  next_departure_ = next_stored_value_ = next_awaited_store_ = 0;
   if (trace_ != nullptr) BeginTrace();
 
   const std::span lanes(lanes_.data(), lane_count_);
@@ -210,6 +216,11 @@ void Timeline::BeginTrace() {
 inline void Timeline::StartOp() {
   const Bytes born = lifetimes_.born[position_];
   if (born > room_) return;
+  for (; next_awaited_store_ < awaited_stores_.size(); ++next_awaited_store_) {
+    const auto [position, value] = awaited_stores_[next_awaited_store_];
+    if (position != position_) break;
+    if (values_[value].stores_pending > 0) return;
+  }
   for (size_t index = 0; index < lane_count_; ++index) {
     const Lane& lane = lanes_[index];
     if (lane.loads_done < lane.loads.size() && lane.loads[lane.loads_done].needed_at == position_) {

@@ -135,6 +135,7 @@ class Timeline {
   std::vector<Bytes> freed_;  // At the end of each op, without waiting for a store.
   std::vector<Departure> departures_;
   std::vector<ValueId> stored_values_;
+  std::vector<std::pair<Position, ValueId>> awaited_stores_;  // By the op that waits.
   std::vector<GapId> load_order_;
   std::vector<Bytes> headroom_;
   size_t lane_count_ = 1;
@@ -145,6 +146,7 @@ class Timeline {
   Position position_ = 0;
   size_t next_departure_ = 0;
   size_t next_stored_value_ = 0;
+  size_t next_awaited_store_ = 0;
   int64_t step_ = 0;
   Ticks now_ = 0;
   Bytes room_ = 0;

@@ -159,6 +159,22 @@ TEST(TensorHistoryTest, DroppedAndRecomputed) {
   EXPECT_EQ(history[3].reason, "by op 0, for op 2");
 }
 
+TEST(TensorHistoryTest, AHeldValueIsDroppedOnlyIfNoStoreHasIt) {
+  Example example = Swapped();
+  example.graph.tensors[TensorId(0)].held_until = OpIndex(2);
+  example.graph.tensors[TensorId(0)].restorable_hold = true;
+  example.plan.events = {Malloc(0, 0), Compute(0),   Free(0),    Malloc(1, 0), Compute(1),
+                         Free(1),      Malloc(0, 0), Compute(0), Compute(2),   Free(0)};
+  EXPECT_EQ(Outline(example.History(0)),
+            "starts:nowhere written:device dropped:nowhere recomputed:device read:device "
+            "released:nowhere");
+  example.graph.tensors[TensorId(0)].held_until = OpIndex(1);
+  example.plan.events.insert(example.plan.events.begin() + 2, Out(0));
+  EXPECT_EQ(Outline(example.History(0)),
+            "starts:nowhere written:device stored:device evicted:host recomputed:device "
+            "read:device released:nowhere");
+}
+
 TEST(TensorHistoryTest, MovedKeptAndPinned) {
   Example example = Swapped();
   example.plan = {

@@ -160,8 +160,10 @@ TEST(LowerBoundTest, NeverPassesTheOptimumWithRecomputation) {
 }
 
 TEST(LowerBoundTest, NeverPassesARandomPlan) {
-  for (uint64_t seed = 0; seed < 60; ++seed) {
-    const Graph graph = RandomGraph(seed, WithEveryFeature({.ops = 40, .training = seed % 2 == 0}));
+  for (uint64_t seed = 0; seed < 120; ++seed) {
+    RandomGraphOptions options = WithEveryFeature({.ops = 40, .training = seed % 2 == 0});
+    if (seed >= 60) options.holds = 0.8;
+    const Graph graph = RandomGraph(seed, options);
     const Plan plan = RandomPlan(seed, graph,
                                  {.evictions = 1,
                                   .prefetches = 0.05,

@@ -216,6 +216,36 @@ TEST_F(VerifierTest, HeldValuesAreKeptSomewhere) {
   ExpectValid();
 }
 
+TEST_F(VerifierTest, ARestorableHoldHasItsValueBackForItsLastOp) {
+  graph.tensors[TensorId(kA)].held_until = OpIndex(2);
+  graph.tensors[TensorId(kA)].restorable_hold = true;
+  Insert(6, {Free(kA)});
+  ExpectFault(
+      "event 7 (COMPUTE): op 2: tensor 2 (a) has not been restored, but is held until op 2");
+  Insert(7, {Malloc(kA, 512)});
+  ExpectFault("(a) has not been restored");
+  Insert(8, {Compute(0)});
+  ExpectValid();
+  Insert(9, {Free(kA)});
+  ExpectFault("(a) has not been restored");
+  Insert(9, {Out(kA)});
+  ExpectValid();
+  graph.tensors[TensorId(kA)].restorable_hold = false;
+  ExpectFault("event 6 (FREE): tensor 2 (a) is lost");
+}
+
+TEST_F(VerifierTest, ARestorableHoldHasEachValueBackBeforeItIsReplaced) {
+  graph.tensors[TensorId(kA)].held_until = OpIndex(2);
+  graph.tensors[TensorId(kA)].restorable_hold = true;
+  graph.ops[OpIndex(1)] = MakeOp({}, {kA, kY});
+  ExpectFaultAfterOp0({Free(kA), Malloc(kA, 512)}, "op 1: tensor 2 (a) has not been restored");
+  InsertAfterOp0({Free(kA), Malloc(kA, 512), Compute(0)});
+  ExpectValid();
+  // The repeat brings back the value that op 1 has replaced.
+  Insert(9, {Compute(0)});
+  ExpectFault("op 2: tensor 2 (a) has not been restored");
+}
+
 TEST_F(VerifierTest, PinnedTensorsStayPut) {
   graph.pins = {{TensorId(kX), OpIndex(0), OpIndex(1)}};
   ExpectFaultAfterOp0({Move(kX, 2048)}, "(x) is pinned");

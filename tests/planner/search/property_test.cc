@@ -76,6 +76,45 @@ TEST(PlannerPropertyTest, PlansAroundPins) {
   }
 }
 
+// Holds end anywhere, also before a tensor is overwritten or last read.
+TEST(PlannerPropertyTest, RecomputesWhatIsHeldOnlyIfTheHoldIsRestorable) {
+  int64_t held_results = 0;
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    SCOPED_TRACE(seed);
+    Graph graph = RandomGraph(seed, {.ops = 30,
+                                     .training = seed % 4 != 0,
+                                     .overwrites = 0.3,
+                                     .extra_outputs = 0.4,
+                                     .recomputable = 0.9,
+                                     .pins = seed % 7 == 0 ? 0.1 : 0,
+                                     .holds = 0.8,
+                                     .restorable = 0.8});
+    Random random(seed);
+    for (Tensor& tensor : graph.tensors) {
+      if (!tensor.held_until || random.Chance(0.5)) continue;
+      tensor.held_until = OpIndex(random.Below(tensor.held_until->value() + 1));
+    }
+    const auto strategy = MemOffloadStrategy::Create(graph, RandomOptions(graph, seed));
+    ASSERT_EQ(strategy.status(), absl::OkStatus());
+    ASSERT_EQ(VerifyPlan(graph, strategy->plan()), absl::OkStatus());
+    EXPECT_GE(strategy->prediction().step_us * (1 + 1e-9), strategy->certificate().bound_us);
+    OpIndex next_new(0);
+    for (const PlanEvent& event : strategy->plan().events) {
+      if (event.type != EventType::kCompute) continue;
+      if (event.op == next_new) {
+        ++next_new;
+        continue;
+      }
+      for (const TensorId id : graph.ops[event.op].writes) {
+        if (!graph.tensors[id].held_until) continue;
+        EXPECT_TRUE(graph.tensors[id].restorable_hold) << Describe(graph, id);
+        ++held_results;
+      }
+    }
+  }
+  EXPECT_GT(held_results, 100);
+}
+
 TEST(PlannerPropertyTest, KeepsHostCopiesWithinTheHostBudget) {
   Bytes host_bytes = 0;
   Bytes disk_bytes = 0;

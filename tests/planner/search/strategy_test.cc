@@ -240,5 +240,33 @@ TEST(StrategyTest, ReportsProgressAndCanBeCancelled) {
   ExpectError(network.graph, options, absl::StatusCode::kCancelled, "cancelled");
 }
 
+TEST(RestorableHoldTest, CostsNothingIfItEndsSoonAfterTheLastUse) {
+  Network network(/*op_time_us=*/1);
+  const Prediction unheld = MustPlan(network.graph, Options(7 * kUnit)).prediction();
+  for (int layer = 0; layer < kLayers; ++layer) {
+    const int last_use = (3 * kLayers) - layer;
+    network.graph.tensors[network.activations[layer]].held_until = OpIndex(last_use + 1);
+  }
+  const Prediction held = MustPlan(network.graph, Options(8 * kUnit)).prediction();
+  EXPECT_EQ(held.recomputed_ops, 0);
+  for (const TensorId id : network.activations) network.graph.tensors[id].restorable_hold = true;
+  // One more tensor is there at a time.
+  const Prediction restorable = MustPlan(network.graph, Options(8 * kUnit)).prediction();
+  EXPECT_GT(restorable.recomputed_ops, 0);
+  EXPECT_LE(restorable.step_us, unheld.step_us);
+  EXPECT_LT(restorable.step_us, held.step_us / 2);
+}
+
+TEST(RestorableHoldTest, LeavesAValueThatNoOpReadsAgainInAStore) {
+  Graph graph;
+  const TensorId held =
+      graph.tensors.Add({"held", kUnit, TensorKind::kActivation, OpIndex(3), true});
+  const TensorId other = graph.tensors.Add({"other", kUnit});
+  graph.ops = {{"make", {}, {held}, 1, 0, true}, {"crowd", {}, {other}, 1}, {"idle"}, {"idle"}};
+  const MemOffloadStrategy strategy = MustPlan(graph, Options(kUnit));
+  EXPECT_EQ(Count(strategy.plan(), EventType::kSwapOut, held), 1);
+  EXPECT_EQ(Count(strategy.plan(), EventType::kMalloc, held), 1);
+}
+
 }  // namespace
 }  // namespace spillway

@@ -16,7 +16,7 @@ class Captured:
         self.pins = [
             {"tensor": 0, "first_op": 0, "last_op": 0} | pin for pin in said.get("pins", [])
         ]
-        defaults = {"bytes": 0, "kind": "ACTIVATION", "held_until": None}
+        defaults = {"bytes": 0, "kind": "ACTIVATION", "held_until": None, "restorable_hold": False}
         self.tensors = [SimpleNamespace(**defaults | tensor) for tensor in said["tensors"]]
         for tensor in self.tensors:
             tensor.bytes = int(tensor.bytes)

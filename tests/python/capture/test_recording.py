@@ -113,7 +113,7 @@ def test_what_carries_over_is_persistent(capture):
     assert graph.op("addmm").reads[1].kind == "INPUT"
 
 
-def test_only_late_releases_that_matter_are_holds(capture):
+def test_every_late_release_is_a_restorable_hold(capture):
     weight = nn.Parameter(torch.ones(64))
 
     def step():
@@ -126,7 +126,9 @@ def test_only_late_releases_that_matter_are_holds(capture):
 
     graph = capture(step)
     assert graph.tensor("full").held_until == len(graph.ops) - 1
-    assert graph.tensor("arange").held_until is None
+    assert graph.tensor("arange").held_until == graph.kernels.index("sum")
+    assert graph.tensor("add").held_until is None
+    assert all(each.restorable_hold == (each.held_until is not None) for each in graph.tensors)
 
 
 def test_gradients_released_after_the_forward_pass_count_toward_the_peak(capture):

@@ -47,10 +47,9 @@ class GraphBuilder:
             tensor.name = self._name(storage) or tensor.name
             tensor.kind = self._kind(storage)
             tensor.held_until = self._last_op_of(storage)
-            tensor.outlives_step = storage.released_after is None
         self._join_replaced_state()
         pins = lifetimes.pins(self._ops)
-        return _to_json(lifetimes.keep_holds_that_matter(self._ops, self._leftovers()), pins)
+        return _to_json(lifetimes.with_holds(self._ops, self._leftovers()), pins)
 
     def _restore_accumulation(self, call: Call, position: int) -> None:
         """Undoes our own effect: under a dispatch mode, autograd never sums gradients in place."""
@@ -164,8 +163,11 @@ def _to_json(ops: list[Op], pins: list[tuple[Tensor, Op, Op]]) -> dict[str, Any]
         name = tensor.name or tensor.kind.lower()
         names[name] += 1
         name = name if names[name] == 1 else f"{name}#{names[name]}"
-        hold = {} if tensor.held_until is None else {"held_until": tensor.held_until}
-        return {"name": name, "bytes": tensor.size, "kind": tensor.kind, **hold}
+        entry = {"name": name, "bytes": tensor.size, "kind": tensor.kind}
+        if tensor.held_until is not None:
+            # The runtime that offloads a step computes a dropped value again if it is asked for.
+            entry |= {"held_until": tensor.held_until, "restorable_hold": True}
+        return entry
 
     def op_json(op: Op) -> dict[str, Any]:
         return {

@@ -1,12 +1,8 @@
 """Decides how long a graph keeps each tensor, and keeps it in place."""
 
-import bisect
-import itertools
 from dataclasses import dataclass
 
-from spillway.torch._capture.trace import Call, Phase
-
-_ALIGNMENT = 256
+from spillway.torch._capture.trace import Call
 
 
 @dataclass(eq=False)
@@ -15,7 +11,6 @@ class Tensor:
     size: int
     kind: str = "ACTIVATION"
     held_until: int | None = None
-    outlives_step: bool = False
 
     @property
     def is_persistent(self) -> bool:
@@ -42,46 +37,24 @@ def uses(ops: list[Op]) -> dict[Tensor, tuple[int, int]]:
     return spans
 
 
-def keep_holds_that_matter(ops: list[Op], leftovers: list[Tensor]) -> list[Op]:
-    """Clears `held_until` where it would only get in the way. Returns the graph's ops.
+def with_holds(ops: list[Op], leftovers: list[Tensor]) -> list[Op]:
+    """Leaves `held_until` on the tensors that only a hold keeps. Returns the graph's ops.
 
-    Python releases nearly every tensor a few ops after its last use, when a variable goes out of
-    scope. A held tensor cannot be recomputed, so keeping all those holds would rule out most
-    recomputation. A hold stays if it spans the peak, which therefore equals PyTorch's, or if the
-    program means to keep the tensor: past either end of a backward pass, or past the step.
-
-    No op of the step touches `leftovers`. Each that matters gets an op that stands for its arrival.
+    No op of the step touches `leftovers`. Each that is still there when the first op runs gets an op
+    that stands for its arrival.
     """
-    spans = uses(ops) | dict.fromkeys(leftovers, (0, -1))
-    backward = [
-        bool(op.call and op.call.scope.phase in (Phase.BACKWARD, Phase.REPLAY)) for op in ops
-    ]
-    turns = [at for at in range(1, len(ops)) if backward[at] != backward[at - 1]]
-    landmarks = sorted([_peak_op(spans, len(ops)), *turns])
-    for tensor, (_, last_use) in spans.items():
-        if tensor.held_until is None:
-            continue
-        spanned = bisect.bisect(landmarks, tensor.held_until) - bisect.bisect(landmarks, last_use)
-        matters = spanned > 0 or (tensor.outlives_step and tensor.held_until > last_use)
-        if not matters or tensor.is_persistent or tensor.kind == "OUTPUT":
+    last_uses = {tensor: last for tensor, (_, last) in uses(ops).items()}
+    last_uses |= dict.fromkeys(leftovers, -1)
+    for tensor, last_use in last_uses.items():
+        kept_anyway = tensor.is_persistent or tensor.kind == "OUTPUT"
+        if kept_anyway or (tensor.held_until is not None and tensor.held_until <= last_use):
             tensor.held_until = None
 
     arrivals = [Op("left_over", [], [each]) for each in leftovers if each.held_until is not None]
-    for tensor in spans:
+    for tensor in last_uses:
         if tensor.held_until is not None:
             tensor.held_until += len(arrivals)
     return arrivals + ops
-
-
-def _peak_op(spans: dict[Tensor, tuple[int, int]], op_count: int) -> int:
-    changes = [0] * (op_count + 1)
-    for tensor, (first, last) in spans.items():
-        if not tensor.is_persistent:
-            room = -(-tensor.size // _ALIGNMENT) * _ALIGNMENT
-            changes[first] += room
-            changes[max(last, tensor.held_until or 0) + 1] -= room
-    live = list(itertools.accumulate(changes[:-1]))
-    return live.index(max(live))
 
 
 def pins(ops: list[Op]) -> list[tuple[Tensor, Op, Op]]:
