@@ -213,7 +213,8 @@ TEST(Runtime, AValueUnderARestorableHoldCanBeReadWhileItIsDropped) {
     ASSERT_OK(rig.BeginStep());
     for (const OpIndex op : graph.ops.ids()) {
       ASSERT_OK(rig.RunOp(op));
-      if (op == pause) ASSERT_OK(rig.executor->CheckValue(*rig.runtime, kHidden));
+      if (op != pause) continue;
+      ASSERT_OK(rig.executor->CheckValue(*rig.runtime, kHidden));
     }
     ASSERT_OK(rig.runtime->EndStep());
     EXPECT_OK(rig.Check());
