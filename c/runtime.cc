@@ -85,7 +85,8 @@ spillway_counters FromCounters(const Counters& counters) {
           .planned_steps = counters.planned_steps,
           .on_demand_steps = counters.on_demand_steps,
           .fallbacks = counters.fallbacks,
-          .plans_made = counters.plans_made};
+          .plans_made = counters.plans_made,
+          .predicted_step_us = counters.predicted_step_us};
 }
 
 spillway_operands FromOperands(const Operands& operands) {
@@ -95,7 +96,8 @@ spillway_operands FromOperands(const Operands& operands) {
           .reads = operands.reads.data(),
           .read_count = operands.reads.size(),
           .writes = operands.writes.data(),
-          .write_count = operands.writes.size()};
+          .write_count = operands.writes.size(),
+          .may_repeat = operands.may_repeat};
 }
 
 Kernel ToKernel(spillway_kernel kernel, void* context) {

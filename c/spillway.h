@@ -340,6 +340,7 @@ typedef struct spillway_counters {
   int64_t recomputed_ops, stalls;
   double stall_us;
   int64_t planned_steps, on_demand_steps, fallbacks, plans_made;
+  double predicted_step_us;  // Of the plan that an eager runtime's last planned step followed.
 } spillway_counters;
 
 // What an op is launched with. The arrays last until the op ends.
@@ -351,6 +352,7 @@ typedef struct spillway_operands {
   size_t read_count;
   void* const* writes;
   size_t write_count;
+  bool may_repeat;  // From an eager runtime. If false, this op will not be run again.
 } spillway_operands;
 
 // Launches an op. If it returns an error, which the library destroys, it must have written nothing.

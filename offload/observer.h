@@ -45,6 +45,8 @@ struct Counters {
   int64_t on_demand_steps = 0;
   int64_t fallbacks = 0;
   int64_t plans_made = 0;
+  // No total: that of the plan which an eager runtime's last planned step followed.
+  double predicted_step_us = 0;
 };
 
 inline constexpr int64_t kNoTensor = -1;

@@ -23,6 +23,8 @@ struct Operands {
   // Device addresses, in the order of the op's own lists.
   std::span<void* const> reads;
   std::span<void* const> writes;
+  // From an eager runtime. If false, this op will not be run again.
+  bool may_repeat = false;
 };
 
 // Launches an op. If it returns an error, it must have written nothing.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
@@ -15,6 +16,9 @@
 
 namespace spillway::offload {
 namespace {
+
+// A step is planned again if its ops turn out to take less than this share of their recorded time.
+constexpr double kReplanBelowShare = 0.9;
 
 absl::StatusOr<Entries> EntriesOfInputs(std::span<const ManagedTensor> inputs) {
   Entries entries;
@@ -38,6 +42,17 @@ absl::Status CheckUsable(std::span<const ManagedTensor> tensors, Access access) 
     if (access == Access::kRead && !entry.has_value()) return NoValueError(entry);
   }
   return absl::OkStatus();
+}
+
+// A step that leaves its plan restores dropped values by running ops again. With this graph it uses
+// only the ops that the plan would have, so the executor need not be ready to repeat any other.
+Graph WithOnlyPlannedRepeats(const Program& program) {
+  Graph graph = *program.graph;
+  for (Op& op : graph.ops) op.recomputable = false;
+  for (const Instruction& instruction : program.instructions) {
+    if (instruction.repeat) graph.ops[instruction.event.op].recomputable = true;
+  }
+  return graph;
 }
 
 }  // namespace
@@ -68,6 +83,8 @@ absl::StatusOr<std::shared_ptr<const Program>> EagerStepper::MakeProgram(
   SPILLWAY_ASSIGN_OR_RETURN(const MemOffloadStrategy strategy,
                             MemOffloadStrategy::Create(*recording.graph(), planning_));
   SPILLWAY_ASSIGN_OR_RETURN(Program program, Compile(recording.graph(), strategy.plan()));
+  program.graph = std::make_shared<const Graph>(WithOnlyPlannedRepeats(program));
+  program.predicted_step_us = strategy.prediction().step_us;
   ++engine_.table().counters().plans_made;
   return std::make_shared<const Program>(std::move(program));
 }
@@ -98,6 +115,9 @@ absl::Status EagerStepper::BeginStep(Stream* stream, std::span<const ManagedTens
   hint_ = hint;
   trace_.Begin(input_entries);
   timer_.BeginStep(stream);
+  // A GPU loads and tunes its kernels in their first runs, which a recording may have timed.
+  retiming_ = expected_ != nullptr && !expected_->retimed && hint.size == expected_->hint.size &&
+              stream != nullptr && !engine_.table().device().host_addressable();
   return absl::OkStatus();
 }
 
@@ -133,15 +153,18 @@ absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, Kernel recompu
     trace_.RemoveLastOp();
     return operands;
   }
-  kernels_.Add(std::move(recompute));
+  const PlanFollower* const follower = engine_.follower();
+  operands->may_repeat =
+      follower != nullptr && follower->program().graph->ops[operands->op].recomputable;
+  kernels_.Add(operands->may_repeat ? std::move(recompute) : nullptr);
   if (op.allocates) {
     allocator_.emplace(engine_, op.name);
-    if (engine_.follower() != nullptr) {
+    if (follower != nullptr) {
       const Recording& recording = expected_->recording;
       allocator_->Follow(recording.PatternOf(operands->op), recording.PartsOf(operands->op));
     }
   }
-  timing_op_ = engine_.follower() == nullptr && cache_.capacity() > 0;
+  timing_op_ = follower != nullptr ? retiming_ : cache_.capacity() > 0;
   if (timing_op_) {
     timer_.Start();
   } else {
@@ -229,8 +252,23 @@ bool EagerStepper::MayRecompute() {
   return engine_.follower() != nullptr && engine_.follower()->program().recomputes;
 }
 
+void EagerStepper::Retime(KnownStep& step) {
+  step.retimed = true;
+  const absl::StatusOr<IndexedVector<OpIndex, double>> times_us = timer_.Finish();
+  if (!times_us.ok()) return;
+  double recorded_us = 0;
+  for (const Op& op : step.recording.graph()->ops) recorded_us += op.time_us;
+  if (std::reduce(times_us->begin(), times_us->end()) > kReplanBelowShare * recorded_us) return;
+  step.recording.SetTimes(*times_us);
+  step.program.reset();
+}
+
 void EagerStepper::Remember() {
   if (cache_.capacity() == 0 || trace_.ops().empty()) return;
+  if (const PlanFollower* const follower = engine_.follower()) {
+    engine_.table().counters().predicted_step_us = follower->program().predicted_step_us;
+    if (retiming_) Retime(*expected_);
+  }
   std::shared_ptr<KnownStep> step =
       engine_.follower() != nullptr ? expected_ : cache_.FindCovering(trace_, hint_);
   if (step == nullptr) {

@@ -51,6 +51,7 @@ class EagerStepper {
   absl::Status CheckAllocating() const;
   // All that an op's end and its failure have in common.
   void StopOp();
+  void Retime(KnownStep& step);
   void Remember();
 
   Engine& engine_;
@@ -64,6 +65,8 @@ class EagerStepper {
   // The step whose plan this one started on.
   std::shared_ptr<KnownStep> expected_;
   StepHint hint_;
+  // Its ops are timed although it is on a plan.
+  bool retiming_ = false;
   bool timing_op_ = false;
   PinSet pins_;
   std::optional<OpAllocator> allocator_;

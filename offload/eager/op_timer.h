@@ -1,4 +1,4 @@
-// Times the ops of a step that runs on demand, leaving out their waits for copies.
+// Times the ops of a step, leaving out their waits for copies.
 
 #ifndef SPILLWAY_OFFLOAD_EAGER_OP_TIMER_H_
 #define SPILLWAY_OFFLOAD_EAGER_OP_TIMER_H_

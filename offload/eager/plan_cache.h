@@ -24,6 +24,7 @@ struct KnownStep {
   // Made when a step first needs it. A failure is kept too, so that it is not tried at every step.
   std::optional<absl::StatusOr<std::shared_ptr<const Program>>> program;
   int64_t serial = 0;  // From 1, once the cache has it.
+  bool retimed = false;
 };
 
 class PlanCache {

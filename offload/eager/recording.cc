@@ -162,6 +162,12 @@ Recording::Recording(const Trace& trace, const IndexedVector<OpIndex, double>& t
   graph_ = std::make_shared<const Graph>(std::move(graph));
 }
 
+void Recording::SetTimes(const IndexedVector<OpIndex, double>& times_us) {
+  Graph graph = *graph_;
+  for (const OpIndex index : graph.ops.ids()) graph.ops[index].time_us = times_us[index];
+  graph_ = std::make_shared<const Graph>(std::move(graph));
+}
+
 bool Recording::expired() const {
   return std::ranges::any_of(lasting_, [](const auto& entry) { return entry && entry->released; });
 }

@@ -73,6 +73,7 @@ class Recording {
   Recording(const Trace& trace, const IndexedVector<OpIndex, double>& times_us);
 
   const std::shared_ptr<const Graph>& graph() const { return graph_; }
+  void SetTimes(const IndexedVector<OpIndex, double>& times_us);
   const AllocationPattern& PatternOf(OpIndex op) const { return details_[op].pattern; }
   std::span<const TensorId> PartsOf(OpIndex op) const {
     return std::span(graph_->ops[op].writes).last(PatternOf(op).parts());

@@ -98,7 +98,10 @@ absl::Status Engine::Follow(const std::shared_ptr<const Program>& program, const
     return absl::OkStatus();
   }
   SPILLWAY_RETURN_IF_ERROR(FallBack(""));
-  SPILLWAY_ASSIGN_OR_RETURN(follower_, PlanFollower::Enter(*table_, demand_, program, wanted));
+  std::erase_if(entered_, [](const auto& each) { return each.expired(); });
+  const bool first_time = entered_.insert(program).second;
+  SPILLWAY_ASSIGN_OR_RETURN(follower_,
+                            PlanFollower::Enter(*table_, demand_, program, wanted, first_time));
   return absl::OkStatus();
 }
 

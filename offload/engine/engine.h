@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <string_view>
 #include <thread>
@@ -151,6 +152,7 @@ class Engine {
   // At most one of these two exists.
   std::unique_ptr<PlanFollower> follower_;
   std::unique_ptr<Recovery> recovery_;
+  std::set<std::weak_ptr<const Program>, std::owner_less<>> entered_;
 
   int64_t exposed_tensors_ = 0;
   std::optional<Step> step_;

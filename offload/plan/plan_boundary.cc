@@ -46,12 +46,13 @@ PlanFollower::PlanFollower(Table& table, OnDemand& demand, std::shared_ptr<const
 }
 
 absl::StatusOr<std::unique_ptr<PlanFollower>> PlanFollower::Enter(
-    Table& table, OnDemand& demand, std::shared_ptr<const Program> program, const Entries& wanted) {
+    Table& table, OnDemand& demand, std::shared_ptr<const Program> program, const Entries& wanted,
+    bool first_time) {
   SPILLWAY_RETURN_IF_ERROR(CheckNotInUse(table, wanted));
   auto follower = absl::WrapUnique(new PlanFollower(table, demand, std::move(program), wanted));
   absl::Status status = follower->ClearArena();
   if (status.ok()) status = follower->LoadResidents();
-  if (status.ok()) status = follower->PrepareAllStores();
+  if (status.ok()) status = follower->PrepareAllStores(first_time);
   if (status.ok()) status = follower->queues_.ReserveEvents();
   if (status.ok()) status = follower->JoinPendingWork();
   if (status.ok()) return follower;
@@ -90,7 +91,7 @@ absl::Status PlanFollower::LoadResidents() {
   return absl::OkStatus();
 }
 
-absl::Status PlanFollower::PrepareAllStores() {
+absl::Status PlanFollower::PrepareAllStores(bool first_time) {
   // Those that need no host slot go first, and leave their room to the rest.
   Bytes missing = 0;
   Bytes held = 0;
@@ -103,8 +104,8 @@ absl::Status PlanFollower::PrepareAllStores() {
     }
   }
   // A plan may fill the host budget to the byte, which only one unbroken region can serve.
-  if (missing > 0 && table_.has_store(Tier::kDisk) &&
-      2 * (missing + held) > *table_.options().host_budget_bytes) {
+  const bool tight = missing > 0 && 2 * (missing + held) > *table_.options().host_budget_bytes;
+  if (tight && table_.has_store(Tier::kDisk)) {
     for (const std::shared_ptr<Entry>& entry : table_.rows()) {
       if (entry->has_room_in(Tier::kHost) && !entry->pinned()) {
         SPILLWAY_RETURN_IF_ERROR(SpillToDisk(table_, *entry));
@@ -112,7 +113,7 @@ absl::Status PlanFollower::PrepareAllStores() {
     }
     missing += held;
   }
-  table_.ReshapeHostPool(missing);
+  if (first_time || (tight && !table_.HostPoolHasRoomFor(missing))) table_.ReshapeHostPool(missing);
   for (const TensorId id : step_.entries.ids()) {
     if (program_->start[id].slot[Tier::kHost]) SPILLWAY_RETURN_IF_ERROR(PrepareStores(id));
   }

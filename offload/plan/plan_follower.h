@@ -28,9 +28,13 @@ class PlanFollower {
  public:
   // Takes the arena over from `demand`: evicts what the plan has no place for, loads the residents
   // and reserves every slot. `wanted` has each tensor's entry, or null if the step will make one.
+  //
+  // Pinning is slow, and unpinning waits for the device. So the host pool is cut to size only the
+  // `first_time`, and keeps what programs that take turns need.
   static absl::StatusOr<std::unique_ptr<PlanFollower>> Enter(Table& table, OnDemand& demand,
                                                              std::shared_ptr<const Program> program,
-                                                             const Entries& wanted);
+                                                             const Entries& wanted,
+                                                             bool first_time);
   // Gets ready for a further step. False if that takes more than the plan's own end state gives:
   // leave and enter again then.
   bool Restart(const Entries& wanted);
@@ -55,7 +59,7 @@ class PlanFollower {
 
   absl::Status ClearArena();
   absl::Status LoadResidents();
-  absl::Status PrepareAllStores();
+  absl::Status PrepareAllStores(bool first_time);
   absl::Status PrepareStores(TensorId id);
   absl::Status JoinPendingWork();
   bool Rebind(TensorId id, const std::shared_ptr<Entry>& wanted);

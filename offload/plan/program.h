@@ -41,6 +41,7 @@ struct Program {
   Bytes host_bytes = 0;
   bool uses_disk = false;
   bool recomputes = false;
+  double predicted_step_us = 0;  // Set by whoever has the prediction.
 };
 
 // Verifies the plan for a valid graph.

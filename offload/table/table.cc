@@ -182,6 +182,11 @@ void Table::FreeSlot(Entry& entry, Tier tier) {
   copy = {};
 }
 
+bool Table::HostPoolHasRoomFor(Bytes wanted) const {
+  options_.pinned_pool->WaitForPending().IgnoreError();
+  return options_.pinned_pool->stats().largest_hole >= wanted;
+}
+
 void Table::ReshapeHostPool(Bytes wanted) {
   if (own_pinned_pool_ == nullptr) return;
   own_pinned_pool_->WaitForPending().IgnoreError();

@@ -61,6 +61,8 @@ class Table {
 
   absl::Status AllocateSlot(Entry& entry, Tier tier, Bytes bytes);
   void FreeSlot(Entry& entry, Tier tier);
+  // In one piece, without growing.
+  bool HostPoolHasRoomFor(Bytes wanted) const;
   // Makes the private pinned pool take room for this much in one piece, and no more than that.
   void ReshapeHostPool(Bytes wanted);
   // Gives `to` the copy that `from` has in a tier. `to` has no room there.
