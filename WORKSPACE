@@ -1,8 +1,11 @@
 workspace(name = "spillway")
 
-load("//bazel:repositories.bzl", "spillway_repositories")
+load("//bazel:repositories.bzl", "spillway_repositories", "torch")
 
 spillway_repositories()
+
+# Only for the tests of pytorch/.
+torch(name = "torch")
 
 # Bazel's built-in repositories load these, and would download them.
 [

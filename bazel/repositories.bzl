@@ -1,7 +1,7 @@
-"""The external repositories: libraries from conda-forge, and the CUDA toolkit if present."""
+"""The external repositories: libraries and PyTorch from conda-forge, and the CUDA toolkit if present."""
 
-def _install_libraries(ctx):
-    script, packages = Label("//bazel:conda.sh"), Label("//bazel:environments/libraries.txt")
+def _install(ctx, packages):
+    script = Label("//bazel:conda.sh")
     ctx.watch(packages)
     ctx.getenv("SPILLWAY_CACHE")  # Read by the script; asking for it here makes Bazel track it.
     ctx.report_progress("Installing libraries from conda-forge")
@@ -14,7 +14,7 @@ def _install_libraries(ctx):
     return result.stdout.strip()
 
 def _libraries_impl(ctx):
-    prefix = ctx.getenv("SPILLWAY_LIBRARY_PREFIX") or _install_libraries(ctx)
+    prefix = ctx.getenv("SPILLWAY_LIBRARY_PREFIX") or _install(ctx, Label("//bazel:environments/libraries.txt"))
     ctx.symlink(prefix + "/include", "include")
     ctx.symlink(prefix + "/bin/protoc", "protoc")
     abseil = sorted([
@@ -28,6 +28,16 @@ def _libraries_impl(ctx):
     })
 
 libraries = repository_rule(implementation = _libraries_impl)
+
+def _torch_impl(ctx):
+    prefix = _install(ctx, Label("//bazel:environments/torch.txt"))
+
+    # The environment has other libraries' headers too, such as another Abseil's.
+    for name in ["ATen", "c10", "caffe2", "torch"]:
+        ctx.symlink("%s/include/%s" % (prefix, name), "include/" + name)
+    ctx.template("BUILD.bazel", Label("//bazel:torch.BUILD"), {"%{prefix}": prefix})
+
+torch = repository_rule(implementation = _torch_impl)
 
 def _find_cuda(ctx):
     home = ctx.getenv("CUDA_HOME")

@@ -18,6 +18,7 @@ from spillway._options import in_keywords
 _PREFIX = Path(__file__).resolve().parent / "_prefix"
 LIBRARY_PATH = _PREFIX / "lib" / "libspillway.so"
 INCLUDE_PATH = _PREFIX / "include"
+PYTORCH_PATH = _PREFIX / "pytorch"
 COMMAND_PATH = _PREFIX / "bin" / "spillway"
 
 try:
@@ -51,14 +52,17 @@ _EXCEPTIONS: dict[int, type[Error]] = {
 }
 
 
+def exception_for(code: int, message: str) -> Error:
+    return _EXCEPTIONS.get(code, Error)(in_keywords(message))
+
+
 def check(error: int | None) -> None:
     """Raises what a `spillway_error*` stands for, unless it is null, and destroys it."""
     if not error:
         return
-    kind = _EXCEPTIONS.get(_error_code(error), Error)
-    message = _error_message(error).decode(errors="replace")
+    code, message = _error_code(error), _error_message(error).decode(errors="replace")
     _error_destroy(error)
-    raise kind(in_keywords(message))
+    raise exception_for(code, message)
 
 
 def checked(name: str, *arguments: Any) -> Callable[..., None]:

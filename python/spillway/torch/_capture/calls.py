@@ -1,6 +1,5 @@
 """Turns one call of an op into the storages that it reads and writes."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,13 +10,6 @@ from spillway.torch._capture import work
 from spillway.torch._capture.trace import Call, Phase, Piece, Trace
 from spillway.torch._traits import Traits, tensors_in
 
-# They treat each position of their lists on its own.
-_LIST_OPS = re.compile(r"_foreach_|_amp_foreach_|_fused_(adam|sgd|adagrad)")
-# In place, they ignore the old value.
-_FILLS = frozenset(
-    {"copy_", "fill_", "zero_", "bernoulli_", "normal_", "uniform_", "random_", "exponential_"}
-    | {"_foreach_copy_", "_foreach_zero_"}
-)
 # Autograd's formulas apply these to fresh zeros in place, unless a dispatch mode is watching.
 _SCATTERS = frozenset({"scatter", "scatter_add", "index_add", "index_put"})
 
@@ -26,12 +18,9 @@ def describe(
     call: Call, op: OpOverload, traits: Traits, arguments: dict[str, Any], result: Any, trace: Trace
 ) -> None:
     """Fills in `call`, which has just returned `result` for `arguments`."""
-    overwritten = {each.name for each in op._schema.arguments if each.is_out}
-    if call.name in _FILLS:
-        overwritten.add("self")
-    parts = _by_position(arguments, result) if _LIST_OPS.match(call.name) else [(arguments, result)]
+    parts = _by_position(arguments, result) if traits.by_position else [(arguments, result)]
     for operands, made in parts:
-        call.pieces.append(_piece(call, traits, operands, overwritten, made, trace))
+        call.pieces.append(_piece(call, traits, operands, made, trace))
 
     results = list(tensors_in(result))
     statistics = [arguments.get(name) for name in sorted(traits.running_statistics)]
@@ -69,7 +58,6 @@ def _piece(
     call: Call,
     traits: Traits,
     operands: dict[str, Any],
-    overwritten: set[str],
     result: Any,
     trace: Trace,
 ) -> Piece:
@@ -81,7 +69,7 @@ def _piece(
         for tensor in tensors_in(value):
             if name in traits.written:
                 written.append(tensor)
-            if name not in overwritten or not _fills_storage(tensor):
+            if name not in traits.overwritten or not _fills_storage(tensor):
                 read.append(tensor)
     # An updated operand is no new tensor, even if `set_` has just given it an unknown storage.
     made = [each for each in tensors_in(result) if not any(each is old for old in written)]

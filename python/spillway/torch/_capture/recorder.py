@@ -15,7 +15,7 @@ from spillway.torch._capture.modelled.cuda import CudaStandIn
 from spillway.torch._capture.modelled.values import Values
 from spillway.torch._capture.scopes import Scopes
 from spillway.torch._capture.trace import Call, Storage, Trace, is_modelled, refuse
-from spillway.torch._traits import Traits, is_composite, tensors_in, traits_of
+from spillway.torch._traits import Traits, tensors_in, traits_of
 
 
 class Recorder(TorchDispatchMode):
@@ -48,7 +48,7 @@ class Recorder(TorchDispatchMode):
         if op.namespace in ("prim", "profiler"):
             return op(*args, **kwargs)
         traits = traits_of(op).for_call(args, kwargs)
-        if traits.touches_data and is_composite(op):  # As inference_mode delivers them.
+        if traits.touches_data and traits.composite:  # As inference_mode delivers them.
             with self:
                 return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         operands = [self.see(tensor, op._name) for _, tensor in traits.tensors(args, kwargs)]

@@ -1,48 +1,80 @@
-"""Compiles the shim for the PyTorch that is installed, once, and keeps it in the user's cache."""
+"""Compiles pytorch/ for the PyTorch that is installed, once, and keeps it in the user's cache."""
 
+import fcntl
 import hashlib
-import importlib
+import importlib.util
 import os
 import shlex
+import shutil
 import subprocess
+import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from spillway._errors import UnavailableError
-from spillway._native import INCLUDE_PATH
+from spillway._native import INCLUDE_PATH, LIBRARY_PATH, PYTORCH_PATH
 
-_SOURCES = Path(__file__).parent / "shim"
-
-
-def can_build_for_cuda() -> bool:
-    return torch.cuda.is_available() and _extensions().CUDA_HOME is not None
+# The releases whose private interface pytorch/internals.cc knows.
+_OLDEST, _NEWEST = (2, 10), (2, 16)
+_TORCH = Path(torch.__file__).parent
 
 
-def _extensions() -> Any:
-    """It is slow to import, and seldom needed."""
-    return importlib.import_module("torch.utils.cpp_extension")
+def check_version(version: str) -> None:
+    if not _OLDEST <= tuple(map(int, version.split(".")[:2])) <= _NEWEST:
+        oldest, newest = (".".join(map(str, each)) for each in (_OLDEST, _NEWEST))
+        raise UnavailableError(
+            f"spillway.torch.offload works with PyTorch {oldest} to {newest}, and this is "
+            f"{version}: install one of those, or a release of Spillway that knows this one"
+        )
 
 
-def shim_library(cuda: bool) -> Path:
-    """The compiled shim."""
-    digest = hashlib.sha256(f"{torch.__version__} {torch.__file__} {cuda}".encode())
+def cuda_includes() -> list[Path]:
+    """The folders of CUDA's headers. None if PyTorch sees no GPU, or they cannot be found."""
+    if not torch.cuda.is_available() or torch.version.cuda is None:
+        return []
+    candidates = list(_cuda_candidates(torch.version.cuda.split(".")[0]))
+    # The runtime's wheel lacks the compiler's headers, which its own include.
+    found = [
+        next((folder for folder in candidates if (folder / header).exists()), None)
+        for header in ("cuda_runtime_api.h", "crt/host_defines.h")
+    ]
+    return [] if None in found else [folder for folder in dict.fromkeys(found) if folder]
+
+
+def _cuda_candidates(major: str) -> Iterator[Path]:
+    """PyTorch's own dependencies come before a toolkit, which may be of another release."""
+    wheels = {
+        "nvidia": [f"cu{major}/include", "cuda_runtime/include", "cuda_nvcc/include"],
+        "triton": ["backends/nvidia/include"],
+    }
+    for package, folders in wheels.items():
+        spec = importlib.util.find_spec(package)
+        for root in (spec and spec.submodule_search_locations) or ():
+            yield from (Path(root, folder) for folder in folders)
+    yield from Path(sys.prefix).glob("targets/*/include")  # As conda installs them.
+    if home := os.environ.get("CUDA_HOME"):
+        yield Path(home, "include")
+    if nvcc := shutil.which("nvcc"):
+        yield Path(nvcc).resolve().parents[1] / "include"
+    yield Path("/usr/local/cuda/include")
+
+
+def built_library() -> Path:
+    check_version(torch.__version__)
+    cuda = cuda_includes()
+    digest = hashlib.sha256(f"{torch.__version__} {_TORCH} {bool(cuda)}".encode())
     digest.update(str(Path(torch._C.__file__).stat().st_mtime_ns).encode())
-    for source in sorted([*_SOURCES.iterdir(), *INCLUDE_PATH.glob("spillway/*.h")]):
+    sources = [*PYTORCH_PATH.rglob("*.cc"), *PYTORCH_PATH.rglob("*.h"), *INCLUDE_PATH.rglob("*.h")]
+    for source in sorted(sources):
         digest.update(source.read_bytes())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spillway"
-    library = cache / f"torch-shim-{digest.hexdigest()[:16]}.so"
-    if library.exists():
-        return library
+    library = cache / f"pytorch-{digest.hexdigest()[:16]}.so"
     try:
-        cache.mkdir(parents=True, exist_ok=True)
-        # Ranks that start together each build their own, and the last to finish wins.
-        with tempfile.TemporaryDirectory(dir=cache) as folder:
-            built = Path(folder, library.name)
-            subprocess.run(compile_command(built, cuda), check=True, capture_output=True, text=True)
-            built.replace(library)
+        if not library.exists():
+            _build(library, cuda)
     except (OSError, subprocess.CalledProcessError) as error:
         raise UnavailableError(
             f"spillway.torch.offload needs a C++20 compiler ($CXX or c++) and a writable {cache} "
@@ -51,19 +83,40 @@ def shim_library(cuda: bool) -> Path:
     return library
 
 
-def compile_command(output: Path, cuda: bool) -> list[str]:
+def _build(library: Path, cuda: list[Path]) -> None:
+    library.parent.mkdir(parents=True, exist_ok=True)
+    sources = [
+        source
+        for source in sorted(PYTORCH_PATH.rglob("*.cc"))
+        if cuda or not source.name.startswith("cuda_")
+    ]
+    # As one translation unit, since nearly all the time goes into PyTorch's headers.
+    unit = "".join(f'#include "{each.relative_to(PYTORCH_PATH.parent)}"\n' for each in sources)
+    with library.with_suffix(".lock").open("w") as lock:
+        # Of ranks that start together, one builds.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if library.exists():
+            return
+        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+            built = Path(folder, library.name)
+            command = _compile_command(built, cuda)
+            subprocess.run(command, input=unit, check=True, capture_output=True, text=True)
+            built.replace(library)
+
+
+def _compile_command(output: Path, cuda: list[Path]) -> list[str]:
     """It sets no search path: every library that it needs is loaded before it is."""
-    includes = [*_extensions().include_paths("cuda" if cuda else "cpu"), INCLUDE_PATH]
+    extensions = importlib.import_module("torch.utils.cpp_extension")  # It is slow to import.
+    includes = [*cuda, *extensions.include_paths("cpu"), INCLUDE_PATH]
     return [
         *shlex.split(os.environ.get("CXX") or "c++"),
-        *["-std=c++20", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-access-control"],
+        *["-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden"],
+        "-fno-access-control",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        f"-iquote{PYTORCH_PATH.parent}",
         *(f"-isystem{folder}" for folder in includes),
-        str(_SOURCES / "shim.cc"),
-        f"-o{output}",
-        f"-L{Path(torch.__file__).parent / 'lib'}",
-        *["-lc10", "-ltorch_cpu"],
-        *(["-DSPILLWAY_CUDA", "-lc10_cuda", "-ltorch_cuda"] if cuda else []),
-        f"-L{INCLUDE_PATH.parent / 'lib'}",
-        "-lspillway",
+        *["-xc++", "-", f"-o{output}"],
+        *[f"-L{_TORCH / 'lib'}", "-lc10", "-ltorch_cpu"],
+        *(["-DSPILLWAY_CUDA", "-lc10_cuda"] if cuda else []),
+        *[f"-L{LIBRARY_PATH.parent}", "-lspillway"],
     ]

@@ -1,60 +1,62 @@
-"""Covers the methods of a tensor that reach its bytes without an op, and so without the mode.
+"""Covers the methods of a tensor that reach its bytes without an op.
 
 They stay installed once anything has been offloaded, and change nothing for other tensors.
 """
 
 import functools
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.utils.dlpack
-from torch.utils._python_dispatch import _disable_current_modes
 
 from spillway._errors import UnsupportedError
+from spillway.torch._offload._library import Standing, address_of, library
 from spillway.torch._offload._session import Session
-from spillway.torch._offload._shim import shim
 
 _Method = Callable[..., Any]
 
 
+def _standing(tensor: torch.Tensor) -> int:
+    standing: int = library().standing(address_of(tensor))
+    return standing
+
+
 def leave_to_pytorch(tensor: torch.Tensor) -> None:
     """Moves the tensor out of any budget, and keeps it out."""
-    session = Session.running_with(tensor)
-    if session is None:
-        shim().release(tensor._cdata)
-    else:
-        session.release(tensor)
-    shim().hold(tensor._cdata, 1)
-
-
-def _sealed_by(tensor: torch.Tensor) -> Session | None:
-    """An op's own kernel, such as a custom one in Python, finds its operands open."""
-    session = Session.running_with(tensor)
-    return session if session is not None and session.op_thread != threading.get_ident() else None
+    library().leave_to_pytorch(address_of(tensor))
 
 
 def _reading(method: _Method) -> _Method:
     """For a method that has done with the bytes when it returns."""
 
-    def read(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        session = _sealed_by(tensor)
-        if session is None:
-            return method(tensor, *args, **kwargs)
-        with _disable_current_modes(), session.opened(method.__name__.encode(), [tensor], b"\0"):
-            return method(tensor, *args, **kwargs)
+    def read(tensor: torch.Tensor) -> Any:
+        if _standing(tensor) != Standing.SEALED:
+            return method(tensor)
+        visit = library().begin_visit()
+        try:
+            return method(tensor.detach().clone())
+        finally:
+            library().end_visit(visit)
 
     return read
+
+
+def _asking_if_shared(method: _Method) -> _Method:
+    def is_shared(tensor: torch.Tensor) -> Any:
+        # PyTorch counts all of a GPU's memory as shared.
+        return tensor.is_cuda if _standing(tensor) == Standing.SEALED else method(tensor)
+
+    return is_shared
 
 
 def _copying(method: _Method) -> _Method:
     """For a method that leaves the storage to be read later, as by torch.save."""
 
     def copy(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        if session := _sealed_by(tensor):
-            session.release(tensor)
+        if _standing(tensor) == Standing.SEALED:
+            library().move_out(address_of(tensor))
         return method(tensor, *args, **kwargs)
 
     return copy
@@ -64,7 +66,7 @@ def _pointing(method: _Method) -> _Method:
     """Between steps an address holds until the next step, and is mostly used as an identity."""
 
     def point(tensor: torch.Tensor) -> Any:
-        if _sealed_by(tensor):
+        if _standing(tensor) == Standing.SEALED:
             leave_to_pytorch(tensor)
         return method(tensor)
 
@@ -75,9 +77,7 @@ def _sharing(method: _Method) -> _Method:
     """For a method whose result shares the tensor's memory."""
 
     def share(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        in_kernel = Session.running_with(tensor) is not None and _sealed_by(tensor) is None
-        ours = shim().owner(tensor._cdata) is not None or shim().hold(tensor._cdata, 0) > 0
-        if in_kernel or not ours:
+        if _standing(tensor) == Standing.ORDINARY:
             return method(tensor, *args, **kwargs)
         leave_to_pytorch(tensor)
         try:
@@ -85,7 +85,7 @@ def _sharing(method: _Method) -> _Method:
         except BaseException:
             _let_back(tensor)
             raise
-        if method.__name__ == "numpy":  # Nothing tells when a DLPack consumer has let go.
+        if method.__name__ == "numpy":  # Nothing tells when any other consumer has let go.
             weakref.finalize(shared, _let_back, tensor).atexit = False  # type: ignore[misc]
         return shared
 
@@ -93,8 +93,33 @@ def _sharing(method: _Method) -> _Method:
 
 
 def _let_back(tensor: torch.Tensor) -> None:
-    shim().hold(tensor._cdata, -1)
+    library().let_back(address_of(tensor))
     Session.returnable += 1
+
+
+def _cover_array_interface() -> None:
+    describe = vars(torch.Tensor)["__cuda_array_interface__"].fget
+    share = _sharing(describe)
+
+    # Libraries ask any tensor whether it has one.
+    @functools.wraps(describe)
+    def interface(tensor: torch.Tensor) -> Any:
+        return share(tensor) if tensor.is_cuda else describe(tensor)
+
+    torch.Tensor.__cuda_array_interface__ = property(interface)  # type: ignore[method-assign]
+
+
+def _cover_sharing_with_processes() -> None:
+    share = torch.UntypedStorage._share_cuda_
+
+    @functools.wraps(share)
+    def share_cuda(storage: torch.UntypedStorage) -> Any:
+        whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+        if _standing(whole) != Standing.ORDINARY:
+            leave_to_pytorch(whole)
+        return share(storage)
+
+    torch.UntypedStorage._share_cuda_ = share_cuda  # type: ignore[method-assign, assignment]
 
 
 def _refusing(replay: _Method) -> _Method:
@@ -109,11 +134,11 @@ def _refusing(replay: _Method) -> _Method:
     return refuse
 
 
+@functools.cache
 def install() -> None:
     covers = {
         "tolist": _reading,
-        "__repr__": _reading,
-        "is_shared": _reading,
+        "is_shared": _asking_if_shared,
         "__deepcopy__": _copying,
         "__reduce_ex__": _copying,
         "data_ptr": _pointing,
@@ -125,4 +150,6 @@ def install() -> None:
         setattr(torch.Tensor, name, functools.wraps(method)(cover(method)))
     for module in torch, torch.utils.dlpack:
         vars(module)["to_dlpack"] = _sharing(torch._C._to_dlpack)
+    _cover_array_interface()
+    _cover_sharing_with_processes()
     torch.cuda.CUDAGraph.replay = _refusing(torch.cuda.CUDAGraph.replay)  # type: ignore[method-assign]

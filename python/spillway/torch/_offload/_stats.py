@@ -22,5 +22,7 @@ class OffloadStats:
     overflow_bytes: int = 0
     """Workspace that did not fit, for ops that could not be stopped halfway."""
     stall_us: float = 0
+    predicted_step_us: float = 0
+    """Of the plan that the last planned step followed, from the ops' measured times."""
     last_fallback: str | None = None
     """Why a step last ran without a plan."""

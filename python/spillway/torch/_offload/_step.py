@@ -8,7 +8,6 @@ import itertools
 import os
 import sys
 import tempfile
-import threading
 import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -24,8 +23,6 @@ from spillway._hardware import Hardware, HardwareLike, as_typed
 from spillway._sizes import Size, parse_size
 from spillway.torch._offload import _bypasses
 from spillway.torch._offload._discovery import reachable
-from spillway.torch._offload._futures import follow_into_callbacks
-from spillway.torch._offload._mode import StepMode
 from spillway.torch._offload._session import Call, Options, Session
 from spillway.torch._offload._stats import OffloadStats
 from spillway.torch._offload._takeover import device_of, supported, take_over
@@ -40,7 +37,6 @@ SMALLEST_MANAGED_BYTES = 4096
 _SEALED = ("Cannot access data pointer", "its data is not allocated yet")
 
 _kinds = itertools.count()
-_thread = threading.local()
 
 
 def offload(
@@ -100,7 +96,7 @@ class Offloaded(Generic[_P, _R]):
         settled = self._settled_at == Session.returnable
         found = given if settled else [*reachable([self._step]), *given]
         session = self._session_for(found)
-        if _is_inside(session):
+        if session.is_inside():
             return self._step(*args, **kwargs)
         if not settled:
             self._modules = [each for each in found if isinstance(each, torch.nn.Module)]
@@ -131,14 +127,14 @@ class Offloaded(Generic[_P, _R]):
     def managing(self) -> Iterator[None]:
         """Runs a block within the budget, on demand: to build, load or evaluate a model."""
         session = self._session_for(list(reachable([self._step])))
-        with contextlib.nullcontext() if _is_inside(session) else _running(session, Call()):
+        with contextlib.nullcontext() if session.is_inside() else _running(session, Call()):
             yield
 
     def manage(self, *state: torch.nn.Module | torch.optim.Optimizer | torch.Tensor) -> None:
         """Moves these into the budget now, even if they share memory with an array or a file."""
         found = list(reachable(state))
         session = self._session_for(found)
-        take_over(session, found, forced=True, in_step=_is_inside(session))
+        take_over(session, found, forced=True, in_step=session.is_inside())
 
     def stats(self) -> OffloadStats:
         if self._session is None:
@@ -158,16 +154,15 @@ class Offloaded(Generic[_P, _R]):
     def close(self) -> None:
         """Moves every tensor back to PyTorch's own memory. Calling the step again starts afresh."""
         if self._session is not None:
-            if _is_inside(self._session):
+            if self._session.is_inside():
                 raise UnsupportedError("a step cannot be closed while it runs")
-            with self._session.step(Call()):
-                self._session.release_all()
+            self._session.move_all_out()
         self._session = self._settled_at = None
 
     def _session_for(self, found: Sequence[object]) -> Session:
         if self._session is None:
             self._session = Session.shared(self._options_for(self._device or device_of(found)))
-            _install()
+            _bypasses.install()
         return self._session
 
     def _warn_of(self, outside_bytes: int) -> None:
@@ -199,36 +194,16 @@ def _options_for(
     )
 
 
-@functools.cache
-def _install() -> None:
-    _bypasses.install()
-    follow_into_callbacks()
-    os.register_at_fork(after_in_child=Session.after_fork)
-
-
-def _is_inside(session: Session) -> bool:
-    outer = getattr(_thread, "session", None)
-    if outer is not None and outer is not session:
-        raise UnsupportedError("a step cannot run inside one that was offloaded with other options")
-    return outer is not None
-
-
 @contextlib.contextmanager
 def _running(session: Session, call: Call) -> Iterator[None]:
     # Compiled code allocates and computes without ops. Unless dynamo is loaded there is none.
     compiling = "torch._dynamo" in sys.modules
-    mode = StepMode(session)
     with contextlib.ExitStack() as stack:
         if compiling:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(session.step(call))
-        session.unpin = mode.collectives.finish_using
-        stack.callback(mode.collectives.finish_all)
-        stack.callback(setattr, _thread, "session", None)
-        _thread.session = session
         try:
-            with mode:
-                yield
+            yield
         except RuntimeError as error:
             if not any(words in str(error) for words in _SEALED):
                 raise

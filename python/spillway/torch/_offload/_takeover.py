@@ -50,10 +50,11 @@ def take_over(session: Session, found: Sequence[object], forced: bool, in_step: 
     state = list(named_state(found, bare_tensors=forced))
     for _, tensor in state:
         if isinstance(tensor, torch.nn.Parameter):
-            session.parameters[id(tensor)] = tensor
+            session.note_parameter(tensor)
     if any(session.can_adopt(tensor, forced) for _, tensor in state):
         with contextlib.nullcontext() if in_step else session.step(Call()):
-            session.adopt(state, forced)
+            for name, tensor in state:
+                session.adopt(name, tensor, forced)
 
 
 def _prepare(model: torch.nn.Module) -> None:

@@ -1,0 +1,63 @@
+#include "pytorch/bars.h"
+
+#include <pthread.h>
+
+#include <mutex>
+#include <unordered_map>
+
+#include "pytorch/internals.h"
+
+namespace spillway::pytorch {
+namespace {
+
+struct BarredStorages {
+  struct Bars {
+    // It keeps the address from naming another storage.
+    WeakStorage storage;
+    bool resizable = false;  // Before NumPy saw it.
+    int count = 0;
+  };
+
+  static BarredStorages& Get() {
+    static auto* const barred = new BarredStorages();
+    return *barred;
+  }
+
+  BarredStorages() {
+    const auto unlock = [] { Get().mutex.unlock(); };
+    pthread_atfork([] { Get().mutex.lock(); }, unlock, unlock);
+  }
+
+  // Never held across a call that can take the GIL.
+  std::mutex mutex;
+  std::unordered_map<const c10::StorageImpl*, Bars> all;
+};
+
+}  // namespace
+
+void Bar(c10::StorageImpl& storage) {
+  const BarredStorages::Bars first = {WeakStorage(Retain(storage)), storage.resizable()};
+  auto& [mutex, all] = BarredStorages::Get();
+  const std::lock_guard lock(mutex);
+  if (all.size() == all.bucket_count()) {
+    std::erase_if(all, [](const auto& each) { return each.second.storage.expired(); });
+  }
+  ++all.try_emplace(&storage, first).first->second.count;
+}
+
+void Unbar(c10::StorageImpl& storage) {
+  auto& [mutex, all] = BarredStorages::Get();
+  const std::lock_guard lock(mutex);
+  const auto bars = all.find(&storage);
+  if (bars == all.end() || --bars->second.count > 0) return;
+  storage.set_resizable(bars->second.resizable);
+  all.erase(bars);
+}
+
+bool IsBarred(const c10::StorageImpl& storage) {
+  auto& [mutex, all] = BarredStorages::Get();
+  const std::lock_guard lock(mutex);
+  return all.contains(&storage);
+}
+
+}  // namespace spillway::pytorch

@@ -1,0 +1,17 @@
+// The storages whose addresses have escaped, and which no session may therefore adopt. A storage
+// stays barred until each bar has been lifted. These never wait for an op.
+
+#ifndef SPILLWAY_PYTORCH_BARS_H_
+#define SPILLWAY_PYTORCH_BARS_H_
+
+#include <c10/core/StorageImpl.h>
+
+namespace spillway::pytorch {
+
+void Bar(c10::StorageImpl& storage);
+void Unbar(c10::StorageImpl& storage);
+bool IsBarred(const c10::StorageImpl& storage);
+
+}  // namespace spillway::pytorch
+
+#endif  // SPILLWAY_PYTORCH_BARS_H_

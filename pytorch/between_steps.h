@@ -1,0 +1,14 @@
+// Runs a call whose managed operands are all exposed. Needs the op lock, and may let go of it.
+
+#ifndef SPILLWAY_PYTORCH_BETWEEN_STEPS_H_
+#define SPILLWAY_PYTORCH_BETWEEN_STEPS_H_
+
+#include "pytorch/call.h"
+
+namespace spillway::pytorch {
+
+void RunBetweenSteps(const Call& call);
+
+}  // namespace spillway::pytorch
+
+#endif  // SPILLWAY_PYTORCH_BETWEEN_STEPS_H_

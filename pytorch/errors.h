@@ -1,0 +1,67 @@
+// Errors travel as exceptions inside this library, and enter and leave it as the C interface's.
+
+#ifndef SPILLWAY_PYTORCH_ERRORS_H_
+#define SPILLWAY_PYTORCH_ERRORS_H_
+
+#include <c10/util/Exception.h>
+#include <spillway/spillway.h>
+
+#include <exception>
+#include <memory>
+#include <string>
+#include <utility>
+
+namespace spillway::pytorch {
+
+template <auto kDestroy>
+struct Destroyer {
+  template <typename Handle>
+  void operator()(Handle* handle) const {
+    kDestroy(handle);
+  }
+};
+
+// A handle of the C interface.
+template <typename Handle, auto kDestroy>
+using Owned = std::unique_ptr<Handle, Destroyer<kDestroy>>;
+
+using Error = Owned<spillway_error, spillway_error_destroy>;
+
+class Failure : public std::exception {
+ public:
+  Failure(spillway_code code, std::string message) : code_(code), message_(std::move(message)) {}
+
+  spillway_code code() const { return code_; }
+  const char* what() const noexcept override { return message_.c_str(); }
+
+ private:
+  spillway_code code_;
+  std::string message_;
+};
+
+[[noreturn]] inline void Refuse(std::string message) {
+  throw Failure(SPILLWAY_UNIMPLEMENTED, std::move(message));
+}
+
+inline void Check(spillway_error* result) {
+  const Error error(result);
+  if (error) throw Failure(spillway_error_code(result), spillway_error_message(result));
+}
+
+template <typename Body>
+spillway_error* Guard(Body body) {
+  try {
+    body();
+    return nullptr;
+  } catch (const Failure& failure) {
+    return spillway_error_create(failure.code(), failure.what());
+  } catch (const c10::Error& error) {
+    return spillway_error_create(SPILLWAY_INTERNAL, error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    return spillway_error_create(SPILLWAY_INTERNAL, error.what());
+  }
+}
+
+}  // namespace spillway::pytorch
+
+#endif  // SPILLWAY_PYTORCH_ERRORS_H_

@@ -1,0 +1,88 @@
+#include "pytorch/internals.h"
+
+#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <torch/version.h>
+
+#include <mutex>
+#include <utility>
+
+// python/spillway/torch/_offload/_build.py gives users the same range in words.
+#if TORCH_VERSION_MAJOR != 2 || TORCH_VERSION_MINOR < 10 || TORCH_VERSION_MINOR > 16
+#error "Spillway knows the private interface of PyTorch 2.10 to 2.16 only"
+#endif
+
+#if __has_include(<c10/core/StorageMaterializer.h>)
+#define SPILLWAY_HAS_MATERIALIZER
+#else
+#include <c10/core/impl/COWDeleter.h>
+#endif
+
+namespace spillway::pytorch {
+namespace {
+
+// No tensor on Linux has this key, so to exclude it changes nothing. It lies below the Python key,
+// all above which a dispatch mode excludes.
+constexpr c10::DispatchKey kThreadMark = c10::DispatchKey::Metal;
+
+}  // namespace
+
+// PyTorch has setters for the guards, but nothing that clears them.
+void SetMemory(c10::StorageImpl& storage, c10::DataPtr memory, Guarded guarded) {
+#ifdef SPILLWAY_HAS_MATERIALIZER
+  storage.clear_materializer();
+#endif
+  storage.throw_on_mutable_data_ptr_ = guarded != Guarded::kNothing;
+  storage.throw_on_immutable_data_ptr_ = guarded == Guarded::kEverything;
+  storage.set_data_ptr_noswap(std::move(memory));
+}
+
+void SetGuardMessage(c10::StorageImpl& storage, const char* message) {
+  storage.get_extra_meta().custom_data_ptr_error_msg_ = message;
+}
+
+// PyTorch tells only the machinery of copy-on-write about writes.
+#ifdef SPILLWAY_HAS_MATERIALIZER
+
+void WatchForWrites(c10::StorageImpl& storage, void* address, c10::DeleterFnPtr deleter) {
+  SetMemory(storage, {address, address, deleter, storage.device()});
+  storage.set_materializer([](c10::StorageImpl* /*storage*/) {});
+}
+
+bool IsStillWatched(c10::StorageImpl& storage) { return storage.has_materializer(); }
+
+#else
+
+// It poses as the last owner of a shared buffer, which becomes an ordinary one without a copy.
+void WatchForWrites(c10::StorageImpl& storage, void* address, c10::DeleterFnPtr deleter) {
+  auto* const context = new c10::impl::cow::COWDeleterContext({address, deleter});
+  SetMemory(storage, {address, context, &c10::impl::cow::cow_deleter, storage.device()});
+}
+
+bool IsStillWatched(c10::StorageImpl& storage) {
+  return MemoryOf(storage).get_deleter() == &c10::impl::cow::cow_deleter;
+}
+
+#endif
+
+PyObject* PythonObjectOf(const c10::TensorImpl& tensor) {
+  return tensor.pyobj_slot()->load_pyobj();
+}
+
+void SetThreadMark(bool marked) { c10::impl::tls_set_dispatch_key_excluded(kThreadMark, marked); }
+
+bool HasThreadMark() { return c10::impl::tls_is_dispatch_key_excluded(kThreadMark); }
+
+// Deregistering the old one first would leave other threads' ops without any for a moment.
+void ReplaceBackendSelectFallback(c10::KernelFunction kernel) {
+  constexpr c10::DispatchKey kKey = c10::DispatchKey::BackendSelect;
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  const std::lock_guard lock(dispatcher.guard_->mutex);
+  c10::impl::AnnotatedKernel& fallback =
+      dispatcher.backendFallbackKernels_[c10::getDispatchTableIndexForDispatchKey(kKey)];
+  TORCH_CHECK(fallback.kernel.isFallthrough(),
+              "another library already intercepts PyTorch's ops: ", fallback.debug);
+  fallback = c10::impl::AnnotatedKernel(std::move(kernel), nullptr, "Spillway");
+  for (auto& definition : dispatcher.operators_) definition.op.updateFallback(dispatcher, kKey);
+}
+
+}  // namespace spillway::pytorch

@@ -1,0 +1,65 @@
+// Every use of PyTorch's private interface. internals.cc alone is compiled without access control,
+// and names the releases that it is known to be right for.
+
+#ifndef SPILLWAY_PYTORCH_INTERNALS_H_
+#define SPILLWAY_PYTORCH_INTERNALS_H_
+
+#include <ATen/core/boxing/KernelFunction.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/DispatchKeySet.h>
+#include <c10/core/StorageImpl.h>
+#include <c10/core/TensorImpl.h>
+
+#include <cstdint>
+
+namespace spillway::pytorch {
+
+using Storage = c10::intrusive_ptr<c10::StorageImpl>;
+using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
+
+// ---- Storages
+
+inline Storage Retain(c10::StorageImpl& storage) { return Storage::reclaim_copy(&storage); }
+
+// Null for a tensor that has none, such as a sparse one.
+inline c10::StorageImpl* StorageOf(const c10::TensorImpl& tensor) {
+  return tensor.unsafe_storage().unsafeGetStorageImpl();
+}
+
+// Whatever the guards say, and without counting as a write.
+inline c10::DataPtr& MemoryOf(c10::StorageImpl& storage) {
+  return storage._mutable_data_ptr_no_checks();
+}
+
+// Which requests for a storage's address make PyTorch throw.
+enum class Guarded : uint8_t { kNothing, kWrites, kEverything };
+
+// Replaces the storage's memory, and so runs the old one's deleter. This also ends a watch.
+void SetMemory(c10::StorageImpl& storage, c10::DataPtr memory, Guarded guarded = Guarded::kNothing);
+// What PyTorch says when it throws for Guarded::kEverything.
+void SetGuardMessage(c10::StorageImpl& storage, const char* message);
+
+// Points the storage at `address`, which `deleter` is given when the storage lets go of it, and
+// notices whether anything asks for that address in order to write.
+void WatchForWrites(c10::StorageImpl& storage, void* address, c10::DeleterFnPtr deleter);
+bool IsStillWatched(c10::StorageImpl& storage);
+
+// ---- Tensors and threads
+
+// The tensor's Python object, if it has one. Needs no GIL.
+PyObject* PythonObjectOf(const c10::TensorImpl& tensor);
+
+// A mark on a thread, which PyTorch hands on to autograd's threads with the rest of its state.
+void SetThreadMark(bool marked);
+bool HasThreadMark();
+
+// ---- The dispatcher
+
+// Puts `kernel` in the place of the fallthrough of the BackendSelect key, for good. That key is
+// on for every thread, and lies just above the devices' kernels: below autograd, autocast, modes
+// and tensor subclasses, none of which can tell that it is in use.
+void ReplaceBackendSelectFallback(c10::KernelFunction kernel);
+
+}  // namespace spillway::pytorch
+
+#endif  // SPILLWAY_PYTORCH_INTERNALS_H_

@@ -1,0 +1,37 @@
+// The thread's state for a kernel that runs in a step.
+
+#ifndef SPILLWAY_PYTORCH_KERNEL_SCOPE_H_
+#define SPILLWAY_PYTORCH_KERNEL_SCOPE_H_
+
+#include <ATen/autocast_mode.h>
+
+#include "pytorch/internals.h"
+#include "pytorch/operator.h"
+
+namespace spillway::pytorch {
+
+class KernelScope {
+ public:
+  explicit KernelScope(const Operator& op)
+      : hides_mark_(!op.is_aten && HasThreadMark()),
+        cached_casts_(at::autocast::is_autocast_cache_enabled()) {
+    // Threads that take over this one's state, as gloo's do, are not the step's.
+    if (hides_mark_) SetThreadMark(false);
+    // What autocast has cached is no operand of the op, and what it would cache outlives the op.
+    at::autocast::set_autocast_cache_enabled(false);
+  }
+  KernelScope(const KernelScope&) = delete;
+  KernelScope& operator=(const KernelScope&) = delete;
+  ~KernelScope() {
+    at::autocast::set_autocast_cache_enabled(cached_casts_);
+    if (hides_mark_) SetThreadMark(true);
+  }
+
+ private:
+  const bool hides_mark_;
+  const bool cached_casts_;
+};
+
+}  // namespace spillway::pytorch
+
+#endif  // SPILLWAY_PYTORCH_KERNEL_SCOPE_H_

@@ -1,0 +1,131 @@
+#include "pytorch/op_memory.h"
+
+#include <c10/util/Exception.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <unordered_map>
+#include <utility>
+
+namespace spillway::pytorch {
+namespace {
+
+// Deleters run under the GIL, so the mutex is never held across a call that can take the GIL.
+struct OutstandingMemory {
+  static OutstandingMemory& Get() {
+    static auto* const outstanding = new OutstandingMemory();
+    return *outstanding;
+  }
+
+  OutstandingMemory() {
+    const auto unlock = [] { Get().mutex.unlock(); };
+    pthread_atfork([] { Get().mutex.lock(); }, unlock, unlock);
+  }
+
+  std::mutex mutex;
+  OpMemory* open = nullptr;
+  // The handle is null for one that the runtime has already taken back.
+  std::unordered_map<const void*, TensorHandle> strays;
+};
+
+thread_local OpMemory* memory_of_this_thread = nullptr;
+
+bool Erase(OpMemory::Addresses& addresses, void* address) {
+  auto* const found = std::ranges::find(addresses, address);
+  if (found == addresses.end()) return false;
+  addresses.erase(found);
+  return true;
+}
+
+}  // namespace
+
+OpMemory::OpMemory(const Options& options) : options_(options) {
+  OutstandingMemory& outstanding = OutstandingMemory::Get();
+  const std::lock_guard lock(outstanding.mutex);
+  outstanding.open = memory_of_this_thread = this;
+}
+
+OpMemory::~OpMemory() {
+  OutstandingMemory& outstanding = OutstandingMemory::Get();
+  const std::lock_guard lock(outstanding.mutex);
+  outstanding.open = memory_of_this_thread = nullptr;
+  for (void* const address : loose_) outstanding.strays[address] = nullptr;
+}
+
+bool OpMemory::IsOpenOnThisThread() { return memory_of_this_thread != nullptr; }
+
+void* OpMemory::AllocateIfInOp(c10::Device device, size_t bytes) {
+  OpMemory* const memory = memory_of_this_thread;
+  const bool ours = memory != nullptr && bytes >= memory->options_.smallest_bytes &&
+                    device == memory->options_.device;
+  return ours ? memory->Allocate(bytes) : nullptr;
+}
+
+void* OpMemory::Allocate(size_t bytes) {
+  FlushFrees();
+  void* address = nullptr;
+  try {
+    Check(spillway_eager_allocate(options_.eager, RoomFor(bytes), &address));
+  } catch (const Failure& failure) {
+    if (options_.shortage == Shortage::kOverflow) {
+      overflow_bytes_ += static_cast<int64_t>(bytes);
+      return nullptr;
+    }
+    failure_ = failure;
+    TORCH_CHECK(options_.shortage == Shortage::kOutOfMemory, failure.what());
+    TORCH_CHECK_WITH(OutOfMemoryError, false, failure.what());
+  }
+  const std::lock_guard lock(OutstandingMemory::Get().mutex);
+  loose_.push_back(address);
+  return address;
+}
+
+bool OpMemory::FreeIfOurs(void* address) {
+  TensorHandle stray;  // Destroyed without the mutex.
+  OutstandingMemory& outstanding = OutstandingMemory::Get();
+  const std::lock_guard lock(outstanding.mutex);
+  if (outstanding.open != nullptr && Erase(outstanding.open->loose_, address)) {
+    outstanding.open->freed_.push_back(address);
+    return true;
+  }
+  auto node = outstanding.strays.extract(address);
+  if (node) stray = std::move(node.mapped());
+  return !node.empty();
+}
+
+void OpMemory::FlushFrees() {
+  std::unique_lock lock(OutstandingMemory::Get().mutex);
+  if (freed_.empty()) return;
+  const Addresses freed = std::exchange(freed_, {});
+  lock.unlock();
+  for (void* const address : freed) Check(spillway_eager_free(options_.eager, address));
+}
+
+OpMemory::Addresses OpMemory::Loose() {
+  FlushFrees();
+  const std::lock_guard lock(OutstandingMemory::Get().mutex);
+  return loose_;
+}
+
+TensorHandle OpMemory::Keep(void* address) {
+  spillway_tensor* tensor = nullptr;
+  Check(spillway_eager_keep(options_.eager, address, /*in_place=*/false, &tensor));
+  const std::lock_guard lock(OutstandingMemory::Get().mutex);
+  Erase(loose_, address);
+  return TensorHandle(tensor);
+}
+
+void OpMemory::KeepAsStray(void* address) {
+  spillway_tensor* tensor = nullptr;
+  Check(spillway_eager_keep(options_.eager, address, /*in_place=*/true, &tensor));
+  TensorHandle handle(tensor);
+  OutstandingMemory& outstanding = OutstandingMemory::Get();
+  const std::lock_guard lock(outstanding.mutex);
+  // Another thread may have freed it since it was seen to be loose.
+  if (Erase(loose_, address)) outstanding.strays[address] = std::move(handle);
+}
+
+}  // namespace spillway::pytorch

@@ -1,0 +1,146 @@
+#include "pytorch/operator.h"
+
+#include <pthread.h>
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <utility>
+
+namespace spillway::pytorch {
+namespace {
+
+bool Mentions(const c10::Argument& argument, const char* type) {
+  return argument.type()->str().find(type) != std::string::npos;
+}
+
+bool IsDeclaredWritten(const c10::Argument& argument) {
+  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+}
+
+uint8_t FactsOf(const c10::Argument& argument) {
+  uint8_t facts = 0;
+  if (Mentions(argument, "Tensor")) facts |= kHoldsTensors;
+  if (argument.alias_info() != nullptr) facts |= kAliased;
+  if (IsDeclaredWritten(argument)) facts |= kDeclaredWritten;
+  return facts;
+}
+
+Schema SchemaOf(const c10::OperatorHandle& handle) {
+  const std::string& name = handle.operator_name().name;
+  const size_t colons = name.find("::");
+  Schema schema = {.space = name.substr(0, colons), .name = name.substr(colons + 2)};
+  for (const c10::Argument& argument : handle.schema().arguments()) {
+    schema.arguments.push_back({argument.name(), FactsOf(argument)});
+  }
+  for (const c10::Argument& result : handle.schema().returns()) {
+    if (Mentions(result, "Tensor")) schema.facts |= kReturnsTensors;
+  }
+  if (handle.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
+      !handle.hasKernelForDispatchKey(c10::DispatchKey::CPU) &&
+      !handle.hasKernelForDispatchKey(c10::DispatchKey::CUDA) &&
+      !handle.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd)) {
+    schema.facts |= kOnlyCompositeKernel;
+  }
+  for (const auto& [tag, fact] : {std::pair(at::Tag::pointwise, kPointwiseTag),
+                                  {at::Tag::inplace_view, kInplaceViewTag},
+                                  {at::Tag::nondeterministic_seeded, kSeededTag},
+                                  {at::Tag::nondeterministic_bitwise, kNondeterministicTag}}) {
+    if (handle.hasTag(tag)) schema.facts |= fact;
+  }
+  return schema;
+}
+
+// Every op of the process is looked up here, so a hit takes no lock.
+class OperatorCache {
+ public:
+  static OperatorCache& Get() {
+    static auto* const cache = new OperatorCache();
+    return *cache;
+  }
+
+  const Operator& Find(const c10::OperatorHandle& handle) {
+    std::atomic<const Operator*>& slot = SlotOf(handle);
+    const Operator* const recent = slot.load(std::memory_order_acquire);
+    if (recent != nullptr && recent->handle == handle) return *recent;
+    const std::lock_guard lock(mutex_);
+    const Operator*& known = all_[handle];
+    if (known == nullptr) known = &made_.emplace_back(handle);
+    slot.store(known, std::memory_order_release);
+    return *known;
+  }
+
+ private:
+  // An op that is defined later may get the handle of one that is gone.
+  class Forgetter final : public c10::OpRegistrationListener {
+   public:
+    explicit Forgetter(OperatorCache& cache) : cache_(cache) {}
+
+    void onOperatorRegistered(const c10::OperatorHandle& /*handle*/) override {}
+    void onOperatorDeregistered(const c10::OperatorHandle& handle) override {
+      const std::lock_guard lock(cache_.mutex_);
+      cache_.all_.erase(handle);
+      cache_.SlotOf(handle) = nullptr;
+    }
+
+   private:
+    OperatorCache& cache_;
+  };
+
+  static constexpr size_t kSlots = 16381;  // A prime, since the hash is an address.
+
+  OperatorCache()
+      : listening_(c10::Dispatcher::singleton().addRegistrationListener(
+            std::make_unique<Forgetter>(*this))) {
+    const auto unlock = [] { Get().mutex_.unlock(); };
+    pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
+  }
+
+  std::atomic<const Operator*>& SlotOf(const c10::OperatorHandle& handle) {
+    return recent_[std::hash<c10::OperatorHandle>()(handle) % kSlots];
+  }
+
+  std::array<std::atomic<const Operator*>, kSlots> recent_{};
+  std::mutex mutex_;
+  std::unordered_map<c10::OperatorHandle, const Operator*> all_;
+  std::deque<Operator> made_;
+  c10::RegistrationHandleRAII listening_;
+};
+
+}  // namespace
+
+const Operator& Operator::Of(const c10::OperatorHandle& handle) {
+  return OperatorCache::Get().Find(handle);
+}
+
+Operator::Operator(const c10::OperatorHandle& handle)
+    : handle(handle),
+      schema(SchemaOf(handle)),
+      description(Describe(schema)),
+      returns(handle.schema().returns().size()),
+      is_aten(schema.space == "aten"),
+      is_record_stream(is_aten && schema.name == "record_stream") {
+  const std::string& overload = handle.operator_name().overload_name;
+  name = schema.space + "." + schema.name + "." + (overload.empty() ? "default" : overload);
+  for (size_t position = 0; position < schema.arguments.size(); ++position) {
+    const c10::Argument& argument = handle.schema().arguments()[position];
+    if (Mentions(argument, "Tensor")) tensor_arguments.push_back(position);
+    if (Mentions(argument, "Device")) device_argument = position;
+    if (Mentions(argument, "Generator")) generator_argument = position;
+    if (argument.name() == "dropout_p") dropout_argument = position;
+    has_out |= argument.is_out();
+  }
+  makes_tensors = has_out || schema.name.starts_with("resize");
+  for (const c10::Argument& result : handle.schema().returns()) {
+    makes_tensors |= Mentions(result, "Tensor") && !IsDeclaredWritten(result);
+  }
+}
+
+}  // namespace spillway::pytorch

@@ -1,0 +1,48 @@
+// What is known of one overload of a PyTorch op, worked out when it is first called.
+
+#ifndef SPILLWAY_PYTORCH_OPERATOR_H_
+#define SPILLWAY_PYTORCH_OPERATOR_H_
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "pytorch/traits/traits.h"
+
+namespace spillway::pytorch {
+
+struct Operator {
+  // From any thread. The result is never destroyed.
+  static const Operator& Of(const c10::OperatorHandle& handle);
+
+  explicit Operator(const c10::OperatorHandle& handle);
+
+  // Whether its calls can go straight to their kernels. The parts of PyTorch's own composite ops
+  // come to the dispatcher one by one.
+  bool needs_no_care() const {
+    return !description.usual.has(kTouchesData) || (is_aten && description.usual.has(kComposite));
+  }
+
+  c10::OperatorHandle handle;
+  std::string name;  // As in "aten.addmm.default".
+  Schema schema;
+  Description description;
+  size_t returns = 0;
+  // The positions of the arguments that can hold tensors, and of some others that matter.
+  std::vector<size_t> tensor_arguments;
+  std::optional<size_t> device_argument;
+  std::optional<size_t> generator_argument;
+  std::optional<size_t> dropout_argument;
+  bool is_aten = false;
+  bool is_record_stream = false;
+  bool has_out = false;
+  // It can make or resize a tensor.
+  bool makes_tensors = false;
+};
+
+}  // namespace spillway::pytorch
+
+#endif  // SPILLWAY_PYTORCH_OPERATOR_H_

@@ -1,0 +1,39 @@
+// Decides, for each call of an op in the process, whose it is:
+//
+//   inside another op's kernel, or with nothing managed, outside a step   straight on
+//   on a step's thread or autograd's, and on its device                   the step's own op
+//   from elsewhere, with a tensor of a running step                       a visit to that step
+//   with exposed tensors                                                  between steps
+
+#ifndef SPILLWAY_PYTORCH_ROUTING_H_
+#define SPILLWAY_PYTORCH_ROUTING_H_
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/stack.h>
+
+#include "pytorch/call.h"
+
+namespace spillway::pytorch {
+
+void RouteCall(const c10::OperatorHandle& handle, const Route& route, c10::Stack& stack);
+
+// For code that reaches the bytes of what it allocates: while it lasts, this thread's ops only
+// visit their step. Calls of `except` remain the step's own.
+class Visit {
+ public:
+  explicit Visit(const Operator* except = nullptr);
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+  ~Visit();
+
+  // Whether this thread's calls of the op are visits.
+  static bool Covers(const Operator& op);
+
+ private:
+  const Visit* const outer_;
+  const Operator* const except_;
+};
+
+}  // namespace spillway::pytorch
+
+#endif  // SPILLWAY_PYTORCH_ROUTING_H_

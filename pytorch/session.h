@@ -1,0 +1,129 @@
+// One budget: an eager runtime, and the blocks that live in it. Between Enter and Leave it has a
+// step, and its blocks are sealed. At other times they are exposed. All needs the op lock.
+
+#ifndef SPILLWAY_PYTORCH_SESSION_H_
+#define SPILLWAY_PYTORCH_SESSION_H_
+
+#include <c10/core/Device.h>
+#include <c10/core/StorageImpl.h>
+#include <c10/core/Stream.h>
+#include <spillway/eager.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "pytorch/block.h"
+#include "pytorch/errors.h"
+#include "pytorch/op_memory.h"
+#include "pytorch/parameters.h"
+#include "pytorch/platform.h"
+#include "pytorch/step.h"
+
+namespace spillway::pytorch {
+
+// python/spillway/torch/_offload/_library.py mirrors these two.
+
+struct SessionOptions {
+  const char* device = "cpu";
+  int64_t budget_bytes = 0;
+  int64_t host_budget_bytes = SPILLWAY_UNSET;
+  const char* swap_directory = nullptr;
+  const char* hardware = nullptr;
+  int64_t smallest_bytes = 1;
+  bool recompute = true;
+};
+
+struct Usage {
+  int64_t planned_steps, on_demand_steps, plans_made, recomputed_ops;
+  int64_t peak_device_bytes, host_bytes, disk_bytes, swapped_out_bytes, swapped_in_bytes;
+  int64_t unmanaged_bytes, overflow_bytes;
+  double stall_us, predicted_step_us;
+};
+
+class Session : public BlockOwner, public std::enable_shared_from_this<Session> {
+ public:
+  static Session& Of(const Block& block) { return static_cast<Session&>(*block.owner()); }
+  // The one whose step this thread has entered, if any. Safe without the lock.
+  static Session* OfThisThread();
+  // Those that have a step.
+  static std::span<Session* const> Running();
+  static void AfterFork();
+
+  explicit Session(const SessionOptions& options);
+  ~Session();
+
+  void Enter(StepOptions options);
+  // On the thread that entered. Exposes the blocks however the step ends.
+  void Leave(bool abort);
+  // Null between steps.
+  Step* step() { return step_ ? &*step_ : nullptr; }
+  // Between steps, for a stream that uses the blocks. The next step comes after its work.
+  void NoteStream(c10::Stream stream);
+
+  c10::Device device() const { return device_; }
+  Platform& platform() const { return platform_; }
+  spillway_eager* eager() const { return eager_.get(); }
+  // Those of the running step, or the last. There are none on the CPU.
+  const std::optional<c10::Stream>& stream() const { return stream_; }
+  spillway_stream* runtime_stream() const { return runtime_stream_.get(); }
+  size_t budget_bytes() const { return budget_bytes_; }
+  size_t smallest_bytes() const { return smallest_bytes_; }
+  bool recomputes() const { return recomputes_; }
+  Parameters& parameters() { return parameters_; }
+
+  // Whether the storage is of the kind that the budget is for.
+  bool IsLarge(const c10::StorageImpl& storage) const {
+    return storage.nbytes() >= smallest_bytes_ && storage.device() == device_;
+  }
+  // Null unless the storage has a block of this session that is open or sealed.
+  Block* OwnBlock(c10::StorageImpl& storage) const {
+    Block* const block = Block::InStep(storage);
+    return block != nullptr && block->owner().get() == this ? block : nullptr;
+  }
+  OpMemory::Options MemoryOptions(OpMemory::Shortage shortage) const {
+    return {eager(), device_, smallest_bytes_, shortage};
+  }
+
+  // For a large storage that the step uses where it is.
+  void NoteUnmanaged(const c10::StorageImpl& storage) { unmanaged_[&storage] = storage.nbytes(); }
+  void NoteOverflow(int64_t bytes) { overflow_bytes_ += bytes; }
+  Usage usage() const;
+  // Why the last step ran on demand, if a reason was given.
+  const std::string& fallback() const { return fallback_; }
+
+ private:
+  void CreateRuntime(const SessionOptions& options);
+  void SealBlocks(bool strictly);
+  void ExposeBlocks();
+  void UseCurrentStream();
+
+  const c10::Device device_;
+  Platform& platform_;
+  const size_t budget_bytes_;
+  const size_t smallest_bytes_;
+  const bool recomputes_;
+  Owned<spillway_device, spillway_device_destroy> runtime_device_;
+  std::optional<c10::Stream> stream_;
+  Owned<spillway_stream, spillway_stream_destroy> runtime_stream_;
+  Owned<spillway_eager, spillway_eager_destroy> eager_;
+
+  // At most one of these two exists.
+  std::optional<Step> step_;
+  spillway_exposure* exposure_ = nullptr;
+  std::vector<c10::Stream> other_streams_;
+
+  Parameters parameters_;
+  std::string fallback_;
+  int64_t overflow_bytes_ = 0;
+  std::unordered_map<const c10::StorageImpl*, size_t> unmanaged_;
+};
+
+}  // namespace spillway::pytorch
+
+#endif  // SPILLWAY_PYTORCH_SESSION_H_

@@ -1,0 +1,94 @@
+#include "pytorch/step.h"
+
+#include <c10/core/StreamGuard.h>
+
+#include <cstdint>
+#include <memory>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "pytorch/errors.h"
+#include "pytorch/op_lock.h"
+#include "pytorch/open_op.h"
+#include "pytorch/session.h"
+
+namespace spillway::pytorch {
+namespace {
+
+// The runtime remembers every op of a step, so a stretch that is not recorded is cut into pieces.
+constexpr int64_t kMostUnrecordedOps = 10'000;
+
+}  // namespace
+
+Step::Step(Session& session, StepOptions options)
+    : session_(session), options_(std::move(options)) {}
+
+void Step::Begin() {
+  std::vector<spillway_tensor*> inputs;
+  std::unordered_set<const Block*> seen;
+  const auto add = [&](c10::StorageImpl* storage) {
+    const Block* const block = storage != nullptr ? session_.OwnBlock(*storage) : nullptr;
+    if (block != nullptr && seen.insert(block).second) inputs.push_back(block->tensor());
+  };
+  for (const c10::TensorImpl* const input : options_.inputs) add(StorageOf(*input));
+  session_.parameters().ForEachGradient([&](const at::Tensor& each) { add(StorageOf(each)); });
+
+  const int64_t plans = session_.usage().plans_made;
+  Check(spillway_eager_begin_step(session_.eager(), session_.runtime_stream(), inputs.data(),
+                                  inputs.size(), options_.kind, options_.size));
+  begun_ = true;
+  ops_ = 0;
+  // The planner's memory.
+  if (session_.usage().plans_made > plans) session_.platform().Trim();
+}
+
+spillway_operands Step::BeginOp(const spillway_eager_op& op) {
+  if (++ops_ > kMostUnrecordedOps && options_.kind == StepOptions::kUnrecorded && begun_ &&
+      collectives_.empty() && op.unpins.count == 0) {
+    Check(spillway_eager_abort_step(session_.eager()));
+    begun_ = false;
+  }
+  if (!begun_) Begin();
+  spillway_operands operands;
+  Check(spillway_eager_begin_op(session_.eager(), &op, &operands, sizeof(operands)));
+  return operands;
+}
+
+void Step::End(bool abort) {
+  Error failed(Guard([&] {
+    while (const auto collective = collectives_.Oldest()) Finish(session_, collective);
+  }));
+  if (begun_) {
+    abort |= failed != nullptr || options_.kind == StepOptions::kUnrecorded;
+    if (!abort) failed.reset(spillway_eager_end_step(session_.eager()));
+    if (abort || failed) Check(spillway_eager_abort_step(session_.eager()));
+  }
+  Check(failed.release());
+}
+
+Repeat& Step::AddRepeat(int32_t op, const Call& call, const OperandList& managed) {
+  return repeats_.try_emplace(op, call, managed, session_.device()).first->second;
+}
+
+void Step::Recompute(const spillway_operands& operands) const {
+  const c10::OptionalStreamGuard on_stream(session_.stream());
+  repeats_.at(operands.op).Run(operands, session_.MemoryOptions(OpMemory::Shortage::kOverflow));
+}
+
+void Step::Finish(Session& session, const std::shared_ptr<Collective>& collective) {
+  {
+    const OpLock::Pause waiting;
+    collective->Wait();
+  }
+  Step* const step = session.step();
+  if (step == nullptr || !step->collectives_.Remove(collective)) return;
+  collective->loan.reset();
+  OpenOp(session, {.name = "wait", .pinning = OpenOp::Pinning::kUnpin}, collective->buffers).End();
+  if (!session.stream()) return;
+  for (const Operand& buffer : collective->buffers) {
+    step->kept_to_the_end_.push_back(buffer.storage);
+  }
+}
+
+}  // namespace spillway::pytorch

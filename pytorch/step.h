@@ -1,0 +1,69 @@
+// What a session has only between Enter and Leave: the runtime's step, its repeats and its
+// collectives. The runtime's step begins with the first op, so that what is dropped before that, as
+// by zero_grad, need not be saved.
+
+#ifndef SPILLWAY_PYTORCH_STEP_H_
+#define SPILLWAY_PYTORCH_STEP_H_
+
+#include <c10/core/TensorImpl.h>
+#include <spillway/eager.h>
+
+#include <cstdint>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "pytorch/collectives.h"
+#include "pytorch/internals.h"
+#include "pytorch/repeat.h"
+
+namespace spillway::pytorch {
+
+class Session;
+
+struct StepOptions {
+  // The kind of a stretch of ops that is never recorded, and so never planned.
+  static constexpr int64_t kUnrecorded = -1;
+
+  // These three are as for spillway_eager_begin_step. The caller keeps the inputs alive.
+  std::vector<const c10::TensorImpl*> inputs;
+  int64_t kind = kUnrecorded;
+  int64_t size = 0;
+  // See Block::Seal.
+  bool seals_strictly = true;
+};
+
+class Step {
+ public:
+  Step(Session& session, StepOptions options);
+
+  spillway_operands BeginOp(const spillway_eager_op& op);
+  void End(bool abort);
+  bool seals_strictly() const { return options_.seals_strictly; }
+
+  // The result lasts as long as the step.
+  Repeat& AddRepeat(int32_t op, const Call& call, const OperandList& managed);
+  void Recompute(const spillway_operands& operands) const;
+
+  Collectives& collectives() { return collectives_; }
+  // Waits for one of the session's collectives, and unpins its buffers. It lets go of the op lock
+  // meanwhile, so only the thread that entered the step can be sure that the step is still there.
+  static void Finish(Session& session, const std::shared_ptr<Collective>& collective);
+
+ private:
+  void Begin();
+
+  Session& session_;
+  const StepOptions options_;
+  bool begun_ = false;
+  int64_t ops_ = 0;
+  std::unordered_map<int32_t, Repeat> repeats_;
+  Collectives collectives_;
+  // A GPU's back end lets go of a collective's buffers when it notices that the work is done. A
+  // plan needs a moment that is the same in every step.
+  std::vector<Storage> kept_to_the_end_;
+};
+
+}  // namespace spillway::pytorch
+
+#endif  // SPILLWAY_PYTORCH_STEP_H_

@@ -1,0 +1,251 @@
+#include "pytorch/step_ops.h"
+
+#include <ATen/Context.h>
+#include <c10/util/SmallVector.h>
+#include <c10/util/StringUtil.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "pytorch/errors.h"
+#include "pytorch/interpreter.h"
+#include "pytorch/kernel_scope.h"
+#include "pytorch/loan.h"
+#include "pytorch/op_lock.h"
+#include "pytorch/open_op.h"
+#include "pytorch/pieces.h"
+#include "pytorch/takeover.h"
+
+namespace spillway::pytorch {
+namespace {
+
+// An op over lists of tensors is split into ops that each take about this part of the budget.
+constexpr size_t kPiecesInBudget = 32;
+// Earlier collectives may pin this part of the budget when another starts.
+constexpr size_t kPinnedPartsInBudget = 8;
+
+struct Request {
+  OpenOp::Options options;
+  OperandList operands;
+  bool writes = false;
+};
+
+const char* LayoutName(const at::Tensor& tensor) {
+  if (tensor.is_nested()) return "nested";
+  if (tensor.is_mkldnn()) return "mkldnn";
+  return tensor.is_sparse() ? "sparse_coo" : "compressed sparse";
+}
+
+void CheckLayout(const Operator& op, const at::Tensor& tensor) {
+  if (tensor.layout() == c10::kStrided && !tensor.is_nested()) return;
+  const char* const hint =
+      tensor.is_nested() ? "; nn.TransformerEncoder makes none with enable_nested_tensor=False" : "";
+  Refuse(c10::str(op.name, " uses a ", LayoutName(tensor), " tensor, which cannot be offloaded",
+                  hint));
+}
+
+bool FillsStorage(const at::Tensor& tensor, const c10::StorageImpl& storage) {
+  return tensor.is_non_overlapping_and_dense() && tensor.nbytes() == storage.nbytes();
+}
+
+// Returns the parameter that the tensor is, or is a view of, or else null.
+const at::TensorBase* ParameterBehind(const at::Tensor& tensor) {
+  const at::TensorBase& base = tensor.is_view() ? tensor._base() : tensor;
+  return IsParameter(*base.unsafeGetTensorImpl()) ? &base : nullptr;
+}
+
+// What a step writes is its state, and belongs in the budget, as do its parameters. What else it
+// only reads is the caller's, and so is what may be a whole data set.
+void AdoptIfState(Session& session, const at::Tensor& tensor, bool written) {
+  c10::StorageImpl& storage = *StorageOf(tensor);
+  if (const at::TensorBase* const parameter = ParameterBehind(tensor)) {
+    const bool is_new = session.parameters().Add(at::Tensor(*parameter));
+    if (CanAdopt(session, storage, is_new ? Claim::kUnsharedOrMapped : Claim::kUnshared)) {
+      AdoptAndTrim(session, storage, "parameter");
+    }
+    return;
+  }
+  const bool is_state = written && storage.nbytes() <= session.budget_bytes() / 2;
+  if ((is_state || Block::Of(storage) != nullptr) && CanAdopt(session, storage, Claim::kUnshared)) {
+    Adopt(session, storage, "state");
+  }
+}
+
+// Returns the operand's block, which it may have only from now on.
+Block* ManageOwnOperand(Session& session, const at::Tensor& tensor, uint8_t role) {
+  c10::StorageImpl& storage = *StorageOf(tensor);
+  Block* const block = session.OwnBlock(storage);
+  // Were these among the op's writes, recomputing it would have to update them again.
+  if ((role & kRunningStatistic) != 0) {
+    if (Block::Of(storage) != nullptr) LeaveToPyTorch(storage);
+    return nullptr;
+  }
+  if (block != nullptr) {
+    const at::TensorBase* const parameter =
+        block->TakeFirstReuse() ? ParameterBehind(tensor) : nullptr;
+    if (parameter != nullptr) session.parameters().Add(at::Tensor(*parameter));
+    return block;
+  }
+  if (!session.IsLarge(storage)) return nullptr;
+  AdoptIfState(session, tensor, (role & kWritten) != 0);
+  Block* const adopted = session.OwnBlock(storage);
+  if (adopted == nullptr) session.NoteUnmanaged(storage);
+  return adopted;
+}
+
+// Nothing says when an operand outside the budget changes, so a repeat needs a copy of its own.
+bool CanRepeatWithCopyOf(const Session& session, const c10::StorageImpl& storage, uint8_t role) {
+  if ((role & kRunningStatistic) != 0) return true;
+  return (role & kWritten) == 0 && storage.nbytes() < session.smallest_bytes();
+}
+
+Request Describe(Session& session, const Call& call, bool own) {
+  const Operator& op = call.op();
+  const bool collective = call.traits().has(kCollective);
+  Request request = {.options = {.name = op.name.c_str(), .allocates = own && !collective}};
+  bool repeatable = own && session.recomputes() && !op.has_out &&
+                    call.traits().has(session.stream() ? kRepeatableElsewhere : kRepeatableOnCpu);
+  call.ForEachOperand([&](const at::Tensor& tensor, uint8_t role) {
+    if (own) CheckLayout(op, tensor);
+    // A back end may use any of a collective's buffers as scratch space.
+    if (collective) role = kWritten;
+    repeatable = repeatable && Repeat::CanMirror(tensor);
+    request.writes |= (role & kWritten) != 0;
+    c10::StorageImpl* const storage = StorageOf(tensor);
+    if (storage == nullptr || (role & kUnread) != 0) return;
+    if ((own ? ManageOwnOperand(session, tensor, role) : session.OwnBlock(*storage)) != nullptr) {
+      const bool replaced = (role & kOverwritten) != 0 && FillsStorage(tensor, *storage);
+      AddOperand(request.operands, *storage, !replaced, (role & kWritten) != 0);
+      return;
+    }
+    repeatable = repeatable && CanRepeatWithCopyOf(session, *storage, role);
+    Block* const foreign = (role & kWritten) != 0 ? Block::Of(*storage) : nullptr;
+    if (foreign != nullptr) foreign->NoteWritten();
+  });
+  request.options.repeatable = repeatable;
+  return request;
+}
+
+// An op that is refused memory can start again only if it has changed nothing.
+OpMemory::Shortage ShortageOf(const Session& session, const Call& call, const Request& request) {
+  if (!call.op().is_aten || request.writes || call.traits().has(kRandom)) {
+    return OpMemory::Shortage::kOverflow;
+  }
+  const bool probes = session.stream() && at::globalContext().benchmarkCuDNN();
+  return probes ? OpMemory::Shortage::kOutOfMemory : OpMemory::Shortage::kFail;
+}
+
+void Attempt(Session& session, const Call& call, const Request& request,
+             OpMemory::Shortage shortage) {
+  OpenOp op(session, request.options, request.operands);
+  const KernelScope scope(call.op());
+  Repeat* const repeat = op.given().may_repeat
+                             ? &session.step()->AddRepeat(op.given().op, call, request.operands)
+                             : nullptr;
+  if (request.options.allocates) op.ServeAllocations(shortage);
+  const bool uses_onednn = at::globalContext().userEnabledMkldnn();
+  try {
+    std::optional<Loan> loan;
+    if (!call.op().is_aten) loan.emplace(request.operands);
+    call.Run();
+    op.CheckServed();
+    for (const c10::IValue& result : call.results()) {
+      ForEachTensor(result, [&](const at::Tensor& tensor) { CheckLayout(call.op(), tensor); });
+    }
+  } catch (const std::exception&) {
+    // So that the op has kept nothing, and can be cancelled.
+    call.Reset({});
+    // A matrix product takes a refusal of memory for a fault, and turns oneDNN off.
+    at::globalContext().setUserEnabledMkldnn(uses_onednn);
+    op.Fail();
+    throw;
+  }
+  op.End(call.results(), repeat);
+}
+
+void FinishCollectives(Session& session, size_t until_pinned_bytes) {
+  while (session.step() != nullptr &&
+         session.step()->collectives().pinned_bytes() > until_pinned_bytes) {
+    Step::Finish(session, session.step()->collectives().Oldest());
+  }
+}
+
+void RunWithRetry(Session& session, const Call& call, bool own) {
+  const Request request = Describe(session, call, own);
+  if (request.operands.empty() && !(own && call.op().makes_tensors)) {
+    const KernelScope scope(call.op());
+    call.Run();
+    return;
+  }
+  const OpMemory::Shortage shortage = ShortageOf(session, call, request);
+  // A kernel consumes its arguments.
+  const c10::SmallVector<c10::IValue, 8> arguments(call.arguments().begin(),
+                                                   call.arguments().end());
+  try {
+    Attempt(session, call, request, shortage);
+    return;
+  } catch (const Failure& failure) {
+    if (failure.code() != SPILLWAY_RESOURCE_EXHAUSTED) throw;
+  }
+  // Its operands, or the buffers of collectives, may only be in the way.
+  call.Reset(arguments);
+  if (own) FinishCollectives(session, 0);
+  Check(spillway_eager_flush(session.eager()));
+  try {
+    Attempt(session, call, Describe(session, call, own), shortage);
+  } catch (const Failure& failure) {
+    if (failure.code() != SPILLWAY_RESOURCE_EXHAUSTED) throw;
+    throw Failure(failure.code(), call.op().name + " does not fit: " + failure.what());
+  }
+}
+
+void Communicate(Session& session, const Call& call, bool own) {
+  const Schema& schema = call.op().schema;
+  if (schema.space != "c10d") {
+    Refuse("the functional collective " + call.op().name + " cannot be offloaded");
+  }
+  const auto collective = std::make_shared<Collective>();
+  if (schema.name.starts_with("send") || schema.name.starts_with("recv")) {
+    // Waiting for these early could deadlock, and gloo lets each be waited for only once.
+    call.ForEachStorage([](c10::StorageImpl& storage, uint8_t) { LeaveToPyTorch(storage); });
+  } else {
+    if (own) FinishCollectives(session, session.budget_bytes() / kPinnedPartsInBudget);
+    collective->buffers = Describe(session, call, own).operands;
+  }
+  const KernelScope scope(call.op());
+  if (collective->buffers.empty()) {
+    const OpLock::Pause may_block;
+    call.Run();
+    return;
+  }
+  OpenOp op(session, {.name = call.op().name.c_str(), .pinning = OpenOp::Pinning::kPin},
+            collective->buffers);
+  collective->loan.emplace(collective->buffers);
+  call.Run();
+  collective->NoteStarted(call);
+  op.End();
+  session.step()->collectives().Add(collective);
+}
+
+void Run(Session& session, const Call& call, bool own) {
+  if (call.traits().has(kCollective)) {
+    Communicate(session, call, own);
+  } else if (call.traits().has(kByPosition)) {
+    RunInPieces(call, session.budget_bytes() / kPiecesInBudget,
+                [&](const Call& piece) { RunWithRetry(session, piece, own); });
+  } else {
+    RunWithRetry(session, call, own);
+  }
+}
+
+}  // namespace
+
+void RunOwnOp(Session& session, const Call& call) { Run(session, call, /*own=*/true); }
+
+void RunVisitingOp(Session& session, const Call& call) { Run(session, call, /*own=*/false); }
+
+}  // namespace spillway::pytorch

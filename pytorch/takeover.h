@@ -1,0 +1,38 @@
+// Moves storages into a budget, and out of it. All needs the op lock.
+
+#ifndef SPILLWAY_PYTORCH_TAKEOVER_H_
+#define SPILLWAY_PYTORCH_TAKEOVER_H_
+
+#include <c10/core/StorageImpl.h>
+
+#include <cstdint>
+
+#include "pytorch/bars.h"
+#include "pytorch/session.h"
+
+namespace spillway::pytorch {
+
+// How sure it must be that nothing else uses a storage's memory.
+enum class Claim : uint8_t {
+  // PyTorch allocated it, and has not shared it.
+  kUnshared,
+  // Or it is a private mapping of a file, such as a checkpoint, which is as good as a copy.
+  kUnsharedOrMapped,
+  // The user has handed it over.
+  kForced,
+};
+
+bool CanAdopt(const Session& session, c10::StorageImpl& storage, Claim claim);
+// Inside the session's step.
+void Adopt(Session& session, c10::StorageImpl& storage, const char* name);
+// The same for a model's state, whose old memory then goes back to the system.
+void AdoptAndTrim(Session& session, c10::StorageImpl& storage, const char* name);
+
+// Moves a storage to PyTorch's own memory, if it has a block. It may let go of the op lock.
+void MoveOut(c10::StorageImpl& storage);
+// Moves it out, and bars it.
+void LeaveToPyTorch(c10::StorageImpl& storage);
+
+}  // namespace spillway::pytorch
+
+#endif  // SPILLWAY_PYTORCH_TAKEOVER_H_
