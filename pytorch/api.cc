@@ -80,6 +80,10 @@ void spillway_pytorch_after_fork() {
   Block::AfterFork();
 }
 
+#ifdef SPILLWAY_CUDA
+void spillway_pytorch_answer_for_pools(PoolStatsGetter get_stats) { AnswerForCudaPools(get_stats); }
+#endif
+
 // ---- Sessions
 
 spillway_error* spillway_pytorch_create(const SessionOptions* options, Handle** session) {

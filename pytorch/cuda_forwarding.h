@@ -49,7 +49,7 @@ struct Root : CudaAllocator {
 #define SPILLWAY_FOR_EACH_METHOD(apply)                                                           \
   apply(allocateWithAddress) apply(allocation_stream_info) apply(annotateMemory)                  \
   apply(attachAllocatorTraceTracker) apply(attachOomRejectionObserver)                            \
-  apply(attachOutOfMemoryObserver) apply(beginAllocateToPool) apply(cacheInfo)                    \
+  apply(attachOutOfMemoryObserver) apply(beginAllocateToPool)                                     \
   apply(checkPoolLiveAllocations) apply(copy_data) apply(createOrIncrefPool) apply(emptyCache)    \
   apply(enable) apply(enablePeerAccess) apply(endAllocateToPool) apply(getBaseAllocation)         \
   apply(getCheckpointState) apply(getContextForPointer) apply(getDeviceStats)                     \
@@ -73,7 +73,7 @@ struct Stacked : Base {};
 template <typename Base, template <typename> typename First, template <typename> typename... Rest>
 struct Stacked<Base, First, Rest...> : Stacked<First<Base>, Rest...> {};
 
-// It leaves allocating, freeing and recordStream to the class that derives from it.
+// It leaves allocating, freeing, cacheInfo and recordStream to the class that derives from it.
 using Allocator = Stacked<Root SPILLWAY_FOR_EACH_METHOD(SPILLWAY_NAME_LAYER)>;
 
 }  // namespace forwarding

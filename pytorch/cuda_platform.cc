@@ -15,6 +15,7 @@
 
 #include "pytorch/block.h"
 #include "pytorch/cuda_forwarding.h"
+#include "pytorch/errors.h"
 #include "pytorch/op_memory.h"
 #include "pytorch/platform.h"
 
@@ -72,6 +73,8 @@ class Cuda final : public Platform, forwarding::Allocator {
     prepared.push_back(stream);
   }
 
+  void AnswerForPools(PoolStatsGetter get_stats) { get_pool_stats_ = get_stats; }
+
  private:
   Cuda() { c10::cuda::CUDACachingAllocator::allocator.store(this); }
 
@@ -104,10 +107,29 @@ class Cuda final : public Platform, forwarding::Allocator {
   void recordStream(const c10::DataPtr& memory, c10::cuda::CUDAStream stream) override {
     if (memory.get_deleter() != &Free && !Block::Owns(memory)) next.recordStream(memory, stream);
   }
+
+  void cacheInfo(c10::DeviceIndex device, size_t* largest_block) override {
+    if (get_pool_stats_ == nullptr) {
+      next.cacheInfo(device, largest_block);
+      return;
+    }
+    spillway_pool_stats pool;
+    Check(get_pool_stats_(device, &pool, sizeof(pool)));
+    size_t free_on_device = 0;
+    size_t total = 0;
+    C10_CUDA_CHECK(cudaMemGetInfo(&free_on_device, &total));
+    const auto growth = static_cast<size_t>(pool.limit_bytes - pool.reserved_bytes);
+    *largest_block =
+        std::max(static_cast<size_t>(pool.largest_hole_bytes), std::min(growth, free_on_device));
+  }
+
+  PoolStatsGetter get_pool_stats_ = nullptr;
 };
 
 }  // namespace
 
 Platform& CudaPlatform() { return Cuda::Get(); }
+
+void AnswerForCudaPools(PoolStatsGetter get_stats) { Cuda::Get().AnswerForPools(get_stats); }
 
 }  // namespace spillway::pytorch

@@ -8,6 +8,7 @@
 #include <c10/core/Allocator.h>
 #include <c10/core/Device.h>
 #include <c10/core/Stream.h>
+#include <spillway/spillway.h>
 
 #include <cstddef>
 #include <optional>
@@ -47,8 +48,12 @@ class Platform {
   virtual void PrepareThread(c10::Stream /*stream*/) {}
 };
 
-// Defined only if SPILLWAY_CUDA is.
+// These two are defined only if SPILLWAY_CUDA is.
 Platform& CudaPlatform();
+// For a CUDA allocator from outside PyTorch, which cannot tell cuDNN how much workspace it may try.
+// This answers for it from now on, given what reports its pools.
+using PoolStatsGetter = spillway_error* (*)(int device, spillway_pool_stats* stats, size_t size);
+void AnswerForCudaPools(PoolStatsGetter get_stats);
 
 }  // namespace spillway::pytorch
 

@@ -2,18 +2,21 @@
 
     tools/python benchmarks/torch/operators.py [NAME...]
 
-Each sample runs forward and backward, on demand and then on a plan, with the arena emptied in
-between, over a link so slow that results are recomputed. It needs `pip install expecttest`.
+Samples run with a backward pass, with forward-mode AD and under inference_mode. Each runs on demand
+and then on a plan, with the arena emptied halfway, over a link so slow that results are recomputed.
+It needs `pip install expecttest`.
 """
 
 import collections
+import dataclasses
 import functools
 import itertools
 import sys
 import warnings
-from typing import Any
+from typing import Any, Literal
 
 import torch
+from torch.autograd import forward_ad
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -22,20 +25,48 @@ from spillway.torch._offload import _step
 
 SAMPLES = 3
 BUDGET = 4 * 2**20
-# Each with whether autocast is on.
-PRECISIONS = (torch.float32, False), (torch.complex64, False), (torch.float32, True)
 
 
-def run(operator: Any, sample: Any, autocast: bool) -> list[bytes]:
+@dataclasses.dataclass(frozen=True)
+class Way:
+    dtype: torch.dtype = torch.float32
+    autocast: bool = False
+    derivative: Literal["backward", "forward", "none"] = "backward"
+
+    def differentiates(self, operator: Any) -> bool:
+        if self.derivative == "forward":
+            return bool(operator.supports_forward_ad)
+        backward = self.dtype in operator.supported_backward_dtypes("cpu")
+        return self.derivative == "backward" and operator.supports_autograd and backward
+
+
+WAYS = Way(), Way(torch.complex64), Way(autocast=True), Way(derivative="forward"), Way(derivative="none")
+
+
+def with_tangent(tensor: torch.Tensor) -> torch.Tensor:
+    primal = tensor.detach().clone()
+    if not tensor.requires_grad:
+        return primal
+    return forward_ad.make_dual(primal, torch.randn_like(primal))  # type: ignore[no-untyped-call, no-any-return]
+
+
+def run(operator: Any, sample: Any, way: Way) -> list[bytes]:
     torch.manual_seed(0)
     given = sample.input, sample.args, sample.kwargs
     leaves = [t for t in tree_leaves(given) if isinstance(t, torch.Tensor) and t.requires_grad]
-    first, args, kwargs = tree_map_only(torch.Tensor, torch.clone, given)
-    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+    copy = with_tangent if way.derivative == "forward" else torch.clone
+    with (
+        torch.inference_mode(way.derivative == "none"),
+        forward_ad.dual_level(),
+        torch.autocast("cpu", torch.bfloat16, enabled=way.autocast),
+    ):
+        first, args, kwargs = tree_map_only(torch.Tensor, copy, given)
         returned = operator.op(first, *args, **kwargs)
-    results = [each for each in tree_leaves(returned) if torch.is_tensor(each)]
+        results = [each for each in tree_leaves(returned) if torch.is_tensor(each)]
+        if way.derivative == "forward":
+            results += [forward_ad.unpack_dual(each).tangent for each in results]
     torch.empty(BUDGET, dtype=torch.uint8)
-    if tracked := [each for each in results if each.requires_grad]:
+    if way.derivative == "backward" and (tracked := [t for t in results if t.requires_grad]):
         seeds = [torch.randn_like(each) for each in tracked]
         results += torch.autograd.grad(tracked, leaves, seeds, allow_unused=True)
     return [repr(each.tolist()).encode() for each in results if each is not None]
@@ -68,15 +99,16 @@ def main() -> None:
     names: dict[str, set[str]] = collections.defaultdict(set)
     counts: collections.Counter[str] = collections.Counter()
     operators: list[Any] = list(op_db)
-    for operator, (dtype, autocast) in itertools.product(operators, PRECISIONS):
+    for operator, way in itertools.product(operators, WAYS):
         wanted = operator.name in sys.argv or len(sys.argv) == 1
-        if not wanted or "empty" in operator.name or not operator.supports_dtype(dtype, "cpu"):
+        if not wanted or "empty" in operator.name or not operator.supports_dtype(way.dtype, "cpu"):
             continue
-        differentiable = operator.supports_autograd
-        differentiable &= dtype in operator.supported_backward_dtypes("cpu")
-        samples = list(operator.sample_inputs("cpu", dtype, requires_grad=differentiable))
+        differentiable = way.differentiates(operator)
+        if way.derivative == "forward" and not differentiable:
+            continue
+        samples = list(operator.sample_inputs("cpu", way.dtype, requires_grad=differentiable))
         for sample in samples[:: max(1, len(samples) // SAMPLES)][-SAMPLES:]:
-            said = verdict(offload(run), operator, sample, autocast)
+            said = verdict(offload(run), operator, sample, way)
             names[said].add(operator.name)
             counts[said] += 1
     print(f"PyTorch {torch.__version__}; {keeper.stats().recomputed_ops} ops were recomputed\n")

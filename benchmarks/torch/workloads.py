@@ -1,4 +1,4 @@
-"""The models that the GPU benchmarks train, each with its optimizer and a batch."""
+"""The models that the benchmarks train, each with its optimizer and a batch."""
 
 import contextlib
 import dataclasses
@@ -61,6 +61,27 @@ def llama() -> Workload:
         use_cache=False,
     )
     return _language_model("Llama 1.1B", LlamaForCausalLM(config), 4, 2048)
+
+
+def narrow_llama() -> Workload:
+    """Its step is nearly all the host's time."""
+    config = LlamaConfig(
+        vocab_size=128,
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=16,
+        num_attention_heads=2,
+        use_cache=False,
+    )
+    model = LlamaForCausalLM(config)
+    return Workload(
+        "Llama of width 32, 2 x 16",
+        model,
+        torch.optim.AdamW(model.parameters()),
+        (torch.randint(config.vocab_size, (2, 16)),),
+        lambda tokens: model(tokens, labels=tokens).loss,
+        model.gradient_checkpointing_enable,
+    )
 
 
 def resnet50() -> Workload:

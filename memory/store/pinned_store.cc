@@ -93,4 +93,11 @@ absl::StatusOr<std::unique_ptr<BackingStore>> CreatePinnedStore(Pool& pool) {
   return std::make_unique<PinnedStore>(pool);
 }
 
+absl::StatusOr<Slot> AllocatePinnedSlot(Pool& pool, Bytes bytes, std::string_view owner,
+                                        Stream& stream) {
+  SPILLWAY_ASSIGN_OR_RETURN(void* const block,
+                            pool.Allocate(bytes, {.stream = &stream, .owner = owner}));
+  return Slot{.allocation = ToOffset(block), .bytes = bytes};
+}
+
 }  // namespace spillway

@@ -8,6 +8,7 @@
 #define SPILLWAY_MEMORY_STORE_PINNED_STORE_H_
 
 #include <memory>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "memory/pool/pool.h"
@@ -18,6 +19,11 @@ namespace spillway {
 // The pool must be pinned, must not release immediately and must outlive the store. It can serve
 // other requests too. Copies run on the stream that they are given, of any device.
 absl::StatusOr<std::unique_ptr<BackingStore>> CreatePinnedStore(Pool& pool);
+
+// Like the Allocate of the pool's store, but the host never waits for a freed slot's copies. The
+// slot is ready only in the stream's order.
+absl::StatusOr<Slot> AllocatePinnedSlot(Pool& pool, Bytes bytes, std::string_view owner,
+                                        Stream& stream);
 
 }  // namespace spillway
 

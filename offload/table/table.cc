@@ -157,7 +157,13 @@ Bytes& Table::slot_bytes(Tier tier) {
 
 absl::Status Table::AllocateSlot(Entry& entry, Tier tier, Bytes bytes) {
   Slot slot;
-  if (bytes > 0) {
+  if (bytes > 0 && tier == Tier::kHost && options_.pinned_pool->stats().pending > 0) {
+    // The slot's first user waits for the last one's copies, so that the host need not.
+    Stream& first_user = stream(Queue::kDeviceToHost);
+    SPILLWAY_ASSIGN_OR_RETURN(
+        slot, AllocatePinnedSlot(*options_.pinned_pool, bytes, entry.tensor.name, first_user));
+    entry.copies[tier].hazards.NoteWrite(FenceAfter(&first_user).value_or(Fence()));
+  } else if (bytes > 0) {
     SPILLWAY_ASSIGN_OR_RETURN(slot, store(tier).Allocate(bytes, entry.tensor.name));
   }
   entry.copies[tier].slot = slot;

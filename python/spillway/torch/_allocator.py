@@ -1,5 +1,6 @@
 """The BFC pool as PyTorch's CUDA allocator. c/torch_allocator.h has the hooks."""
 
+import contextlib
 import ctypes
 from dataclasses import dataclass, fields
 
@@ -8,6 +9,7 @@ import torch
 from spillway._errors import Error, InvalidArgumentError, UnavailableError
 from spillway._native import LIBRARY_PATH, checked, encode, library
 from spillway._sizes import Size, parse_size, rounded
+from spillway.torch._offload._build import built_library, cuda_includes
 
 # Without the first, `Tensor.record_stream` would silently do nothing.
 _HOOKS = {
@@ -72,4 +74,14 @@ def install_allocator(limit: Size | None = None, *, preallocate: bool = False) -
     except RuntimeError as error:
         raise Error("call install_allocator once, before the first use of CUDA") from error
     _configure(encode(rounded(limit)), preallocate)
+    _answer_cudnn()
     return Allocator()
+
+
+def _answer_cudnn() -> None:
+    """cudnn.benchmark asks the allocator for its largest block, for which PyTorch has no hook."""
+    # Nothing else here needs a compiler or CUDA's headers.
+    with contextlib.suppress(UnavailableError):
+        if cuda_includes():
+            link = ctypes.CDLL(str(built_library()))
+            link.spillway_pytorch_answer_for_pools(library["spillway_torch_get_stats"])
