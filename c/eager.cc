@@ -53,16 +53,42 @@ struct spillway_exposure {
 namespace spillway::c {
 namespace {
 
-absl::StatusOr<std::vector<ManagedTensor>> ToTensors(spillway_tensor_list list) {
+absl::Status Append(spillway_tensor_list list, std::vector<ManagedTensor>& tensors) {
   if (list.count > 0) SPILLWAY_REQUIRE(list.tensors);
-  std::vector<ManagedTensor> tensors;
-  tensors.reserve(list.count);
   for (const spillway_tensor* const tensor : std::span(list.tensors, list.count)) {
     SPILLWAY_REQUIRE(tensor);
     tensors.push_back(tensor->tensor);
   }
-  return tensors;
+  return absl::OkStatus();
 }
+
+// An op in buffers that are kept from call to call, so that a planned step need not allocate any.
+class OpBuffer {
+ public:
+  OpBuffer() : op_(std::move(spare)) {}
+  OpBuffer(const OpBuffer&) = delete;
+  OpBuffer& operator=(const OpBuffer&) = delete;
+  ~OpBuffer() {
+    for (auto* const list : {&op_.reads, &op_.writes, &op_.pins, &op_.unpins}) list->clear();
+    spare = std::move(op_);
+  }
+
+  absl::Status Fill(const spillway_eager_op& given) {
+    SPILLWAY_REQUIRE(given.name);
+    op_.name = given.name;
+    op_.recomputable = given.recomputable;
+    op_.allocates = given.allocates;
+    SPILLWAY_RETURN_IF_ERROR(Append(given.reads, op_.reads));
+    SPILLWAY_RETURN_IF_ERROR(Append(given.writes, op_.writes));
+    SPILLWAY_RETURN_IF_ERROR(Append(given.pins, op_.pins));
+    return Append(given.unpins, op_.unpins);
+  }
+  const EagerOp& op() const { return op_; }
+
+ private:
+  static inline thread_local EagerOp spare;
+  EagerOp op_;
+};
 
 absl::Status CheckBytes(const void* memory, int64_t bytes) {
   if (bytes < 0) return absl::InvalidArgumentError(absl::StrCat("cannot copy ", bytes, " bytes"));
@@ -190,7 +216,8 @@ spillway_error* spillway_eager_begin_step(spillway_eager* eager, spillway_stream
                                           int64_t kind, int64_t size) {
   return Guard([&] {
     SPILLWAY_REQUIRE(eager);
-    SPILLWAY_ASSIGN_OR_RETURN(const auto tensors, ToTensors({inputs, input_count}));
+    std::vector<ManagedTensor> tensors;
+    SPILLWAY_RETURN_IF_ERROR(Append({inputs, input_count}, tensors));
     SPILLWAY_RETURN_IF_ERROR(
         eager->runtime->BeginStep(StreamOrNull(stream), tensors, {.kind = kind, .size = size}));
     eager->step_stream = stream != nullptr ? stream->stream : nullptr;
@@ -219,16 +246,10 @@ spillway_error* spillway_eager_begin_op(spillway_eager* eager, const spillway_ea
   return Guard([&] {
     SPILLWAY_REQUIRE(eager, op, operands);
     SPILLWAY_ASSIGN_OR_RETURN(const auto given, ReadOptions(op, spillway_eager_op_init));
-    SPILLWAY_REQUIRE(given.name);
-    EagerOp converted = {
-        .name = given.name, .recomputable = given.recomputable, .allocates = given.allocates};
-    SPILLWAY_ASSIGN_OR_RETURN(converted.reads, ToTensors(given.reads));
-    SPILLWAY_ASSIGN_OR_RETURN(converted.writes, ToTensors(given.writes));
-    SPILLWAY_ASSIGN_OR_RETURN(converted.pins, ToTensors(given.pins));
-    SPILLWAY_ASSIGN_OR_RETURN(converted.unpins, ToTensors(given.unpins));
-    SPILLWAY_ASSIGN_OR_RETURN(
-        const Operands opened,
-        eager->runtime->BeginOp(converted, given.recomputable ? eager->recompute : nullptr));
+    OpBuffer buffer;
+    SPILLWAY_RETURN_IF_ERROR(buffer.Fill(given));
+    SPILLWAY_ASSIGN_OR_RETURN(const Operands opened,
+                              eager->runtime->BeginOp(buffer.op(), eager->recompute));
     return Fill(operands, size, FromOperands(opened));
   });
 }
@@ -274,7 +295,8 @@ spillway_error* spillway_eager_expose(spillway_eager* eager, spillway_stream* st
   return Guard([&] {
     SPILLWAY_REQUIRE(eager, exposure);
     if (count > 0) SPILLWAY_REQUIRE(addresses);
-    SPILLWAY_ASSIGN_OR_RETURN(const auto listed, ToTensors({tensors, count}));
+    std::vector<ManagedTensor> listed;
+    SPILLWAY_RETURN_IF_ERROR(Append({tensors, count}, listed));
     SPILLWAY_ASSIGN_OR_RETURN(Exposure exposed,
                               eager->runtime->tensors().Expose(listed, StreamOrNull(stream)));
     std::ranges::copy(exposed.addresses(), addresses);

@@ -99,6 +99,7 @@ absl::Status TakeStatus(spillway_error* error);
 absl::Status RequirePresent(std::string_view names, std::initializer_list<bool> present);
 template <typename... Pointers>
 absl::Status RequireAll(std::string_view names, Pointers... pointers) {
+  if (((pointers != nullptr) && ...)) return absl::OkStatus();
   return RequirePresent(names, {(pointers != nullptr)...});
 }
 

@@ -89,9 +89,9 @@ class EagerRuntime {
   // needed.
   absl::Status BeginStep(Stream* stream, std::span<const ManagedTensor> inputs = {},
                          StepHint hint = {});
-  // A recomputable op needs `recompute`, which is kept until the step ends. It may run inside any
-  // later call, on that call's thread, and should hold no tensor handles.
-  absl::StatusOr<Operands> BeginOp(const EagerOp& op, Kernel recompute = nullptr);
+  // A recomputable op needs `recompute`, which may be kept until the step ends. It may run inside
+  // any later call, on that call's thread, and should hold no tensor handles.
+  absl::StatusOr<Operands> BeginOp(const EagerOp& op, const Kernel& recompute = nullptr);
   absl::Status EndOp();
   // In place of EndOp, for a kernel that has failed. The step goes on, on demand, without the op.
   absl::Status CancelOp();

@@ -129,8 +129,7 @@ bool Visit::Covers(const Operator& op) {
 }
 
 void RouteCall(const c10::OperatorHandle& handle, const Route& route, c10::Stack& stack) {
-  // A kernel's helpers in a parallel region work on its operands, which are open.
-  if (OpLock::held() || Loan::borrowing() || at::in_parallel_region()) {
+  if (OpLock::held() || Loan::borrowing()) {
     route.Run(handle, stack);
     return;
   }
@@ -140,7 +139,14 @@ void RouteCall(const c10::OperatorHandle& handle, const Route& route, c10::Stack
     call.Run();
     return;
   }
-  if (!from_step && Session::OfThisThread() == nullptr && Loan::RunIfLent(call)) return;
+  if (Session::OfThisThread() == nullptr) {
+    // A kernel's helpers in a parallel region work on its operands, which are open.
+    if (at::in_parallel_region()) {
+      call.Run();
+      return;
+    }
+    if (!from_step && Loan::RunIfLent(call)) return;
+  }
   try {
     const OpLock lock;
     RouteUnderLock(call, from_step);

@@ -10,8 +10,8 @@
 #include <map>
 #include <optional>
 #include <span>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "base/bytes.h"
 
 namespace spillway::offload {
@@ -26,7 +26,7 @@ struct AllocationPattern {
   // Whether it keeps the same allocations, whatever their sizes.
   bool HasPartsOf(const AllocationPattern& other) const;
 
-  std::vector<Result> results;  // In the order of their numbers.
+  absl::InlinedVector<Result, 1> results;  // In the order of their numbers.
   Bytes scratch_bytes = 0;
 };
 

@@ -46,8 +46,8 @@ absl::Status EagerRuntime::BeginStep(Stream* stream, std::span<const ManagedTens
   return stepper_->BeginStep(stream, inputs, hint);
 }
 
-absl::StatusOr<Operands> EagerRuntime::BeginOp(const EagerOp& op, Kernel recompute) {
-  return stepper_->BeginOp(op, std::move(recompute));
+absl::StatusOr<Operands> EagerRuntime::BeginOp(const EagerOp& op, const Kernel& recompute) {
+  return stepper_->BeginOp(op, recompute);
 }
 
 absl::Status EagerRuntime::Run(const EagerOp& op, const Kernel& kernel) {

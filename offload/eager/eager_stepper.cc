@@ -48,10 +48,7 @@ absl::Status CheckUsable(std::span<const ManagedTensor> tensors, Access access) 
 // only the ops that the plan would have, so the executor need not be ready to repeat any other.
 Graph WithOnlyPlannedRepeats(const Program& program) {
   Graph graph = *program.graph;
-  for (Op& op : graph.ops) op.recomputable = false;
-  for (const Instruction& instruction : program.instructions) {
-    if (instruction.repeat) graph.ops[instruction.event.op].recomputable = true;
-  }
+  for (const OpIndex op : graph.ops.ids()) graph.ops[op].recomputable = program.repeated[op];
   return graph;
 }
 
@@ -134,7 +131,7 @@ absl::Status EagerStepper::StayOnPlanOrFallBack() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, Kernel recompute) {
+absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, const Kernel& recompute) {
   SPILLWAY_RETURN_IF_ERROR(CheckOperands(engine_, {op.reads, op.writes, op.contiguous}));
   if (op.recomputable && !recompute) {
     return absl::InvalidArgumentError(
@@ -155,13 +152,13 @@ absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, Kernel recompu
   }
   const PlanFollower* const follower = engine_.follower();
   operands->may_repeat =
-      follower != nullptr && follower->program().graph->ops[operands->op].recomputable;
-  kernels_.Add(operands->may_repeat ? std::move(recompute) : nullptr);
+      follower != nullptr && follower->program().repeated[operands->op];
+  if (operands->may_repeat) kernels_[operands->op] = recompute;
   if (op.allocates) {
-    allocator_.emplace(engine_, op.name);
+    allocator_.emplace(engine_, trace_.ops().back().name());
     if (follower != nullptr) {
-      const Recording& recording = expected_->recording;
-      allocator_->Follow(recording.PatternOf(operands->op), recording.PartsOf(operands->op));
+      const TracedOp& recorded = expected_->recording.op(operands->op);
+      allocator_->Follow(recorded.pattern, recorded.parts());
     }
   }
   timing_op_ = follower != nullptr ? retiming_ : cache_.capacity() > 0;
@@ -174,8 +171,8 @@ absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, Kernel recompu
 }
 
 absl::Status EagerStepper::Recompute(const Operands& operands) {
-  const OpDetails& details = trace_.details()[operands.op];
-  if (details.allocates) repeat_allocator_.emplace(details.pattern, operands.writes);
+  const TracedOp& op = trace_.ops()[operands.op];
+  if (op.allocates) repeat_allocator_.emplace(op.pattern, operands.writes);
   absl::Status status = kernels_[operands.op](operands);
   repeat_allocator_.reset();
   return status;
@@ -230,20 +227,17 @@ absl::Status EagerStepper::EndOp() {
   SPILLWAY_LOCK_OR_RETURN(engine_);
   StopOp();
   SPILLWAY_RETURN_IF_ERROR(engine_.EndOp());
-  pins_.Apply(trace_.details().back(), trace_.entries(), engine_);
+  pins_.Apply(trace_.ops().back(), trace_.entries(), engine_);
   return absl::OkStatus();
 }
 
 absl::Status EagerStepper::CancelOp() {
-  Kernel kernel;
   SPILLWAY_LOCK_OR_RETURN(engine_);
   if (!engine_.in_op()) return absl::FailedPreconditionError("no op has begun");
   StopOp();
   engine_.WithdrawOp();
   trace_.RemoveLastOp();
   timer_.Forget();
-  kernel = std::move(kernels_.back());
-  kernels_.pop_back();
   return absl::OkStatus();
 }
 

@@ -4,6 +4,7 @@
 #ifndef SPILLWAY_OFFLOAD_EAGER_EAGER_STEPPER_H_
 #define SPILLWAY_OFFLOAD_EAGER_EAGER_STEPPER_H_
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -30,7 +31,7 @@ class EagerStepper {
   ~EagerStepper();
 
   absl::Status BeginStep(Stream* stream, std::span<const ManagedTensor> inputs, StepHint hint);
-  absl::StatusOr<Operands> BeginOp(const EagerOp& op, Kernel recompute);
+  absl::StatusOr<Operands> BeginOp(const EagerOp& op, const Kernel& recompute);
   absl::StatusOr<void*> Allocate(Bytes bytes);
   absl::Status Free(const void* address);
   absl::StatusOr<std::shared_ptr<Entry>> Keep(const void* address, bool in_place);
@@ -42,7 +43,7 @@ class EagerStepper {
   absl::StatusOr<Graph> RecordedGraph();
 
  private:
-  using Kernels = IndexedVector<OpIndex, Kernel>;
+  using Kernels = std::map<OpIndex, Kernel>;
 
   absl::StatusOr<std::shared_ptr<const Program>> MakeProgram(const Recording& recording);
   std::shared_ptr<const Program> ProgramOf(KnownStep& step);
@@ -61,7 +62,7 @@ class EagerStepper {
 
   Trace trace_;
   OpTimer timer_;
-  Kernels kernels_;
+  Kernels kernels_;  // Of the ops that the plan repeats.
   // The step whose plan this one started on.
   std::shared_ptr<KnownStep> expected_;
   StepHint hint_;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -24,7 +25,7 @@ void OpAllocator::Follow(const AllocationPattern& pattern, std::span<const Tenso
 
 std::shared_ptr<Entry> OpAllocator::NewEntry(Bytes bytes) {
   Table& table = engine_.table();
-  return table.Add({.name = name_, .bytes = bytes}, table.rows_made());
+  return table.Add({.name = std::string(name_), .bytes = bytes}, table.rows_made());
 }
 
 bool OpAllocator::PlaceByPlan(Allocation& allocation) {
@@ -34,8 +35,11 @@ bool OpAllocator::PlaceByPlan(Allocation& allocation) {
   const TensorId part = planned_parts_[place->part];
   allocation.range = {plan.RangeOf(part).offset + place->offset, AlignUp(allocation.bytes)};
   if (follower_->IsScratch(*place)) return true;
-  allocation.entry = NewEntry(allocation.bytes);
-  plan.Adopt(part, allocation.entry);
+  allocation.entry = plan.Revive(part, allocation.bytes);
+  if (allocation.entry == nullptr) {
+    allocation.entry = NewEntry(allocation.bytes);
+    plan.Adopt(part, allocation.entry);
+  }
   engine_.GrantToOp(*allocation.entry);
   return true;
 }

@@ -8,11 +8,9 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "base/bytes.h"
@@ -28,10 +26,11 @@ class OpAllocator {
  public:
   struct Outcome {
     AllocationPattern pattern;
-    std::vector<std::shared_ptr<Entry>> parts;
+    absl::InlinedVector<std::shared_ptr<Entry>, 4> parts;
   };
 
-  OpAllocator(Engine& engine, std::string name) : engine_(engine), name_(std::move(name)) {}
+  // The name outlives it.
+  OpAllocator(Engine& engine, std::string_view name) : engine_(engine), name_(name) {}
 
   // The plan has placed the parts of this pattern, which are these tensors. Both outlive the op.
   void Follow(const AllocationPattern& pattern, std::span<const TensorId> parts);
@@ -60,9 +59,9 @@ class OpAllocator {
   void Release(Allocation& allocation);
 
   Engine& engine_;
-  const std::string name_;
-  std::vector<Allocation> live_;
-  std::vector<AllocationEvent> events_;
+  const std::string_view name_;
+  absl::InlinedVector<Allocation, 4> live_;
+  absl::InlinedVector<AllocationEvent, 8> events_;
   size_t next_number_ = 0;
 
   const AllocationPattern* planned_ = nullptr;

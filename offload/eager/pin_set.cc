@@ -49,12 +49,12 @@ absl::Status PinSet::CheckEmpty() const {
   return absl::FailedPreconditionError(absl::StrCat(Describe(*pinned_[0]), " is still pinned"));
 }
 
-void PinSet::Apply(const OpDetails& details, const Entries& entries, Engine& engine) {
-  for (const TensorId id : details.pins) {
+void PinSet::Apply(const TracedOp& op, const Entries& entries, Engine& engine) {
+  for (const TensorId id : op.pins) {
     // A tensor whose last handle went while the op was open has gone with it.
     if (entries[id]->row) ++pinned_.emplace_back(entries[id])->pins[Tier::kDevice];
   }
-  for (const TensorId id : details.unpins) {
+  for (const TensorId id : op.unpins) {
     std::erase(pinned_, entries[id]);
     Unpin(*entries[id], engine);
   }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "offload/eager/recording.h"
+#include "offload/eager/trace.h"
 #include "offload/eager_runtime.h"
 #include "offload/engine/engine.h"
 #include "offload/table/entry.h"
@@ -20,7 +20,7 @@ class PinSet {
   absl::Status Check(const EagerOp& op) const;
   absl::Status CheckEmpty() const;
   // Once it has ended.
-  void Apply(const OpDetails& details, const Entries& entries, Engine& engine);
+  void Apply(const TracedOp& op, const Entries& entries, Engine& engine);
   // For a step that was cut short, and is on no plan.
   void Abandon(Engine& engine);
 

@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -26,7 +25,7 @@ struct Usage {
 IndexedVector<TensorId, Usage> FindUsage(const Trace& trace) {
   IndexedVector<TensorId, Usage> usage(trace.entries().size());
   for (const OpIndex index : trace.ops().ids()) {
-    const Op& op = trace.ops()[index];
+    const TracedOp& op = trace.ops()[index];
     for (const TensorId id : op.reads) usage[id].last_use = index;
     for (const TensorId id : op.writes) {
       Usage& use = usage[id];
@@ -46,91 +45,34 @@ TensorKind KindOf(Origin origin, const Usage& usage, bool outlives_step) {
   return usage.written ? TensorKind::kBuffer : TensorKind::kParameter;
 }
 
-std::span<const TensorId> DeclaredWrites(const Op& op, const OpDetails& details) {
-  return std::span(op.writes).first(op.writes.size() - details.pattern.parts());
-}
-
 // Every pin of a step that has ended was undone.
 std::vector<Pin> FindPins(const Trace& trace) {
   std::vector<Pin> pins;
   std::map<TensorId, OpIndex> pinned_at;
   for (const OpIndex op : trace.ops().ids()) {
-    for (const TensorId id : trace.details()[op].pins) pinned_at[id] = op;
-    for (const TensorId id : trace.details()[op].unpins) pins.push_back({id, pinned_at[id], op});
+    for (const TensorId id : trace.ops()[op].pins) pinned_at[id] = op;
+    for (const TensorId id : trace.ops()[op].unpins) pins.push_back({id, pinned_at[id], op});
   }
   return pins;
 }
 
 }  // namespace
 
-void Trace::Begin(const Entries& inputs) {
-  Clear();
-  for (const std::shared_ptr<Entry>& input : inputs) Number(input, Origin::kInput);
-}
-
-void Trace::Clear() {
-  ++serial_;
-  entries_.clear();
-  origins_.clear();
-  ops_.clear();
-  details_.clear();
-  first_new_.clear();
-}
-
-TensorId Trace::Number(const std::shared_ptr<Entry>& entry, Origin origin) {
-  entry->recorded_in = serial_;
-  origins_.Add(origin);
-  return entry->recorded_as = entries_.Add(entry);
-}
-
-const Op& Trace::AddOp(const EagerOp& eager) {
-  first_new_.Add(entries_.next_id());
-  const HandleOperands operands = {eager.reads, eager.writes, eager.contiguous};
-  Op op = OpOf(operands, [this](const std::shared_ptr<Entry>& entry) {
-    if (entry->recorded_in == serial_) return entry->recorded_as;
-    return Number(entry, entry->has_value() ? Origin::kLasting : Origin::kMade);
-  });
-  op.name = eager.name;
-  op.recomputable = eager.recomputable;
-  OpDetails& details = details_.emplace_back(OpDetails{.allocates = eager.allocates});
-  for (const ManagedTensor& tensor : eager.pins)
-    details.pins.push_back(EntryOf(tensor)->recorded_as);
-  for (const ManagedTensor& tensor : eager.unpins) {
-    details.unpins.push_back(EntryOf(tensor)->recorded_as);
-  }
-  return ops_[ops_.Add(std::move(op))];
-}
-
-void Trace::AddParts(AllocationPattern pattern, std::span<const std::shared_ptr<Entry>> parts) {
-  details_.back().pattern = std::move(pattern);
-  for (const auto& entry : parts) ops_.back().writes.push_back(Number(entry, Origin::kMade));
-}
-
-void Trace::RemoveLastOp() {
-  while (entries_.contains(first_new_.back())) {
-    entries_.back()->recorded_in = 0;
-    entries_.pop_back();
-    origins_.pop_back();
-  }
-  first_new_.pop_back();
-  details_.pop_back();
-  ops_.pop_back();
-}
-
-std::pair<TensorId, TensorId> Trace::NewIn(OpIndex op) const {
-  const OpIndex next(op.value() + 1);
-  return {first_new_[op], first_new_.contains(next) ? first_new_[next] : entries_.next_id()};
-}
-
 Recording::Recording(const Trace& trace, const IndexedVector<OpIndex, double>& times_us)
     : origins_(trace.origins()),
-      details_(trace.details()),
+      ops_(trace.ops()),
       exact_size_(trace.entries().size()),
       released_before_(trace.ops().size() + 1) {
-  Graph graph = {.name = "recorded step", .ops = trace.ops(), .pins = FindPins(trace)};
-  for (const OpIndex index : graph.ops.ids()) {
-    graph.ops[index].time_us = times_us[index];
-    for (const ContiguousGroup& group : graph.ops[index].contiguous) {
+  Graph graph = {.name = "recorded step", .pins = FindPins(trace)};
+  for (const OpIndex index : ops_.ids()) {
+    const TracedOp& op = ops_[index];
+    graph.ops.Add({.name = std::string(op.name()),
+                   .reads = {op.reads.begin(), op.reads.end()},
+                   .writes = {op.writes.begin(), op.writes.end()},
+                   .time_us = times_us[index],
+                   .recomputable = op.recomputable,
+                   .contiguous = op.contiguous});
+    for (const ContiguousGroup& group : op.contiguous) {
       for (const TensorId id : group.tensors) {
         if (group.padded_bytes.empty()) exact_size_[id] = true;
       }
@@ -209,20 +151,18 @@ std::optional<std::string> Recording::StillHeld(const Trace& trace, OpIndex befo
 }
 
 std::optional<std::string> Recording::DepartureAt(const Trace& trace, OpIndex op) const {
-  if (!graph_->ops.contains(op)) return "the step has more ops than were recorded";
-  const Op& actual = trace.ops()[op];
-  const Op& recorded = graph_->ops[op];
-  if (actual.name != recorded.name) {
-    return absl::StrCat("op ", op, " is ", Printable(actual.name), ", but ",
-                        Printable(recorded.name), " was recorded");
+  if (!ops_.contains(op)) return "the step has more ops than were recorded";
+  const TracedOp& actual = trace.ops()[op];
+  const TracedOp& recorded = ops_[op];
+  if (actual.name() != recorded.name()) {
+    return absl::StrCat("op ", op, " is ", Printable(actual.name()), ", but ",
+                        Printable(recorded.name()), " was recorded");
   }
-  const OpDetails& details = trace.details()[op];
   if (actual.reads != recorded.reads ||
-      !std::ranges::equal(DeclaredWrites(actual, details),
-                          DeclaredWrites(recorded, details_[op])) ||
+      !std::ranges::equal(actual.declared_writes(), recorded.declared_writes()) ||
       actual.contiguous != recorded.contiguous || actual.recomputable != recorded.recomputable ||
-      details.allocates != details_[op].allocates || details.pins != details_[op].pins ||
-      details.unpins != details_[op].unpins) {
+      actual.allocates != recorded.allocates || actual.pins != recorded.pins ||
+      actual.unpins != recorded.unpins) {
     return absl::StrCat(Describe(*graph_, op), " is not used as it was recorded");
   }
   for (auto [id, end] = trace.NewIn(op); id < end; ++id) {
@@ -244,7 +184,7 @@ bool Recording::Covers(const Trace& trace) const {
   }
   if (trace.ops().size() != graph_->ops.size()) return false;
   for (const OpIndex op : trace.ops().ids()) {
-    if (!PatternOf(op).HasPartsOf(trace.details()[op].pattern) || DepartureAt(trace, op)) {
+    if (!ops_[op].pattern.HasPartsOf(trace.ops()[op].pattern) || DepartureAt(trace, op)) {
       return false;
     }
   }

@@ -49,15 +49,23 @@ Engine::~Engine() {
   WaitUntilEnded(demand_.Pending(), nullptr).IgnoreError();
 }
 
-void Engine::Release(std::shared_ptr<Entry> entry) {
+void Engine::Release(const std::shared_ptr<Entry>& entry) {
+  const auto try_lock = [this] {
+    const bool held_here = holder_.load(std::memory_order_relaxed) == std::this_thread::get_id();
+    return held_here ? std::unique_lock<std::mutex>() : std::unique_lock(mutex_, std::try_to_lock);
+  };
+  if (const std::unique_lock lock = try_lock()) {
+    DrainReleased();
+    NoteReleased(*entry);
+    return;
+  }
   {
     const std::lock_guard lock(released_mutex_);
-    released_.push_back(std::move(entry));
+    released_.push_back(entry);
     any_released_.store(true, std::memory_order_release);
   }
-  if (holder_.load(std::memory_order_relaxed) == std::this_thread::get_id()) return;
-  const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (lock.owns_lock()) DrainReleased();
+  // The holder may have let go in between.
+  if (const std::unique_lock lock = try_lock()) DrainReleased();
 }
 
 void Engine::DrainReleased() {
@@ -68,17 +76,19 @@ void Engine::DrainReleased() {
     released.swap(released_);
     any_released_.store(false, std::memory_order_relaxed);
   }
-  for (const std::shared_ptr<Entry>& entry : released) {
-    entry->Close();
-    entry->released = true;
-    if (entry->pinned_until_released) {
-      const std::optional<Fence> work = FenceAfter(step_ ? step_->stream : nullptr);
-      if (work) entry->copies[Tier::kDevice].hazards.NoteWrite(*work);
-      --entry->pins[Tier::kDevice];
-    }
-    entry->released_after_ops = step_ ? step_->next_op.value() : 0;
-    demand_.RemoveIfUnused(*entry);
+  for (const std::shared_ptr<Entry>& entry : released) NoteReleased(*entry);
+}
+
+void Engine::NoteReleased(Entry& entry) {
+  entry.Close();
+  entry.released = true;
+  if (entry.pinned_until_released) {
+    const std::optional<Fence> work = FenceAfter(step_ ? step_->stream : nullptr);
+    if (work) entry.copies[Tier::kDevice].hazards.NoteWrite(*work);
+    --entry.pins[Tier::kDevice];
   }
+  entry.released_after_ops = step_ ? step_->next_op.value() : 0;
+  demand_.RemoveIfUnused(entry);
 }
 
 Counters Engine::counters() {

@@ -60,7 +60,7 @@ class Engine {
 
   // These two take the lock themselves. Release never blocks on it: the entry is noted, and dealt
   // with by whoever has the lock next.
-  void Release(std::shared_ptr<Entry> entry);
+  void Release(const std::shared_ptr<Entry>& entry);
   Counters counters();
 
   // All the rest needs the lock.
@@ -133,6 +133,7 @@ class Engine {
   };
 
   void DrainReleased();
+  void NoteReleased(Entry& entry);
   absl::Status OpenPlannedOp(const Op& op, const Entries& entries);
   absl::Status OpenOpOnDemand(const Op& op, const Entries& entries,
                               std::span<const TensorId> beside);

@@ -63,20 +63,20 @@ absl::Status CheckOperands(const Engine& engine, const HandleOperands& operands)
   return absl::OkStatus();
 }
 
-Op OpOf(const HandleOperands& operands,
-        absl::FunctionRef<TensorId(const std::shared_ptr<Entry>&)> id_of) {
-  const auto number = [&](std::span<const ManagedTensor> tensors) {
-    std::vector<TensorId> ids;
-    ids.reserve(tensors.size());
+void SetOperands(Op& op, const HandleOperands& operands,
+                 absl::FunctionRef<TensorId(const std::shared_ptr<Entry>&)> id_of) {
+  const auto number = [&](std::span<const ManagedTensor> tensors, std::vector<TensorId>& ids) {
+    ids.clear();
     for (const ManagedTensor& tensor : tensors) ids.push_back(id_of(EntryOf(tensor)));
-    return ids;
   };
-  Op op = {.reads = number(operands.reads), .writes = number(operands.writes)};
+  number(operands.reads, op.reads);
+  number(operands.writes, op.writes);
+  op.contiguous.clear();
   for (const TensorGroup& group : operands.groups) {
-    if (!group.tensors.empty())
-      op.contiguous.push_back({number(group.tensors), group.padded_bytes});
+    if (group.tensors.empty()) continue;
+    op.contiguous.push_back({.padded_bytes = group.padded_bytes});
+    number(group.tensors, op.contiguous.back().tensors);
   }
-  return op;
 }
 
 }  // namespace spillway::offload

@@ -49,9 +49,9 @@ struct HandleOperands {
 absl::Status CheckOwned(const Engine& engine, std::span<const ManagedTensor> tensors);
 absl::Status CheckOperands(const Engine& engine, const HandleOperands& operands);
 
-// An op with the same operands, in which `id_of` numbers the tensors.
-Op OpOf(const HandleOperands& operands,
-        absl::FunctionRef<TensorId(const std::shared_ptr<Entry>&)> id_of);
+// Gives the op these operands, which `id_of` numbers.
+void SetOperands(Op& op, const HandleOperands& operands,
+                 absl::FunctionRef<TensorId(const std::shared_ptr<Entry>&)> id_of);
 
 }  // namespace spillway::offload
 

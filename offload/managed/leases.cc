@@ -19,11 +19,12 @@ namespace {
 
 Request RequestOfLease(const LeaseRequest& lease) {
   absl::InlinedVector<Entry*, 8> entries;
-  const Op op =
-      OpOf({lease.reads, lease.writes, lease.contiguous}, [&](const std::shared_ptr<Entry>& entry) {
-        entries.push_back(entry.get());
-        return TensorId(static_cast<int32_t>(entries.size()) - 1);
-      });
+  const auto id_of = [&](const std::shared_ptr<Entry>& entry) {
+    entries.push_back(entry.get());
+    return TensorId(static_cast<int32_t>(entries.size()) - 1);
+  };
+  Op op;
+  SetOperands(op, {lease.reads, lease.writes, lease.contiguous}, id_of);
   Request request = RequestOf(op, [&](TensorId id) { return entries[id.value()]; });
   for (const ManagedTensor& tensor : lease.conflicts) {
     request.spared.push_back(EntryOf(tensor).get());

@@ -27,6 +27,15 @@ void PlanFollower::Adopt(TensorId id, std::shared_ptr<Entry> entry) {
   step_.entries[id] = std::move(entry);
 }
 
+std::shared_ptr<Entry> PlanFollower::Revive(TensorId id, Bytes bytes) {
+  const std::shared_ptr<Entry>& entry = step_.entries[id];
+  // Anything but this follower and the table could take it for the old tensor.
+  const bool forgotten = entry->released && entry.use_count() == 2;
+  if (!forgotten || entry->id == kNoTensor || entry->tensor.bytes != bytes) return nullptr;
+  table_.Renew(*entry);
+  return entry;
+}
+
 absl::StatusOr<Version> PlanFollower::BeginOp(const Kernel& recompute) {
   SPILLWAY_RETURN_IF_ERROR(RunToNextOp(recompute));
   SPILLWAY_RETURN_IF_ERROR(queues_.BeforeCompute(next_event_));

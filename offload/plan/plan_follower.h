@@ -47,6 +47,9 @@ class PlanFollower {
   void BeginStep(Stream* stream);
   // Puts an entry that has no value in the place of the one that stood in for it.
   void Adopt(TensorId id, std::shared_ptr<Entry> entry);
+  // A quicker way to the same end, if what stands in is the last step's tensor and is of this size:
+  // it becomes a new tensor, with no value and no handle yet. Otherwise this returns null.
+  std::shared_ptr<Entry> Revive(TensorId id, Bytes bytes);
   Range RangeOf(TensorId id) const { return *step_.entries[id]->range; }
   // Runs the events before the next op and waits for its operands. Returns the version it writes.
   absl::StatusOr<Version> BeginOp(const Kernel& recompute);

@@ -102,6 +102,7 @@ void AddInstructions(const Plan& plan, Program& program) {
   const Graph& graph = *program.graph;
   const Dependencies dependencies(graph, plan);
   OpIndex next_op;
+  program.repeated.resize(graph.ops.size());
   program.instructions.reserve(plan.events.size());
   for (const EventIndex index : plan.events.ids()) {
     const PlanEvent& event = plan.events[index];
@@ -112,6 +113,7 @@ void AddInstructions(const Plan& plan, Program& program) {
     if (event.type == EventType::kCompute) {
       instruction.repeat = event.op < next_op;
       if (!instruction.repeat) ++next_op;
+      program.repeated[event.op] = instruction.repeat;
       program.recomputes |= instruction.repeat;
     } else if (event.type == EventType::kMalloc || event.type == EventType::kMove) {
       instruction.range = {event.offset, RoomFor(graph.tensors[event.tensor], event.packed_bytes)};

@@ -36,6 +36,7 @@ struct Program {
   std::shared_ptr<const Graph> graph;
   IndexedVector<EventIndex, Instruction> instructions;
   IndexedVector<TensorId, StartState> start;
+  IndexedVector<OpIndex, bool> repeated;
   Bytes arena_bytes = 0;
   // With the values that rest on the host although no event touches them there.
   Bytes host_bytes = 0;

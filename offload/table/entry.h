@@ -78,7 +78,7 @@ struct Entry {
   }
 
   const Tensor tensor;
-  const int64_t id;  // kNoTensor for the engine's own.
+  int64_t id;  // kNoTensor for the engine's own.
   // Rows are numbered as they are made, so that no choice depends on a pointer's value.
   int64_t serial = 0;
   std::optional<size_t> row;  // None once it is removed.

@@ -111,6 +111,14 @@ std::shared_ptr<Entry> Table::Add(Tensor tensor, int64_t id) {
   return entry;
 }
 
+void Table::Renew(Entry& entry) {
+  entry.id = entry.serial = rows_made_++;
+  entry.released = false;
+  entry.latest = kNoValue;
+  entry.uses = 0;
+  NoteAddress(entry);
+}
+
 void Table::Remove(Entry& entry) {
   for (const Tier tier : kStoreTiers) FreeSlot(entry, tier);
   // A recording may keep the entry for longer than the stores that its fences belong to.

@@ -48,6 +48,8 @@ class Table {
 
   // Without an id it is the engine's own, and so released from the start.
   std::shared_ptr<Entry> Add(Tensor tensor, int64_t id = kNoTensor);
+  // Makes a released entry that of a new tensor, in the same places.
+  void Renew(Entry& entry);
   // The entry is off the device. Its slots are freed.
   void Remove(Entry& entry);
   const std::vector<std::shared_ptr<Entry>>& rows() const { return rows_; }
