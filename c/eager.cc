@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
@@ -62,33 +63,16 @@ absl::Status Append(spillway_tensor_list list, std::vector<ManagedTensor>& tenso
   return absl::OkStatus();
 }
 
-// An op in buffers that are kept from call to call, so that a planned step need not allocate any.
-class OpBuffer {
- public:
-  OpBuffer() : op_(std::move(spare)) {}
-  OpBuffer(const OpBuffer&) = delete;
-  OpBuffer& operator=(const OpBuffer&) = delete;
-  ~OpBuffer() {
-    for (auto* const list : {&op_.reads, &op_.writes, &op_.pins, &op_.unpins}) list->clear();
-    spare = std::move(op_);
-  }
-
-  absl::Status Fill(const spillway_eager_op& given) {
-    SPILLWAY_REQUIRE(given.name);
-    op_.name = given.name;
-    op_.recomputable = given.recomputable;
-    op_.allocates = given.allocates;
-    SPILLWAY_RETURN_IF_ERROR(Append(given.reads, op_.reads));
-    SPILLWAY_RETURN_IF_ERROR(Append(given.writes, op_.writes));
-    SPILLWAY_RETURN_IF_ERROR(Append(given.pins, op_.pins));
-    return Append(given.unpins, op_.unpins);
-  }
-  const EagerOp& op() const { return op_; }
-
- private:
-  static inline thread_local EagerOp spare;
-  EagerOp op_;
-};
+absl::Status FillOp(const spillway_eager_op& given, EagerOp& op) {
+  SPILLWAY_REQUIRE(given.name);
+  op.name = given.name;
+  op.recomputable = given.recomputable;
+  op.allocates = given.allocates;
+  SPILLWAY_RETURN_IF_ERROR(Append(given.reads, op.reads));
+  SPILLWAY_RETURN_IF_ERROR(Append(given.writes, op.writes));
+  SPILLWAY_RETURN_IF_ERROR(Append(given.pins, op.pins));
+  return Append(given.unpins, op.unpins);
+}
 
 absl::Status CheckBytes(const void* memory, int64_t bytes) {
   if (bytes < 0) return absl::InvalidArgumentError(absl::StrCat("cannot copy ", bytes, " bytes"));
@@ -246,10 +230,17 @@ spillway_error* spillway_eager_begin_op(spillway_eager* eager, const spillway_ea
   return Guard([&] {
     SPILLWAY_REQUIRE(eager, op, operands);
     SPILLWAY_ASSIGN_OR_RETURN(const auto given, ReadOptions(op, spillway_eager_op_init));
-    OpBuffer buffer;
-    SPILLWAY_RETURN_IF_ERROR(buffer.Fill(given));
+    // Its buffers are kept from call to call, so that a planned step need not allocate any.
+    thread_local std::unique_ptr<EagerOp> spare;
+    std::unique_ptr<EagerOp> converted = spare ? std::move(spare) : std::make_unique<EagerOp>();
+    const absl::Cleanup keep = [&] {
+      EagerOp& used = *converted;
+      for (auto* const list : {&used.reads, &used.writes, &used.pins, &used.unpins}) list->clear();
+      spare = std::move(converted);
+    };
+    SPILLWAY_RETURN_IF_ERROR(FillOp(given, *converted));
     SPILLWAY_ASSIGN_OR_RETURN(const Operands opened,
-                              eager->runtime->BeginOp(buffer.op(), eager->recompute));
+                              eager->runtime->BeginOp(*converted, eager->recompute));
     return Fill(operands, size, FromOperands(opened));
   });
 }

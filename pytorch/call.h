@@ -36,9 +36,10 @@ inline c10::StorageImpl* StorageOf(const at::Tensor& tensor) {
 
 // How a call goes on to its kernel.
 struct Route {
+  static constexpr c10::DispatchKeySet kBelow = {c10::DispatchKeySet::FULL_AFTER,
+                                                 c10::DispatchKey::BackendSelect};
+
   void Run(const c10::OperatorHandle& op, c10::Stack& stack) const {
-    constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER,
-                                         c10::DispatchKey::BackendSelect);
     if (selector != nullptr) {
       selector->callBoxed(op, keys, &stack);
     } else {

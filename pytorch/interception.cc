@@ -3,20 +3,30 @@
 #include <ATen/core/boxing/KernelFunction.h>
 #include <ATen/core/boxing/OperatorKernel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/_to_copy_ops.h>
+#include <ATen/ops/copy_ops.h>
+#include <ATen/ops/empty_ops.h>
+#include <ATen/ops/empty_strided_ops.h>
+#include <ATen/ops/fill_ops.h>
 #include <c10/util/Exception.h>
 
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <type_traits>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "pytorch/internals.h"
+#include "pytorch/op_lock.h"
 #include "pytorch/operator.h"
 #include "pytorch/routing.h"
 
 namespace spillway::pytorch {
 namespace {
+
+constexpr c10::DispatchKey kKey = c10::DispatchKey::BackendSelect;
 
 void Intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
   RouteCall(op, {keys}, *stack);
@@ -33,6 +43,55 @@ class FactoryInterceptor final : public c10::OperatorKernel {
 
  private:
   const c10::SafeKernelFunction selector_;
+};
+
+c10::BoxedKernel InterceptorOf(const c10::OperatorHandle& op) {
+  if (!op.hasKernelForDispatchKey(kKey)) return c10::BoxedKernel::makeFromFunction<&Intercept>();
+  return c10::BoxedKernel::makeFromFunctor(
+      std::make_unique<FactoryInterceptor>(op.getComputedKernelForDispatchKey(kKey)));
+}
+
+// Kernels call a few ops so often that boxing their arguments, only to pass them on, would cost as
+// much as the rest of a step's bookkeeping. Those have a typed way through.
+template <typename Op, typename Signature = typename Op::schema>
+class Shortcut;
+
+template <typename Op, typename Result, typename... Arguments>
+class Shortcut<Op, Result(Arguments...)> final : public c10::OperatorKernel {
+ public:
+  explicit Shortcut(const c10::OperatorHandle& op) : op_(op), boxed_(InterceptorOf(op)) {}
+
+  Result operator()(c10::DispatchKeySet keys, Arguments... arguments) {
+    if (OpLock::held()) {
+      c10::DispatchKeySet below = keys & Route::kBelow;
+      if constexpr (kIsFactory) {
+        c10::TensorOptions options;
+        (Note(arguments, options), ...);
+        below = below.add(options.computeDispatchKey());
+      }
+      return Op::redispatch(below, std::forward<Arguments>(arguments)...);
+    }
+    return c10::impl::BoxedKernelWrapper<Result(Arguments...)>::call(
+        boxed_, op_, keys, std::forward<Arguments>(arguments)...);
+  }
+
+ private:
+  static constexpr bool kIsFactory = (std::is_same_v<Arguments, std::optional<c10::Device>> || ...);
+
+  // What a factory chooses its back end by.
+  template <typename Argument>
+  static void Note(const Argument& argument, c10::TensorOptions& options) {
+    if constexpr (std::is_same_v<Argument, std::optional<c10::Device>>) {
+      options = options.device(argument);
+    } else if constexpr (std::is_same_v<Argument, std::optional<c10::Layout>>) {
+      options = options.layout(argument);
+    } else if constexpr (std::is_same_v<Argument, std::optional<c10::ScalarType>>) {
+      options = options.dtype(argument);
+    }
+  }
+
+  const c10::OperatorHandle op_;
+  const c10::BoxedKernel boxed_;
 };
 
 // Autocast gives cuDNN's recurrent layers a new buffer of weights, and takes its address.
@@ -61,33 +120,47 @@ void Register(const c10::OperatorHandle& op, c10::DispatchKey key, c10::KernelFu
       op.operator_name(), key, std::move(kernel), std::nullopt, nullptr, "Spillway"));
 }
 
-template <typename Wrapper>
-void Wrap(const c10::OperatorHandle& op, c10::DispatchKey key) {
-  auto wrapper = std::make_unique<Wrapper>(op.getComputedKernelForDispatchKey(key));
-  Register(op, key, c10::KernelFunction::makeFromBoxedKernel(
-                        c10::BoxedKernel::makeFromFunctor(std::move(wrapper))));
+// Returns the op's name.
+template <typename Op>
+c10::OperatorName RegisterShortcut() {
+  const c10::OperatorHandle op =
+      c10::Dispatcher::singleton().findSchemaOrThrow(Op::name, Op::overload_name);
+  Register(op, kKey,
+           c10::KernelFunction::makeFromUnboxedFunctor<false, Shortcut<Op>>(
+               std::make_unique<Shortcut<Op>>(op)));
+  return op.operator_name();
+}
+
+void WrapRecurrentAutocast() {
+  constexpr c10::DispatchKey kAutocast = c10::DispatchKey::AutocastCUDA;
+  const c10::OperatorHandle op =
+      c10::Dispatcher::singleton().findSchemaOrThrow("aten::_cudnn_rnn", "");
+  if (!op.hasKernelForDispatchKey(kAutocast)) return;
+  Register(op, kAutocast,
+           c10::KernelFunction::makeFromBoxedFunctor(
+               std::make_unique<RecurrentAutocast>(op.getComputedKernelForDispatchKey(kAutocast))));
 }
 
 void Install() {
-  constexpr c10::DispatchKey kKey = c10::DispatchKey::BackendSelect;
-  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard silenced(&silence);
+  const std::unordered_set<c10::OperatorName> shortcuts = {
+      RegisterShortcut<at::_ops::copy_>(),         RegisterShortcut<at::_ops::_to_copy>(),
+      RegisterShortcut<at::_ops::empty_strided>(), RegisterShortcut<at::_ops::empty_memory_format>(),
+      RegisterShortcut<at::_ops::fill__Scalar>()};
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     // Other libraries' ops come and go.
     const auto op = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
-    if (!op) continue;
+    if (!op || shortcuts.contains(name)) continue;
     const bool is_factory = op->hasKernelForDispatchKey(kKey);
     if (Operator::Of(*op).needs_no_care()) {
       if (!is_factory) Register(*op, kKey, c10::KernelFunction::makeFallthrough());
     } else if (is_factory) {
-      Wrap<FactoryInterceptor>(*op, kKey);
+      Register(*op, kKey, c10::KernelFunction::makeFromBoxedKernel(InterceptorOf(*op)));
     }
   }
-  const c10::OperatorHandle recurrent = dispatcher.findSchemaOrThrow("aten::_cudnn_rnn", "");
-  if (recurrent.hasKernelForDispatchKey(c10::DispatchKey::AutocastCUDA)) {
-    Wrap<RecurrentAutocast>(recurrent, c10::DispatchKey::AutocastCUDA);
-  }
+  WrapRecurrentAutocast();
   ReplaceBackendSelectFallback(c10::KernelFunction::makeFromBoxedFunction<&Intercept>());
 }
 

@@ -89,6 +89,7 @@ bool OpMemory::FreeIfOurs(void* address) {
   const std::lock_guard lock(outstanding.mutex);
   if (outstanding.open != nullptr && Erase(outstanding.open->loose_, address)) {
     outstanding.open->freed_.push_back(address);
+    outstanding.open->any_freed_.store(true, std::memory_order_release);
     return true;
   }
   auto node = outstanding.strays.extract(address);
@@ -97,8 +98,9 @@ bool OpMemory::FreeIfOurs(void* address) {
 }
 
 void OpMemory::FlushFrees() {
+  if (!any_freed_.load(std::memory_order_acquire)) return;
   std::unique_lock lock(OutstandingMemory::Get().mutex);
-  if (freed_.empty()) return;
+  any_freed_ = false;
   const Addresses freed = std::exchange(freed_, {});
   lock.unlock();
   for (void* const address : freed) Check(spillway_eager_free(options_.eager, address));

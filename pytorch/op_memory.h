@@ -7,6 +7,7 @@
 #include <c10/util/SmallVector.h>
 #include <spillway/eager.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -76,6 +77,7 @@ class OpMemory {
   // Guarded by the mutex in op_memory.cc, since any thread may free.
   Addresses loose_;
   Addresses freed_;
+  std::atomic<bool> any_freed_ = false;
   std::optional<Failure> failure_;
   int64_t overflow_bytes_ = 0;
 };

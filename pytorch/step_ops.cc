@@ -174,9 +174,24 @@ void FinishCollectives(Session& session, size_t until_pinned_bytes) {
   }
 }
 
+// The usual elementwise op has results of its operands' shape and type.
+bool MayMakeLargeTensor(const Session& session, const Call& call) {
+  if (!call.op().makes_tensors) return false;
+  if ((call.op().schema.facts & kPointwiseTag) == 0) return true;
+  const at::Tensor* model = nullptr;
+  bool alike = true;
+  call.ForEachOperand([&](const at::Tensor& tensor, uint8_t /*role*/) {
+    if (tensor.dim() == 0) return;
+    if (model == nullptr) model = &tensor;
+    alike = alike && tensor.sizes() == model->sizes() && tensor.dtype() == model->dtype();
+  });
+  return model == nullptr || !alike || !model->is_floating_point() ||
+         model->nbytes() >= session.smallest_bytes();
+}
+
 void RunWithRetry(Session& session, const Call& call, bool own) {
   const Request request = Describe(session, call, own);
-  if (request.operands.empty() && !(own && call.op().makes_tensors)) {
+  if (request.operands.empty() && !(own && MayMakeLargeTensor(session, call))) {
     const KernelScope scope(call.op());
     call.Run();
     return;

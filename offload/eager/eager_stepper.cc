@@ -141,7 +141,7 @@ absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, const Kernel& 
   SPILLWAY_RETURN_IF_ERROR(engine_.CheckBetweenOps());
   SPILLWAY_RETURN_IF_ERROR(CheckUsable(op.reads, Access::kRead));
   SPILLWAY_RETURN_IF_ERROR(CheckUsable(op.writes, Access::kWrite));
-  SPILLWAY_RETURN_IF_ERROR(pins_.Check(op));
+  if (!op.pins.empty() || !op.unpins.empty()) SPILLWAY_RETURN_IF_ERROR(pins_.Check(op));
   const Op& traced = trace_.AddOp(op);
   const absl::Status status = StayOnPlanOrFallBack();
   absl::StatusOr<Operands> operands =
