@@ -1,5 +1,7 @@
 """Rules shared by the project's BUILD files."""
 
+load(":unity.bzl", "unity_source")
+
 # Optimising assertion macros triples the build time and speeds up nothing under test.
 TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
 
@@ -19,10 +21,21 @@ def _copts_with(name):
     return REQUIRED_COPTS + _with_gcc(["-include", "bazel/%s.h" % name])
 
 # buildifier: disable=function-docstring-args
-def cc_library(name, copts = [], implementation_deps = [], **kwargs):
-    """Bazel's cc_library, compiled with the precompiled common headers."""
+def cc_library(name, srcs = [], copts = [], implementation_deps = [], **kwargs):
+    """Bazel's cc_library, compiled with the precompiled common headers.
+
+    Under the sanitizers its sources are one translation unit, so their private names must differ.
+    """
+    sources = [each for each in srcs if each.endswith(".cc")]
+    if len(sources) > 1:
+        unity_source(name = name + "_unity", srcs = sources, testonly = kwargs.get("testonly"))
+        joined = [name + "_unity"] + [each for each in srcs if each not in sources]
+        unity = Label("//bazel:unity")
+        srcs = select({unity: joined, "//conditions:default": srcs})
+        kwargs["textual_hdrs"] = select({unity: sources, "//conditions:default": []})
     native.cc_library(
         name = name,
+        srcs = srcs,
         copts = _copts_with("common_headers") + copts,
         implementation_deps = implementation_deps + _with_gcc([Label("//bazel:common_headers")]),
         linkstatic = _IS_DEPENDENCY,  # In place of --dynamic_mode=off.

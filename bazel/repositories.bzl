@@ -22,6 +22,9 @@ def _libraries_impl(ctx):
         for file in ctx.path(prefix + "/lib").readdir()
         if file.basename.startswith("libabsl_") and file.basename.endswith(".so")
     ])
+
+    # It is unused, and defines symbols that PyTorch defines too.
+    abseil.remove('"-labsl_log_flags"')
     ctx.template("BUILD.bazel", Label("//bazel:libraries.BUILD"), {
         '"%{abseil}"': ", ".join(abseil),
         "%{prefix}": prefix,
@@ -30,9 +33,8 @@ def _libraries_impl(ctx):
 libraries = repository_rule(implementation = _libraries_impl)
 
 def _torch_impl(ctx):
-    prefix = _install(ctx, Label("//bazel:environments/torch.txt"))
-
-    # The environment has other libraries' headers too, such as another Abseil's.
+    # A process can have only one Abseil and one Protocol Buffers, so this is a build for ours.
+    prefix = _install(ctx, Label("//bazel:environments/libtorch.txt"))
     for name in ["ATen", "c10", "caffe2", "torch"]:
         ctx.symlink("%s/include/%s" % (prefix, name), "include/" + name)
     ctx.template("BUILD.bazel", Label("//bazel:torch.BUILD"), {"%{prefix}": prefix})

@@ -9,7 +9,6 @@ cc_library(
         "include",
         "include/torch/csrc/api/include",
     ],
-    # By path, and found last, since that folder has other versions of the project's libraries.
     linkopts = [
         "%{prefix}/lib/libc10.so",
         "%{prefix}/lib/libtorch_cpu.so",

@@ -14,7 +14,7 @@ namespace spillway::offload {
 namespace {
 
 // What it costs to take a tensor's host slot away, from least to most.
-enum class HostCopy : uint8_t { kStale, kSpare, kOnly };
+enum class HostSlotWorth : uint8_t { kStale, kSpare, kOnly };
 
 // A write that is open may be undone, and the copy that looks stale is then the only one.
 bool CanLoseHostSlot(const Entry& entry) {
@@ -22,19 +22,19 @@ bool CanLoseHostSlot(const Entry& entry) {
          entry.pins[Tier::kHost] == 0 && entry.writers == 0;
 }
 
-HostCopy Classify(const Entry& entry) {
-  if (!entry.current(Tier::kHost)) return HostCopy::kStale;
+HostSlotWorth Classify(const Entry& entry) {
+  if (!entry.current(Tier::kHost)) return HostSlotWorth::kStale;
   const bool elsewhere = entry.current(Tier::kDevice) || entry.current(Tier::kDisk);
-  return elsewhere ? HostCopy::kSpare : HostCopy::kOnly;
+  return elsewhere ? HostSlotWorth::kSpare : HostSlotWorth::kOnly;
 }
 
 // Allocates a host slot, taking others' slots away up to the given cost.
-absl::Status ClaimHostSlot(Table& table, Entry& entry, Bytes bytes, HostCopy most) {
+absl::Status ClaimHostSlot(Table& table, Entry& entry, Bytes bytes, HostSlotWorth most) {
   absl::Status status = table.AllocateSlot(entry, Tier::kHost, bytes);
   if (!absl::IsResourceExhausted(status) || bytes > *table.options().host_budget_bytes) {
     return status;
   }
-  std::vector<std::tuple<HostCopy, Version, int64_t, Entry*>> victims;
+  std::vector<std::tuple<HostSlotWorth, Version, int64_t, Entry*>> victims;
   for (const std::shared_ptr<Entry>& other : table.rows()) {
     const std::lock_guard lock(other->mutex);
     if (!CanLoseHostSlot(*other) || Classify(*other) > most) continue;
@@ -111,7 +111,8 @@ absl::Status WaitForCopy(Entry& entry, Tier tier, Access access) {
 absl::Status ReserveSlot(Table& table, Entry& entry, Tier tier, Bytes bytes) {
   if (entry.has_room_in(tier)) return absl::OkStatus();
   if (tier == Tier::kDisk) return table.AllocateSlot(entry, tier, bytes);
-  const HostCopy most = table.has_store(Tier::kDisk) ? HostCopy::kOnly : HostCopy::kSpare;
+  const HostSlotWorth most =
+      table.has_store(Tier::kDisk) ? HostSlotWorth::kOnly : HostSlotWorth::kSpare;
   return ClaimHostSlot(table, entry, bytes, most);
 }
 
@@ -122,8 +123,8 @@ absl::StatusOr<Tier> ChooseStore(Table& table, Entry& entry) {
   const Bytes bytes = entry.tensor.bytes;
   const bool has_disk = table.has_store(Tier::kDisk);
   if (!has_disk || bytes <= *table.options().host_budget_bytes) {
-    absl::Status status =
-        ClaimHostSlot(table, entry, bytes, has_disk ? HostCopy::kStale : HostCopy::kSpare);
+    absl::Status status = ClaimHostSlot(table, entry, bytes,
+                                        has_disk ? HostSlotWorth::kStale : HostSlotWorth::kSpare);
     if (status.ok()) return Tier::kHost;
     if (!has_disk) return status;
   }
@@ -146,7 +147,7 @@ absl::Status MakeCurrent(Table& table, Entry& entry, Tier tier) {
 }
 
 absl::Status SpillToDisk(Table& table, Entry& entry) {
-  if (Classify(entry) == HostCopy::kOnly) {
+  if (Classify(entry) == HostSlotWorth::kOnly) {
     SPILLWAY_RETURN_IF_ERROR(ReserveSlot(table, entry, Tier::kDisk, entry.tensor.bytes));
     SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table, entry, Tier::kDisk));
   }

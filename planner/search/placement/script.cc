@@ -7,8 +7,6 @@
 namespace spillway::search {
 namespace {
 
-using Type = Cue::Type;
-
 Ticks EndOf(const Lifetimes& lifetimes, const Schedule& schedule, Position position) {
   return schedule.ops[position].start + lifetimes.duration(position);
 }
@@ -17,10 +15,11 @@ void AddOps(const Lifetimes& lifetimes, const Schedule& schedule, std::vector<Cu
   for (Position position = 0; position < lifetimes.boundary(); ++position) {
     const Schedule::Op& op = schedule.ops[position];
     const Ticks end = EndOf(lifetimes, schedule, position);
-    cues.push_back({Type::kCompute, end, end, position});
+    cues.push_back({Cue::Type::kCompute, end, end, position});
     for (const Use& use : lifetimes.uses(position)) {
-      if (use.is_born) cues.push_back({Type::kReserve, op.start, op.latest, position, use.tensor});
-      if (use.dies) cues.push_back({Type::kRelease, end, end, position, use.tensor});
+      if (use.is_born)
+        cues.push_back({Cue::Type::kReserve, op.start, op.latest, position, use.tensor});
+      if (use.dies) cues.push_back({Cue::Type::kRelease, end, end, position, use.tensor});
     }
   }
 }
@@ -33,12 +32,12 @@ void AddGaps(const Lifetimes& lifetimes, const Evicted& evicted, const Schedule&
     (store.from_last_step ? last_step_stored_at : stored_at)[store.value] = store.end;
     if (store.from_last_step) continue;
     cues.push_back(
-        {Type::kStore, store.start, store.start, 0, lifetimes.values[store.value].tensor});
+        {Cue::Type::kStore, store.start, store.start, 0, lifetimes.values[store.value].tensor});
   }
   for (const Schedule::Load& load : schedule.loads) {
     const Gap& gap = lifetimes.gaps[load.gap];
-    cues.push_back({gap.end == GapEnd::kOverwrite ? Type::kReserve : Type::kLoad, load.start,
-                    load.latest, gap.before, gap.tensor});
+    cues.push_back({gap.end == GapEnd::kOverwrite ? Cue::Type::kReserve : Cue::Type::kLoad,
+                    load.start, load.latest, gap.before, gap.tensor});
   }
   for (const GapId id : lifetimes.gaps.ids()) {
     const Gap& gap = lifetimes.gaps[id];
@@ -46,10 +45,10 @@ void AddGaps(const Lifetimes& lifetimes, const Evicted& evicted, const Schedule&
       const bool from_last_step = gap.after < lifetimes.values[gap.value].written;
       const Ticks time = std::max(EndOf(lifetimes, schedule, gap.after),
                                   (from_last_step ? last_step_stored_at : stored_at)[gap.value]);
-      cues.push_back({Type::kRelease, time, time, gap.after, gap.tensor, true});
+      cues.push_back({Cue::Type::kRelease, time, time, gap.after, gap.tensor, true});
     } else if (gap.end == GapEnd::kRelease && gap.before <= lifetimes.boundary()) {
       const Ticks time = EndOf(lifetimes, schedule, gap.before - 1);
-      cues.push_back({Type::kRelease, time, time, gap.before - 1, gap.tensor});
+      cues.push_back({Cue::Type::kRelease, time, time, gap.before - 1, gap.tensor});
     }
   }
 }
@@ -67,11 +66,11 @@ void FindStays(const Lifetimes& lifetimes, const Evicted& evicted, Script& scrip
 
   for (const CueIndex index : script.cues.ids()) {
     Cue& cue = script.cues[index];
-    if (cue.type == Type::kCompute) script.computes.push_back(index);
-    if (cue.type == Type::kLoad || cue.type == Type::kReserve) {
+    if (cue.type == Cue::Type::kCompute) script.computes.push_back(index);
+    if (cue.type == Cue::Type::kLoad || cue.type == Cue::Type::kReserve) {
       cue.stay = begin(cue.tensor, cue.time);
     }
-    if (cue.type == Type::kRelease) {
+    if (cue.type == Cue::Type::kRelease) {
       cue.stay = current[cue.tensor];
       Stay& stay = script.stays[cue.stay];
       stay.to = cue.time;
