@@ -53,6 +53,7 @@ c10::BoxedKernel InterceptorOf(const c10::OperatorHandle& op) {
 
 // Kernels call a few ops so often that boxing their arguments, only to pass them on, would cost as
 // much as the rest of a step's bookkeeping. Those have a typed way through.
+// NOLINTNEXTLINE(readability-redundant-typename): Clang before 16 needs it.
 template <typename Op, typename Signature = typename Op::schema>
 class Shortcut;
 
@@ -145,8 +146,9 @@ void Install() {
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard silenced(&silence);
   const std::unordered_set<c10::OperatorName> shortcuts = {
-      RegisterShortcut<at::_ops::copy_>(),         RegisterShortcut<at::_ops::_to_copy>(),
-      RegisterShortcut<at::_ops::empty_strided>(), RegisterShortcut<at::_ops::empty_memory_format>(),
+      RegisterShortcut<at::_ops::copy_>(), RegisterShortcut<at::_ops::_to_copy>(),
+      RegisterShortcut<at::_ops::empty_strided>(),
+      RegisterShortcut<at::_ops::empty_memory_format>(),
       RegisterShortcut<at::_ops::fill__Scalar>()};
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <utility>
 
-// python/spillway/torch/_offload/_build.py gives users the same range in words.
+// python/spillway/torch/_offload/_internals.py gives users the same range in words.
 #if TORCH_VERSION_MAJOR != 2 || TORCH_VERSION_MINOR < 10 || TORCH_VERSION_MINOR > 16
 #error "Spillway knows the private interface of PyTorch 2.10 to 2.16 only"
 #endif

@@ -76,7 +76,8 @@ Repeat::Repeat(const Call& call, const OperandList& managed, c10::Device device)
   }
 }
 
-c10::IValue Repeat::TwinOf(const c10::IValue& value, uint8_t role, const OperandList& managed) const {
+c10::IValue Repeat::TwinOf(const c10::IValue& value, uint8_t role,
+                           const OperandList& managed) const {
   if (value.isList()) {
     c10::impl::GenericList twins(value.toList().elementType());
     for (const c10::IValue& item : value.toListRef()) twins.push_back(TwinOf(item, role, managed));
@@ -134,9 +135,7 @@ void Repeat::Run(const spillway_operands& operands, const OpMemory::Options& mem
 void Repeat::Deliver(const c10::Stack& returned, const spillway_operands& operands) const {
   std::vector<c10::StorageImpl*> storages;
   for (const c10::IValue& value : returned) {
-    ForEachTensor(value, [&](const at::Tensor& tensor) {
-      storages.push_back(StorageOf(tensor));
-    });
+    ForEachTensor(value, [&](const at::Tensor& tensor) { storages.push_back(StorageOf(tensor)); });
   }
   std::vector<std::pair<Result, c10::DataPtr>> misplaced;
   for (const Result& result : results_) {

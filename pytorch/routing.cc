@@ -31,8 +31,9 @@ bool ComesFromStep(const Operator& op) {
 
 bool MayUseBlocks(const Call& call) {
   bool may = false;
-  call.ForEachStorage(
-      [&](const c10::StorageImpl& storage, uint8_t /*role*/) { may |= Block::MayHaveOne(storage); });
+  call.ForEachStorage([&](const c10::StorageImpl& storage, uint8_t /*role*/) {
+    may |= Block::MayHaveOne(storage);
+  });
   return may;
 }
 
@@ -49,8 +50,8 @@ bool ConcernsDevice(const Call& call, c10::Device device) {
   const c10::Device target = named->toDevice();
   if (target.type() != device.type()) return false;
   return device.is_cpu() ||
-         device == (target.has_index() ? target
-                                       : c10::impl::VirtualGuardImpl(target.type()).getDevice());
+         device ==
+             (target.has_index() ? target : c10::impl::VirtualGuardImpl(target.type()).getDevice());
 }
 
 // The running session that has one of the operands, if any.

@@ -69,7 +69,8 @@ using at::Context;
 constexpr std::array<Setting, Settings::kCount> kSettings = {
     kDefaultType,
     kDeterministic,
-    Setting{[] { return at::get_num_threads(); }, [](int32_t value) { at::set_num_threads(value); }},
+    Setting{[] { return at::get_num_threads(); },
+            [](int32_t value) { at::set_num_threads(value); }},
     Setting{[] { return static_cast<int32_t>(at::autocast::is_autocast_cache_enabled()); },
             [](int32_t value) { at::autocast::set_autocast_cache_enabled(value != 0); }},
     AutocastType<c10::kCPU>(),

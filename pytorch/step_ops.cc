@@ -43,7 +43,8 @@ const char* LayoutName(const at::Tensor& tensor) {
 void CheckLayout(const Operator& op, const at::Tensor& tensor) {
   if (tensor.layout() == c10::kStrided && !tensor.is_nested()) return;
   const char* const hint =
-      tensor.is_nested() ? "; nn.TransformerEncoder makes none with enable_nested_tensor=False" : "";
+      tensor.is_nested() ? "; nn.TransformerEncoder makes none with enable_nested_tensor=False"
+                         : "";
   Refuse(c10::str(op.name, " uses a ", LayoutName(tensor), " tensor, which cannot be offloaded",
                   hint));
 }

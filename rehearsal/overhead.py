@@ -1,7 +1,7 @@
 """Prints what the stand-in adds to the host's time in a training step of GPT-2 large.
 
-tools/rehearse rehearsal/host_time.py
-SPILLWAY_REHEARSAL_OBSERVE=0 tools/rehearse rehearsal/host_time.py
+tools/rehearse rehearsal/overhead.py
+SPILLWAY_REHEARSAL_OBSERVE=0 tools/rehearse rehearsal/overhead.py
 """
 
 import torch

@@ -96,7 +96,8 @@ class PublicPool {
  public:
   explicit PublicPool(Bytes arena, Stream* stream = nullptr,
                       ReleasePolicy release = PoolOptions().release)
-      : pool_(Pool::Create(device_, {.limit = arena, .release = release}).value()), stream_(stream) {}
+      : pool_(Pool::Create(device_, {.limit = arena, .release = release}).value()),
+        stream_(stream) {}
 
   Bytes Allocate(Bytes bytes) {
     const absl::StatusOr<void*> block =

@@ -40,7 +40,13 @@ class Way:
         return self.derivative == "backward" and operator.supports_autograd and backward
 
 
-WAYS = Way(), Way(torch.complex64), Way(autocast=True), Way(derivative="forward"), Way(derivative="none")
+WAYS = (
+    Way(),
+    Way(torch.complex64),
+    Way(autocast=True),
+    Way(derivative="forward"),
+    Way(derivative="none"),
+)
 
 
 def with_tangent(tensor: torch.Tensor) -> torch.Tensor:
@@ -64,7 +70,7 @@ def run(operator: Any, sample: Any, way: Way) -> list[bytes]:
         returned = operator.op(first, *args, **kwargs)
         results = [each for each in tree_leaves(returned) if torch.is_tensor(each)]
         if way.derivative == "forward":
-            results += [forward_ad.unpack_dual(each).tangent for each in results]
+            results += [forward_ad.unpack_dual(each).tangent for each in results]  # type: ignore[no-untyped-call]
     torch.empty(BUDGET, dtype=torch.uint8)
     if way.derivative == "backward" and (tracked := [t for t in results if t.requires_grad]):
         seeds = [torch.randn_like(each) for each in tracked]

@@ -1,9 +1,9 @@
-"""Trains real models at half their peak memory, beside PyTorch's own ways of saving it.
+"""Trains real models on the CPU at half their peak memory, beside checkpointing.
 
-    tools/python benchmarks/torch/train.py [--device cuda] [--models resnet50 gpt2]
+    tools/python benchmarks/torch/train.py [--models resnet50 gpt2]
 
 Each way runs in a process of its own, and the processes take their steps in turn. Memory is the
-peak resident set above the idle interpreter on the CPU, and the peak of allocated bytes on CUDA.
+peak resident set above the idle interpreter.
 """
 
 import argparse
@@ -14,7 +14,6 @@ import functools
 import hashlib
 import itertools
 import multiprocessing
-import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -33,14 +32,13 @@ MIB = 2**20
 WARM_UP_STEPS = 3
 # A plain CPU step faults its pages in anew each time. This baseline is spared that, as an arena is.
 KEEPING = "plain, keeping freed memory"
-DEFAULT_BATCH = {"cpu": {"resnet50": 16, "gpt2": 4}, "cuda": {"resnet50": 256, "gpt2": 64}}
+DEFAULT_BATCH = {"resnet50": 16, "gpt2": 4}
 
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
     model: str
     batch: int
-    device: str
     swap_dir: str | None
     way: str = "plain"
     budget: int | None = None
@@ -58,32 +56,21 @@ class Trainer:
 
     def __init__(self, setup: Setup) -> None:
         self._setup, self._idle = setup, status_bytes("VmRSS")
-        os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
-        torch.use_deterministic_algorithms(setup.device == "cuda", warn_only=True)
         if setup.way == KEEPING:
             keep_freed_memory()
         torch.manual_seed(0)
         self._losses: list[float] = []
         self._model, self._optimizer = build(setup)
         self._step: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = self._train
-        loading: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
         if setup.budget is not None:
-            self._step = spillway.torch.offload(
-                self._train, setup.budget, device=setup.device, swap_dir=setup.swap_dir
-            )
-            loading = self._step.managing()
-        if setup.device == "cuda":
-            with loading:
-                self._model.cuda()
+            self._step = spillway.torch.offload(self._train, setup.budget, swap_dir=setup.swap_dir)
 
     def _train(self, inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         self._optimizer.zero_grad()
-        on_cpu = self._setup.way == "save_on_cpu"
-        with torch.autograd.graph.save_on_cpu(True) if on_cpu else contextlib.nullcontext():
-            if self._setup.model == "gpt2":
-                loss: torch.Tensor = self._model(inputs, labels=labels).loss
-            else:
-                loss = torch.nn.functional.cross_entropy(self._model(inputs), labels)
+        if self._setup.model == "gpt2":
+            loss: torch.Tensor = self._model(inputs, labels=labels).loss
+        else:
+            loss = torch.nn.functional.cross_entropy(self._model(inputs), labels)
         loss.backward()  # type: ignore[no-untyped-call]
         self._optimizer.step()
         return loss.detach()
@@ -95,16 +82,12 @@ class Trainer:
             inputs = labels = torch.randint(GPT2Config().vocab_size, (count, 256))
         else:
             inputs, labels = torch.randn(count, 3, 224, 224), torch.randint(1000, (count,))
-        inputs, labels = inputs.to(self._setup.device), labels.to(self._setup.device)
         start = time.perf_counter()
         self._losses.append(self._step(inputs, labels).item())
         return time.perf_counter() - start
 
     def live_peak(self) -> int:
         """The most bytes that tensors take in two steps, by PyTorch's own count."""
-        if self._setup.device == "cuda":
-            self.step(), self.step()
-            return torch.cuda.max_memory_allocated()
         weights = {p.data_ptr(): p.nbytes for p in self._model.state_dict().values()}
         with torch.autograd.profiler.profile(profile_memory=True) as profile:  # type: ignore[no-untyped-call]
             self.step(), self.step()
@@ -114,11 +97,9 @@ class Trainer:
 
     def finish(self) -> Outcome:
         memory = status_bytes("VmHWM") - self._idle
-        if self._setup.device == "cuda":
-            memory = torch.cuda.max_memory_allocated() + (self._setup.budget or 0)
         digest = hashlib.sha256(repr(self._losses).encode())
         for tensor in self._model.state_dict().values():
-            digest.update(tensor.clone().cpu().numpy().tobytes())
+            digest.update(tensor.clone().numpy().tobytes())
         step = self._step
         stats = step.stats() if isinstance(step, spillway.torch.Offloaded) else None
         return Outcome(memory, digest.hexdigest(), stats)
@@ -165,7 +146,7 @@ def finish(setup: Setup) -> Outcome:
     return trainer(setup).finish()
 
 
-def build_shim() -> None:
+def build_link() -> None:
     """So that no worker's memory includes what compiling it takes."""
     spillway.torch.offload(lambda: None, "1MiB", device="cpu")()
 
@@ -190,14 +171,8 @@ def race(setups: list[Setup], steps: int) -> Iterator[tuple[Setup, float, Outcom
 def report(plain: Setup, share: float, steps: int) -> None:
     with worker() as measuring:
         peak = measuring.submit(live_peak, plain).result()
-    rivals = ["checkpoint", "save_on_cpu"] if plain.device == "cuda" else ["checkpoint", KEEPING]
     setups = [plain, dataclasses.replace(plain, way="Spillway", budget=int(share * peak))]
-    for way in rivals:
-        setups.append(rival := dataclasses.replace(plain, way=way))
-        if plain.device == "cuda":
-            with worker() as measuring:
-                equal = measuring.submit(live_peak, rival).result()
-            setups.append(dataclasses.replace(plain, way=f"Spillway as {way}", budget=equal))
+    setups += [dataclasses.replace(plain, way=way) for way in ("checkpoint", KEEPING)]
     rows = list(race(setups, steps))
     _, plain_seconds, reference = rows[0]
     for setup, seconds, outcome in rows:
@@ -217,24 +192,22 @@ def report(plain: Setup, share: float, steps: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    models = list(DEFAULT_BATCH["cpu"])
-    parser.add_argument("--device", choices=list(DEFAULT_BATCH), default="cpu")
+    models = list(DEFAULT_BATCH)
     parser.add_argument("--models", nargs="+", choices=models, default=models)
     parser.add_argument("--batch", type=int)
     parser.add_argument("--share", type=float, default=0.5, help="of the live peak, as the budget")
     parser.add_argument("--steps", type=int, default=5, help="that are timed")
     parser.add_argument("--swap-dir")
     flags = parser.parse_args()
-    build_shim()
-    card = torch.cuda.get_device_name() if flags.device == "cuda" else "CPU"
-    print(f"PyTorch {torch.__version__}, {card}, {torch.get_num_threads()} threads\n")
+    build_link()
+    print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads\n")
     print(
         "| model | way | memory, MiB | budget (memory over it) | step, s | over plain "
         "| MiB stored a step | planned steps | same bits |\n" + "| --- " * 9 + "|"
     )
     for model in flags.models:
-        batch = flags.batch or DEFAULT_BATCH[flags.device][model]
-        report(Setup(model, batch, flags.device, flags.swap_dir), flags.share, flags.steps)
+        batch = flags.batch or DEFAULT_BATCH[model]
+        report(Setup(model, batch, flags.swap_dir), flags.share, flags.steps)
 
 
 if __name__ == "__main__":

@@ -395,6 +395,11 @@ absl::Status Pool::Poll() {
   return impl_->Poll();
 }
 
+bool Pool::HasPending() const {
+  const std::lock_guard lock(impl_->mutex_);
+  return !impl_->pending_.empty();
+}
+
 absl::Status Pool::WaitForPending() {
   Impl::Call call(*impl_);
   return impl_->WaitForPending(call.lock());

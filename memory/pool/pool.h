@@ -101,6 +101,8 @@ class Pool {
 
   // Releases the pending blocks whose work has ended. Allocate and Free do so too.
   absl::Status Poll();
+  // Whether any freed block is still unreleased, so that Allocate without a stream may wait.
+  bool HasPending() const;
   // Blocks until every block freed so far is released.
   absl::Status WaitForPending();
   // Returns a growing pool's wholly free regions to the driver, and says how many bytes that was.

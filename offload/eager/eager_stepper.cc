@@ -151,8 +151,7 @@ absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, const Kernel& 
     return operands;
   }
   const PlanFollower* const follower = engine_.follower();
-  operands->may_repeat =
-      follower != nullptr && follower->program().repeated[operands->op];
+  operands->may_repeat = follower != nullptr && follower->program().repeated[operands->op];
   if (operands->may_repeat) kernels_[operands->op] = recompute;
   if (op.allocates) {
     allocator_.emplace(engine_, trace_.ops().back().name());

@@ -101,6 +101,8 @@ Recording::Recording(const Trace& trace, const IndexedVector<OpIndex, double>& t
     lasting_.Add(origins_[id] == Origin::kLasting ? entry : nullptr);
     graph.tensors.Add(std::move(tensor));
   }
+  const auto persistent = [&](TensorId id) { return IsPersistent(graph.tensors[id].kind); };
+  for (Op& op : graph.ops) op.recomputable &= std::ranges::none_of(op.writes, persistent);
   graph_ = std::make_shared<const Graph>(std::move(graph));
 }
 

@@ -165,7 +165,7 @@ Bytes& Table::slot_bytes(Tier tier) {
 
 absl::Status Table::AllocateSlot(Entry& entry, Tier tier, Bytes bytes) {
   Slot slot;
-  if (bytes > 0 && tier == Tier::kHost && options_.pinned_pool->stats().pending > 0) {
+  if (bytes > 0 && tier == Tier::kHost && options_.pinned_pool->HasPending()) {
     // The slot's first user waits for the last one's copies, so that the host need not.
     Stream& first_user = stream(Queue::kDeviceToHost);
     SPILLWAY_ASSIGN_OR_RETURN(

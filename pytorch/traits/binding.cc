@@ -8,7 +8,7 @@
 
 namespace spillway::pytorch {
 
-struct BoundSchema {
+struct BoundSchema {  // NOLINT(misc-use-internal-linkage): it is in an exported signature.
   const char* space;
   const char* name;
   const char* const* argument_names;
@@ -18,7 +18,7 @@ struct BoundSchema {
 };
 
 // Each of `roles` has room for every argument. The second of each pair is the variant's.
-struct BoundDescription {
+struct BoundDescription {  // NOLINT(misc-use-internal-linkage): it is in an exported signature.
   uint8_t* roles[2];
   uint32_t bits[2];
   int32_t flag_position;  // Negative without a variant.

@@ -126,6 +126,7 @@ class EagerRig {
   CpuDevice device;
   const std::unique_ptr<Stream> stream = Must(device.CreateStream());
   std::vector<std::string> causes;
+  int64_t announced_repeats = 0;
   std::unique_ptr<EagerRuntime> runtime;
 
  private:
@@ -185,7 +186,18 @@ class EagerRig {
       }
     }
     const Kernel kernel = KernelFor(std::move(reads), std::move(writes));
-    ASSERT_OK(retry_([&] { return runtime->Run(eager, kernel); }));
+    // Its first run says whether there may be others.
+    const auto checked = [this, kernel, may_repeat = std::make_shared<std::optional<bool>>()](
+                             const Operands& operands) {
+      if (operands.repeat) {
+        EXPECT_EQ(*may_repeat, true);
+      } else {
+        *may_repeat = operands.may_repeat;
+        announced_repeats += operands.may_repeat ? 1 : 0;
+      }
+      return kernel(operands);
+    };
+    ASSERT_OK(retry_([&] { return runtime->Run(eager, checked); }));
   }
 
   void Detour() {
@@ -297,6 +309,24 @@ TEST(EagerRuntime, HeldTensorsAreRecomputedAndCanBeReadAtAnyOp) {
     }
   }
   EXPECT_GT(recomputed, 12);
+}
+
+TEST(EagerRuntime, RepeatsOnlyTheOpsThatItSaidItMight) {
+  int64_t announced = 0;
+  int64_t ops = 0;
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    EagerRig rig(Model(seed), seed);
+    ASSERT_OK(rig.Open());
+    rig.Step();
+    ASSERT_EQ(rig.announced_repeats, 0);
+    ASSERT_EQ(rig.runtime->counters().predicted_step_us, 0);
+    rig.Step();
+    ASSERT_GT(rig.runtime->counters().predicted_step_us, 0);
+    announced += rig.announced_repeats;
+    ops += std::ssize(rig.graph().ops);
+  }
+  EXPECT_GT(announced, 0);
+  EXPECT_LT(announced, ops / 2);
 }
 
 TEST(EagerRuntime, RecordsALateReleaseAsARestorableHoldAndAddsNoOp) {

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,14 @@ import pytest
 import torch
 from rehearsed import MIB, new_stream, run_alone
 from torch import nn
+from torch.multiprocessing.reductions import reduce_tensor
 
 import rehearsal
 import spillway.torch
 
 WIDTH = 1024
-# Enough for every variant of a step to have been recorded, planned and run once.
-WARM_UP_STEPS = 8
+# Enough for each of two variants to be recorded, planned, timed again, and then follow the other.
+WARM_UP_STEPS = 12
 
 
 @contextlib.contextmanager
@@ -159,6 +161,7 @@ def test_weights_can_be_used_between_steps(use: Callable[[torch.Tensor], object]
     assert rehearsal.take_faults() == []
 
 
+@pytest.mark.filterwarnings("ignore:.*outside its budget")
 def test_an_address_from_the_array_interface_outlasts_the_next_step() -> None:
     model, inputs = network().requires_grad_(False), batch()
 
@@ -172,6 +175,37 @@ def test_an_address_from_the_array_interface_outlasts_the_next_step() -> None:
         step()
         assert addresses() == given
         assert {rehearsal.place_of(address) for address in given} == {"device"}
+
+
+def test_a_weight_that_is_shared_with_a_process_stays_on_the_device() -> None:
+    model, inputs = network().requires_grad_(False), batch()
+    with offloaded(lambda: model(inputs).sum(), 40 * MIB) as step:
+        for _ in range(3):
+            step()
+        weight = next(w for w in model.parameters() if rehearsal.place_of(w.data_ptr()) == "pinned")
+        reduce_tensor(weight.detach())  # type: ignore[no-untyped-call]
+        address = weight.data_ptr()
+        step()
+        assert (weight.data_ptr(), rehearsal.place_of(address)) == (address, "device")
+
+
+def test_a_plan_is_made_again_if_the_first_call_was_slow() -> None:
+    model, inputs = network().requires_grad_(False), batch()
+    loaded = threading.Event()
+
+    @torch.library.custom_op("rehearsal::load_lazily", mutates_args=())
+    def load_lazily(tensor: torch.Tensor) -> torch.Tensor:
+        if not loaded.is_set():
+            time.sleep(0.5)
+            loaded.set()
+        return tensor.clone()
+
+    with offloaded(lambda: model(load_lazily(inputs)).sum(), 40 * MIB) as step:
+        step()
+        assert step.graph().compute_us > 500_000
+        for _ in range(3):
+            step()
+        assert step.graph().compute_us < 500_000
 
 
 def test_a_recurrent_layer_runs_under_autocast() -> None:

@@ -7,23 +7,36 @@
 #include <vector>
 
 namespace spillway::search {
+namespace {
 
-Versions::Versions(const Problem& problem) : problem_(problem) {
-  const Graph& graph = problem.graph();
+// The tensors that the executor may look at without waiting for a recomputation.
+IndexedVector<TensorId, uint8_t> FindVisible(const Problem& problem) {
   IndexedVector<TensorId, uint8_t> visible;
-  for (const Tensor& tensor : graph.tensors) {
+  for (const Tensor& tensor : problem.graph().tensors) {
     const bool outlives_step = IsPersistent(tensor.kind) || tensor.kind == TensorKind::kOutput;
     visible.push_back(outlives_step || (tensor.held_until && !tensor.restorable_hold) ? 1 : 0);
   }
-  std::vector<std::pair<OpIndex, TensorId>> hold_ends;
+  for (const Pin& pin : problem.graph().pins) visible[pin.tensor] = 1;
+  for (const TensorId tensor : problem.options().always_offload) visible[tensor] = 1;
+  return visible;
+}
+
+std::vector<std::pair<OpIndex, TensorId>> SortedEndsOfRestorableHolds(const Graph& graph) {
+  std::vector<std::pair<OpIndex, TensorId>> ends;
   for (const TensorId id : graph.tensors.ids()) {
     const Tensor& tensor = graph.tensors[id];
-    if (tensor.held_until && tensor.restorable_hold) hold_ends.emplace_back(*tensor.held_until, id);
+    if (tensor.held_until && tensor.restorable_hold) ends.emplace_back(*tensor.held_until, id);
   }
-  std::ranges::sort(hold_ends);
-  for (const Pin& pin : graph.pins) visible[pin.tensor] = 1;
-  for (const TensorId tensor : problem.options().always_offload) visible[tensor] = 1;
+  std::ranges::sort(ends);
+  return ends;
+}
 
+}  // namespace
+
+Versions::Versions(const Problem& problem) : problem_(problem) {
+  const Graph& graph = problem.graph();
+  const IndexedVector<TensorId, uint8_t> visible = FindVisible(problem);
+  const std::vector<std::pair<OpIndex, TensorId>> hold_ends = SortedEndsOfRestorableHolds(graph);
   IndexedVector<TensorId, OpIndex> writers(graph.tensors.size(), kUnwritten);
   auto ending = hold_ends.begin();
   for (const OpIndex op : graph.ops.ids()) {

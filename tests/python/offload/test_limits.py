@@ -7,11 +7,13 @@ import warnings
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.testing._internal.two_tensor import TwoTensor
 from twins import Twins, assert_same, mlp, train, vectors
 
 import spillway
 from spillway.torch import offload
+from spillway.torch._offload._internals import check_version
 
 _remembered = []
 
@@ -73,6 +75,12 @@ def resized(values):
     return grown, torch.add(values, 1, out=torch.empty(0))
 
 
+def forward_derivative(values):
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(values, values.cos())
+        return tuple(forward_ad.unpack_dual(nn.functional.silu(dual).cumprod(0)))
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -86,6 +94,11 @@ def resized(values):
         lambda values: nn.LSTM(128, 32)(values[:8])[0].detach(),
         lambda values: torch.func.vmap(torch.func.grad(lambda row: row.sin().sum()))(values),
         lambda values: torch.compile(lambda each: each.sin() + 1, backend="eager")(values),
+        lambda values: (TwoTensor(values, values.cos()) + 1).b,
+        lambda values: torch.cond(values.sum() > 0, torch.sin, torch.cos, (values,)),
+        lambda values: torch.func.grad(lambda rows: rows.cumprod(1).prod(0).sum())(values),
+        lambda values: torch.linalg.svdvals(values[:48, :48]),
+        forward_derivative,
     ],
     ids=[
         "resize",
@@ -98,6 +111,11 @@ def resized(values):
         "LSTM",
         "vmap",
         "compile",
+        "subclass",
+        "higher order",
+        "gradients of products",
+        "singular values",
+        "forward AD",
     ],
 )
 def test_unusual_ops(function):
@@ -128,7 +146,6 @@ def test_operands_that_split_the_arena_are_laid_out_afresh():
     ("function", "name"),
     [
         (lambda values: values[:4].to_sparse(), "sparse_coo"),
-        (lambda values: TwoTensor(values, values) + 1, "TwoTensor"),
         (lambda values: values.untyped_storage().data_ptr(), "without a PyTorch op"),
         (lambda values: offload(lambda: values + 1, "2MiB")(), "other options"),
     ],
@@ -191,3 +208,9 @@ def test_a_full_disk_loses_nothing():
 def test_bad_options_are_named(arguments, message):
     with pytest.raises(spillway.Error, match=message):
         offload(lambda: None, **arguments)
+
+
+@pytest.mark.parametrize("version", ["2.9.1+cu128", "2.99.0.dev20300101", "3.0.0"])
+def test_an_unknown_release_of_pytorch_is_named(version):
+    with pytest.raises(spillway.UnavailableError, match=f"works with PyTorch .*{version[:5]}"):
+        check_version(version)

@@ -8,39 +8,28 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 from twins import RECOMPUTING, Twins, convnet, images, mlp, vectors
 
-from spillway.torch._offload._repeat import Repeat
 
-
-@pytest.mark.parametrize("after", [1, 4, 11])
-def test_an_interrupt_during_a_recomputation_arrives_and_changes_no_value(after, monkeypatch):
+@pytest.mark.parametrize("parameter", [-1, 10, 2])
+def test_an_interrupt_amid_recomputations_arrives_and_changes_no_value(parameter):
     def keeping(twin, inputs, labels):
         twin.optimizer.zero_grad()
         twin.loss = torch.nn.functional.cross_entropy(twin.model(inputs), labels)
         twin.loss.backward()
 
-    def run_and_interrupt(repeat, *addresses, run=Repeat.run):
-        run(repeat, *addresses)
-        count.append(None)
-        if len(count) == after:
-            signal.raise_signal(signal.SIGINT)
-            finished.append(None)
-
-    def attempt(twin):
-        try:
+    def interrupt(twin):
+        weight = list(twin.model.parameters())[parameter]
+        hook = weight.register_hook(lambda _: signal.raise_signal(signal.SIGINT))
+        with hook, pytest.raises(KeyboardInterrupt):
             twin.step(*images(0))
-        except KeyboardInterrupt:
-            interrupted.append(None)
-        twin.optimizer.zero_grad()
+        return twin.loss.detach()
 
-    count, finished, interrupted = [], [], []
     twins = Twins(convnet, "2MiB", keeping, **RECOMPUTING)
-    twins.run(images, steps=2)
+    assert twins.run(images, steps=3).recomputed_ops > 0
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    with monkeypatch.context() as patch:
-        patch.setattr(Repeat, "run", run_and_interrupt)
-        twins.both(attempt)
-    assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
-    assert (len(finished), len(interrupted)) == (1, 1)
+    try:
+        twins.both(interrupt)
+    finally:
+        signal.signal(signal.SIGINT, handler)
     twins.run(images, steps=1)
 
 

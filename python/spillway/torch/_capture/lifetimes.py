@@ -40,8 +40,8 @@ def uses(ops: list[Op]) -> dict[Tensor, tuple[int, int]]:
 def with_holds(ops: list[Op], leftovers: list[Tensor]) -> list[Op]:
     """Leaves `held_until` on the tensors that only a hold keeps. Returns the graph's ops.
 
-    No op of the step touches `leftovers`. Each that is still there when the first op runs gets an op
-    that stands for its arrival.
+    No op of the step touches `leftovers`. Each that is still there when the first op runs gets an
+    op that stands for its arrival.
     """
     last_uses = {tensor: last for tensor, (_, last) in uses(ops).items()}
     last_uses |= dict.fromkeys(leftovers, -1)

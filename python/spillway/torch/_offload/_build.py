@@ -16,19 +16,9 @@ import torch
 
 from spillway._errors import UnavailableError
 from spillway._native import INCLUDE_PATH, LIBRARY_PATH, PYTORCH_PATH
+from spillway.torch._offload._internals import check_version, installed_at_ns
 
-# The releases whose private interface pytorch/internals.cc knows.
-_OLDEST, _NEWEST = (2, 10), (2, 16)
 _TORCH = Path(torch.__file__).parent
-
-
-def check_version(version: str) -> None:
-    if not _OLDEST <= tuple(map(int, version.split(".")[:2])) <= _NEWEST:
-        oldest, newest = (".".join(map(str, each)) for each in (_OLDEST, _NEWEST))
-        raise UnavailableError(
-            f"spillway.torch.offload works with PyTorch {oldest} to {newest}, and this is "
-            f"{version}: install one of those, or a release of Spillway that knows this one"
-        )
 
 
 def cuda_includes() -> list[Path]:
@@ -65,8 +55,9 @@ def _cuda_candidates(major: str) -> Iterator[Path]:
 def built_library() -> Path:
     check_version(torch.__version__)
     cuda = cuda_includes()
-    digest = hashlib.sha256(f"{torch.__version__} {_TORCH} {bool(cuda)}".encode())
-    digest.update(str(Path(torch._C.__file__).stat().st_mtime_ns).encode())
+    digest = hashlib.sha256(
+        f"{torch.__version__} {_TORCH} {installed_at_ns()} {bool(cuda)}".encode()
+    )
     sources = [*PYTORCH_PATH.rglob("*.cc"), *PYTORCH_PATH.rglob("*.h"), *INCLUDE_PATH.rglob("*.h")]
     for source in sorted(sources):
         digest.update(source.read_bytes())

@@ -12,7 +12,8 @@ import torch
 import torch.utils.dlpack
 
 from spillway._errors import UnsupportedError
-from spillway.torch._offload._library import Standing, address_of, library
+from spillway.torch._offload._internals import address_of, wrap_sharing_of_cuda_storages
+from spillway.torch._offload._library import Standing, library
 from spillway.torch._offload._session import Session
 
 _Method = Callable[..., Any]
@@ -106,12 +107,10 @@ def _cover_array_interface() -> None:
     def interface(tensor: torch.Tensor) -> Any:
         return share(tensor) if tensor.is_cuda else describe(tensor)
 
-    torch.Tensor.__cuda_array_interface__ = property(interface)  # type: ignore[method-assign]
+    torch.Tensor.__cuda_array_interface__ = property(interface)  # type: ignore[method-assign, assignment]
 
 
-def _cover_sharing_with_processes() -> None:
-    share = torch.UntypedStorage._share_cuda_
-
+def _sharing_with_processes(share: _Method) -> _Method:
     @functools.wraps(share)
     def share_cuda(storage: torch.UntypedStorage) -> Any:
         whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
@@ -119,7 +118,7 @@ def _cover_sharing_with_processes() -> None:
             leave_to_pytorch(whole)
         return share(storage)
 
-    torch.UntypedStorage._share_cuda_ = share_cuda  # type: ignore[method-assign, assignment]
+    return share_cuda
 
 
 def _refusing(replay: _Method) -> _Method:
@@ -149,7 +148,7 @@ def install() -> None:
         method = getattr(torch.Tensor, name)
         setattr(torch.Tensor, name, functools.wraps(method)(cover(method)))
     for module in torch, torch.utils.dlpack:
-        vars(module)["to_dlpack"] = _sharing(torch._C._to_dlpack)
+        vars(module)["to_dlpack"] = _sharing(vars(module)["to_dlpack"])
     _cover_array_interface()
-    _cover_sharing_with_processes()
+    wrap_sharing_of_cuda_storages(_sharing_with_processes)
     torch.cuda.CUDAGraph.replay = _refusing(torch.cuda.CUDAGraph.replay)  # type: ignore[method-assign]

@@ -77,7 +77,7 @@ class Library:
         type_offset = object.__basicsize__ - ctypes.sizeof(c_void_p)
         self._checked("install", ctypes.py_object, c_size_t)(torch.nn.Parameter, type_offset)
         os.register_at_fork(after_in_child=self._plain("after_fork", None))
-        self._ops = torch.library.Library("spillway", "FRAGMENT")
+        self._ops = torch.library.Library("spillway", "FRAGMENT")  # type: ignore[no-untyped-call]
         self._ops.define("raise_error(int code, str message) -> ()")  # type: ignore[no-untyped-call]
         self._ops.impl("raise_error", _raise_error, "CPU")  # type: ignore[no-untyped-call]
 
@@ -108,8 +108,3 @@ def library() -> Library:
 @functools.cache
 def _loaded() -> Library:
     return Library()
-
-
-def address_of(tensor: torch.Tensor) -> int:
-    """That of its TensorImpl. The caller keeps the tensor alive."""
-    return tensor._cdata

@@ -17,7 +17,8 @@ import torch
 from spillway._errors import UnavailableError
 from spillway._native import UNSET, encode
 from spillway.torch._offload._build import cuda_includes
-from spillway.torch._offload._library import SessionOptions, Usage, address_of, library
+from spillway.torch._offload._internals import address_of, is_profiling
+from spillway.torch._offload._library import SessionOptions, Usage, library
 
 _log = logging.getLogger("spillway")
 
@@ -141,4 +142,4 @@ class Session:
 def _may_seal_strictly() -> bool:
     """DistributedDataParallel and the profiler look at storages without reading them."""
     distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return not distributed and not torch.autograd._profiler_enabled()
+    return not distributed and not is_profiling()

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import itertools
 import os
-import sys
 import tempfile
 import types
 import warnings
@@ -23,6 +22,7 @@ from spillway._hardware import Hardware, HardwareLike, as_typed
 from spillway._sizes import Size, parse_size
 from spillway.torch._offload import _bypasses
 from spillway.torch._offload._discovery import reachable
+from spillway.torch._offload._internals import may_have_compiled_code
 from spillway.torch._offload._session import Call, Options, Session
 from spillway.torch._offload._stats import OffloadStats
 from spillway.torch._offload._takeover import device_of, supported, take_over
@@ -196,10 +196,9 @@ def _options_for(
 
 @contextlib.contextmanager
 def _running(session: Session, call: Call) -> Iterator[None]:
-    # Compiled code allocates and computes without ops. Unless dynamo is loaded there is none.
-    compiling = "torch._dynamo" in sys.modules
+    # Compiled code allocates and computes without ops.
     with contextlib.ExitStack() as stack:
-        if compiling:
+        if may_have_compiled_code():
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(session.step(call))
         try:

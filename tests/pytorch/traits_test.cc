@@ -1,0 +1,57 @@
+#include "pytorch/traits/traits.h"
+
+#include <cstdint>
+#include <vector>
+
+#include "gtest/gtest.h"
+
+namespace spillway::pytorch {
+namespace {
+
+using Roles = std::vector<uint8_t>;
+
+constexpr uint8_t kUpdated = kHoldsTensors | kAliased | kDeclaredWritten;
+
+TEST(Traits, AFillOverwritesWhereAnUpdateReads) {
+  const std::vector<Schema::Argument> arguments = {{"self", kUpdated}, {"other", kHoldsTensors}};
+  EXPECT_EQ(Describe({"aten", "add_", arguments}).usual.roles, Roles({kWritten, 0}));
+  EXPECT_EQ(Describe({"aten", "copy_", arguments}).usual.roles,
+            Roles({kWritten | kOverwritten, 0}));
+}
+
+TEST(Traits, NoTableSpeaksForAnotherLibrary) {
+  const Traits traits = Describe({"mine", "copy_", {{"self", kUpdated}}, kReturnsTensors}).usual;
+  EXPECT_EQ(traits.roles, Roles({kWritten}));
+  EXPECT_EQ(traits.bits, kTouchesData);
+}
+
+TEST(Traits, AViewTouchesNoDataUnlessItIsCompositeAndMayCopy) {
+  const std::vector<Schema::Argument> aliased = {{"self", kHoldsTensors | kAliased}};
+  const uint32_t composite = kReturnsTensors | kOnlyCompositeKernel;
+  EXPECT_FALSE(Describe({"aten", "view", aliased, kReturnsTensors}).usual.has(kTouchesData));
+  EXPECT_FALSE(Describe({"aten", "narrow", aliased, composite}).usual.has(kTouchesData));
+  EXPECT_TRUE(Describe({"aten", "reshape", aliased, composite}).usual.has(kTouchesData));
+}
+
+TEST(Traits, ANormalisationUpdatesItsStatisticsOnlyInTraining) {
+  const Description norm =
+      Describe({"aten",
+                "native_batch_norm",
+                {{"input", kHoldsTensors}, {"running_mean", kHoldsTensors}, {"training"}},
+                kReturnsTensors});
+  EXPECT_EQ(norm.usual.roles, Roles({0, kWritten | kRunningStatistic, 0}));
+  ASSERT_TRUE(norm.variant);
+  EXPECT_EQ(norm.variant->flag_position, 2);
+  EXPECT_FALSE(norm.variant->flag_value);
+  EXPECT_EQ(norm.variant->traits.roles, Roles({0, 0, 0}));
+}
+
+TEST(Traits, AnOpThatAccumulatesWithAtomicsRepeatsOnlyOnTheCpu) {
+  const Traits traits =
+      Describe({"aten", "scatter_add", {{"self", kHoldsTensors}}, kReturnsTensors}).usual;
+  EXPECT_TRUE(traits.has(kRepeatableOnCpu));
+  EXPECT_FALSE(traits.has(kRepeatableElsewhere));
+}
+
+}  // namespace
+}  // namespace spillway::pytorch
