@@ -193,6 +193,17 @@ spillway_error* spillway_tensor_read(spillway_tensor* tensor, int64_t offset, vo
   });
 }
 
+spillway_error* spillway_tensor_get_state(const spillway_tensor* tensor,
+                                          spillway_tensor_state* state, size_t size) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(tensor, state);
+    SPILLWAY_ASSIGN_OR_RETURN(const TensorState known, tensor->tensor.state());
+    const auto [device, host, disk] = known.current;
+    return Fill(state, size,
+                spillway_tensor_state{known.has_value, device, host, disk, known.at_rest});
+  });
+}
+
 void spillway_tensor_destroy(spillway_tensor* tensor) { delete tensor; }
 
 spillway_error* spillway_eager_begin_step(spillway_eager* eager, spillway_stream* stream,
@@ -215,6 +226,10 @@ spillway_error* spillway_eager_end_step(spillway_eager* eager) {
 
 spillway_error* spillway_eager_abort_step(spillway_eager* eager) {
   return Call(eager, &EagerRuntime::AbortStep);
+}
+
+spillway_error* spillway_eager_abandon_step(spillway_eager* eager) {
+  return Call(eager, &EagerRuntime::AbandonStep);
 }
 
 bool spillway_eager_may_recompute(const spillway_eager* eager) {
@@ -304,6 +319,13 @@ spillway_error* spillway_exposure_note_written(spillway_exposure* exposure, size
     }
     exposure->exposure.NoteWritten(position);
     return absl::OkStatus();
+  });
+}
+
+spillway_error* spillway_exposure_save(spillway_exposure* exposure) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(exposure);
+    return exposure->exposure.Save();
   });
 }
 

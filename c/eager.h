@@ -51,6 +51,15 @@ spillway_error* spillway_tensor_write(spillway_tensor* tensor, int64_t offset, c
                                       int64_t bytes);
 spillway_error* spillway_tensor_read(spillway_tensor* tensor, int64_t offset, void* to,
                                      int64_t bytes);
+
+typedef struct spillway_tensor_state {
+  bool has_value;
+  bool on_device, on_host, on_disk;  // The copies that hold it.
+  // It lies only in a store that it need never leave, and no recorded step uses it.
+  bool at_rest;
+} spillway_tensor_state;
+spillway_error* spillway_tensor_get_state(const spillway_tensor* tensor,
+                                          spillway_tensor_state* state, size_t size);
 void spillway_tensor_destroy(spillway_tensor* tensor);
 
 // ---- Steps
@@ -64,6 +73,9 @@ spillway_error* spillway_eager_begin_step(spillway_eager* eager, spillway_stream
 spillway_error* spillway_eager_end_step(spillway_eager* eager);
 // At any point. Every tensor keeps what the ops so far gave it.
 spillway_error* spillway_eager_abort_step(spillway_eager* eager);
+// For when that fails, because a recomputation does. The tensors that the plan had dropped are left
+// without a value. They are all ones that this step made.
+spillway_error* spillway_eager_abandon_step(spillway_eager* eager);
 // If false, no op that begins from now on in this step will be run again.
 bool spillway_eager_may_recompute(const spillway_eager* eager);
 
@@ -100,17 +112,20 @@ spillway_error* spillway_eager_end_op(spillway_eager* eager);
 // Instead of ending an op whose kernel has failed. The step goes on without it.
 spillway_error* spillway_eager_cancel_op(spillway_eager* eager);
 
-// ---- Between steps: addresses for code that knows nothing of Spillway
+// ---- Between steps or ops: addresses for code that knows nothing of Spillway
 
 // Fills `addresses` with where each tensor is: on the device, in pinned memory, or in a mapping of
-// the swap file; or with null if the device cannot reach it. No step begins until the exposure has
-// ended. The stream, on which that code works, may be null.
+// the swap file; or with null if the device cannot reach it. No step or op begins until the
+// exposure has ended, unless all its tensors are at rest. The stream, on which that code works, may
+// be null.
 spillway_error* spillway_eager_expose(spillway_eager* eager, spillway_stream* stream,
                                       spillway_tensor* const* tensors, size_t count,
                                       void** addresses, spillway_exposure** exposure);
 // A write that is not declared may be lost.
 spillway_error* spillway_exposure_note_written(spillway_exposure* exposure, size_t position);
-// Destroys the exposure, even if it fails to save a write.
+// What is written to a mapping stays in memory until it is saved, or the exposure ends.
+spillway_error* spillway_exposure_save(spillway_exposure* exposure);
+// Destroys the exposure, even if the disk refuses a write, which is then kept in memory.
 spillway_error* spillway_exposure_end(spillway_exposure* exposure);
 
 #ifdef __cplusplus

@@ -21,6 +21,7 @@
 #include "planner/bound/certificate.h"
 #include "planner/check/footprint.h"
 #include "planner/check/simulator.h"
+#include "planner/check/upgrade.h"
 #include "planner/check/verifier.h"
 #include "planner/mem_offload_strategy.h"
 #include "planner/plan_options.h"
@@ -69,7 +70,8 @@ absl::StatusOr<PlanOptions> ToPlanOptions(const spillway_plan_options* given, co
                       .recompute = from.recompute,
                       .effort = from.effort,
                       .host_budget_bytes = IfSet(from.host_budget_bytes),
-                      .use_disk = from.use_disk};
+                      .use_disk = from.use_disk,
+                      .drains_between_steps = from.drains_between_steps != 0};
   SPILLWAY_ASSIGN_OR_RETURN(options.strategy, ToEnum("strategy", from.strategy, Strategy::kSpan));
   SPILLWAY_ASSIGN_OR_RETURN(
       options.always_offload,
@@ -178,7 +180,9 @@ spillway_error* spillway_plan_load(const char* path, const spillway_graph* graph
   return Guard([&] {
     SPILLWAY_REQUIRE(path, graph, plan);
     SPILLWAY_ASSIGN_OR_RETURN(Plan loaded, ReadPlan(path));
-    SPILLWAY_RETURN_IF_ERROR(InFile(path, VerifyPlan(*graph->graph, loaded)));
+    absl::StatusOr<Plan> upgraded = UpgradePlan(*graph->graph, std::move(loaded));
+    SPILLWAY_RETURN_IF_ERROR(InFile(path, upgraded.status()));
+    loaded = *std::move(upgraded);
     *plan = new spillway_plan{.graph = graph->graph,
                               .options = {.budget_bytes = loaded.budget_bytes,
                                           .hardware = HardwareOrDefault(hardware),

@@ -242,6 +242,8 @@ typedef struct spillway_plan_options {
   spillway_strategy strategy;
   bool recompute;  // True by default.
   bool use_disk;
+  // Not zero if the executor lets the device finish each step before it starts the next.
+  int32_t drains_between_steps;
 } spillway_plan_options;
 void spillway_plan_options_init(spillway_plan_options* options, size_t size);
 

@@ -100,6 +100,9 @@ class EagerRuntime {
   absl::Status EndStep();
   // Every tensor that has a handle keeps what the ops so far gave it.
   absl::Status AbortStep();
+  // For when that fails, because a recomputation does. The tensors that the plan had dropped are
+  // left without a value. They are all ones that this step made.
+  absl::Status AbandonStep();
 
   // For a kernel that finds out as it runs what it needs, inside an op that `allocates`. What it
   // keeps becomes a tensor that the op has written, and the rest is freed when the op ends. A plan

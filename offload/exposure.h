@@ -22,7 +22,8 @@ namespace offload {
 class ExposedTensors;
 }  // namespace offload
 
-// While it lasts no step can begin, and its tensors cannot be leased, read or written.
+// While it lasts its tensors cannot be leased, read or written, and no step or op can begin unless
+// all of them were at rest.
 class Exposure {
  public:
   Exposure(Exposure&& other) noexcept;
@@ -34,7 +35,9 @@ class Exposure {
   std::span<void* const> addresses() const;
   // A write that is not declared may be lost.
   void NoteWritten(size_t position);
-  // Fails if a write cannot be saved to the disk. It has ended in any case.
+  // What is written to a mapping stays in memory until it is saved, or the exposure ends.
+  absl::Status Save();
+  // Fails if the disk refuses a write, which is then kept in memory. It has ended in any case.
   absl::Status End();
 
  private:

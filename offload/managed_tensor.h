@@ -30,6 +30,13 @@ struct CurrentCopies {
   friend bool operator==(CurrentCopies, CurrentCopies) = default;
 };
 
+struct TensorState {
+  bool has_value = false;
+  CurrentCopies current;  // None, if a plan has dropped the value.
+  // It lies only in a store that it need never leave, and no recorded step uses it.
+  bool at_rest = false;
+};
+
 // A shared handle to a storage. Dropping the last one frees the storage, after the work that uses
 // it, and never blocks. It may outlive its manager, but not the device. Thread-safe.
 class ManagedTensor {
@@ -43,6 +50,7 @@ class ManagedTensor {
   int64_t id() const;
   Bytes bytes() const;
   absl::StatusOr<CurrentCopies> current() const;
+  absl::StatusOr<TensorState> state() const;
 
   // Copy from or to wherever the value is, and bring nothing to the device. Until a tensor has been
   // written throughout, the rest of its bytes are unspecified.

@@ -11,6 +11,7 @@
 #include "offload/engine/graph_stepper.h"
 #include "offload/engine/host_copies.h"
 #include "offload/plan/program.h"
+#include "planner/check/upgrade.h"
 #include "proto/validate.h"
 
 namespace spillway {
@@ -49,7 +50,8 @@ absl::StatusOr<Fence> WriteTo(GraphStepper& stepper, TensorId id, std::span<cons
     return absl::InvalidArgumentError(
         absl::StrCat(Describe(*entry), " is neither persistent nor an input"));
   }
-  return WriteTensor(stepper.engine(), *entry, from, offset, mode);
+  return WriteTensor(stepper.engine(), *entry, from, offset, mode,
+                     offload::WriteWhen::kBetweenSteps);
 }
 
 absl::StatusOr<Fence> ReadFrom(GraphStepper& stepper, TensorId id, std::span<std::byte> to,
@@ -73,8 +75,9 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(Device& device, Graph g
                                                          const Plan& plan, RuntimeOptions options) {
   SPILLWAY_RETURN_IF_ERROR(ValidateGraph(graph));
   auto shared_graph = std::make_shared<const Graph>(std::move(graph));
-  SPILLWAY_ASSIGN_OR_RETURN(Program program, offload::Compile(shared_graph, plan));
-  SPILLWAY_RETURN_IF_ERROR(FitOptions(plan, program, options));
+  SPILLWAY_ASSIGN_OR_RETURN(const Plan verified, UpgradePlan(*shared_graph, plan));
+  Program program = offload::Compile(shared_graph, verified);
+  SPILLWAY_RETURN_IF_ERROR(FitOptions(verified, program, options));
   SPILLWAY_ASSIGN_OR_RETURN(
       std::unique_ptr<GraphStepper> stepper,
       GraphStepper::Create(device, std::move(shared_graph),
@@ -98,6 +101,7 @@ Runtime::~Runtime() = default;
 
 const Graph& Runtime::graph() const { return stepper_->graph(); }
 Counters Runtime::counters() const { return stepper_->engine().counters(); }
+absl::Status Runtime::CheckInvariants() const { return stepper_->engine().CheckInvariants(); }
 
 absl::Status Runtime::Write(TensorId tensor, std::span<const std::byte> from, Bytes offset) {
   return WriteTo(*stepper_, tensor, from, offset, CopyMode::kBlocking).status();

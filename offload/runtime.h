@@ -94,6 +94,8 @@ class Runtime {
   absl::Status Flush(std::span<const OpIndex> except = {});
 
   Counters counters() const;
+  // Internal if the runtime's own books do not add up. It takes time for every tensor.
+  absl::Status CheckInvariants() const;
 
  private:
   explicit Runtime(std::unique_ptr<offload::GraphStepper> stepper);

@@ -79,14 +79,16 @@ class TensorManager {
   absl::StatusOr<Lease> OnDevice(const LeaseRequest& request);
   absl::StatusOr<Lease> OnHost(const LeaseRequest& request);
 
-  // Between steps. With a stream, work on the tensors is enqueued there, and the call waits only
-  // for the disk.
+  // Between steps, or between ops. With a stream, work on the tensors is enqueued there, and the
+  // call waits only for the disk.
   absl::StatusOr<Exposure> Expose(std::span<const ManagedTensor> tensors, Stream* stream = nullptr);
 
   // Sends every tensor that is neither leased nor listed to a store.
   absl::Status Flush(std::span<const ManagedTensor> except = {});
 
   Counters counters() const;
+  // Internal if the runtime's own books do not add up. It takes time for every tensor.
+  absl::Status CheckInvariants() const;
 
  private:
   friend class EagerRuntime;

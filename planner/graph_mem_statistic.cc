@@ -105,9 +105,11 @@ absl::Status GraphMemStatistic::Get(MemKey key, Access access) {
     if (!binding->has_value) {
       return Misuse(Describe(graph_, binding->tensor), " is read before any op writes it");
     }
-    if (std::exchange(binding->read_at, now) != now) next_op_.reads.push_back(binding->tensor);
+    binding->read_at = now;
+    next_op_.reads.push_back(binding->tensor);
   }
-  if (access != Access::kRead && std::exchange(binding->written_at, now) != now) {
+  if (access != Access::kRead) {
+    binding->written_at = now;
     next_op_.writes.push_back(binding->tensor);
   }
   return absl::OkStatus();

@@ -1,6 +1,7 @@
 #include "planner/mem_offload_strategy.h"
 
 #include <algorithm>
+#include <new>
 #include <optional>
 #include <span>
 #include <utility>
@@ -72,6 +73,12 @@ Graph WithPins(Graph graph, const std::vector<TensorId>& tensors) {
   return graph;
 }
 
+absl::StatusOr<Plan> Search(const Graph& graph, const PlanOptions& options) try {
+  return search::FindPlan(graph, options);
+} catch (const std::bad_alloc&) {
+  return absl::ResourceExhaustedError("out of host memory while planning");
+}
+
 bool Swaps(const Graph& graph, const PlanEvent& event) {
   return event.type == EventType::kSwapOut ||
          (event.type == EventType::kSwapIn &&
@@ -89,7 +96,7 @@ absl::StatusOr<MemOffloadStrategy> MemOffloadStrategy::Create(const Graph& graph
   const Graph& planned = with_pins ? *with_pins : graph;
   SPILLWAY_RETURN_IF_ERROR(CheckBudget(planned, options.budget_bytes));
 
-  SPILLWAY_ASSIGN_OR_RETURN(Plan plan, search::FindPlan(planned, options));
+  SPILLWAY_ASSIGN_OR_RETURN(Plan plan, Search(planned, options));
   // A plan that honours more pins is valid for the graph without them too.
   if (const absl::Status verdict = VerifyPlan(planned, plan); !verdict.ok()) {
     return absl::InternalError(

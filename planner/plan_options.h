@@ -43,6 +43,10 @@ struct PlanOptions {
   std::optional<Bytes> host_budget_bytes;
   bool use_disk = false;
 
+  // The executor lets the device finish each step before it starts the next, so no copy can hide
+  // behind the next step unless that step issues it.
+  bool drains_between_steps = false;
+
   // Called now and then, on the calling thread, with the share of the work that is done. Planning
   // stops if it returns false.
   std::function<bool(double)> progress;

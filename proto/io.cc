@@ -31,14 +31,16 @@ using wire::Encoding;
 
 // Each kind of file counts its own versions.
 template <typename Message>
-constexpr uint32_t kNewestVersion = std::is_same_v<Message, format::Graph> ? 2 : 1;
+constexpr uint32_t kNewestVersion = std::is_same_v<Message, format::Hardware> ? 1 : 2;
 
-// A file states the oldest version that has all its fields, so that older releases read it.
+// A file states the oldest version that has all its fields and its rules, so that older releases
+// read it.
 template <typename Value>
 uint32_t VersionOf(const Value& value) {
   if constexpr (std::is_same_v<Value, Graph>) {
     if (std::ranges::any_of(value.tensors, &Tensor::restorable_hold)) return 2;
   }
+  if constexpr (std::is_same_v<Value, Plan>) return value.may_drop_persistent_values ? 1 : 2;
   return 1;
 }
 

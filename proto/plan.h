@@ -56,6 +56,9 @@ struct Plan {
   // step that first needs it.
   std::vector<TensorId> starts_on_disk;
   IndexedVector<EventIndex, PlanEvent> events;
+  // As format version 1 allows, between a value's last read and the op that overwrites it. Such a
+  // plan is upgraded before it runs (planner/check/upgrade.h).
+  bool may_drop_persistent_values = false;
 
   friend bool operator==(const Plan&, const Plan&) = default;
 };

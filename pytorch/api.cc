@@ -7,7 +7,10 @@
 #include <memory>
 #include <span>
 
+#include "pytorch/bars.h"
+#include "pytorch/bystanders.h"
 #include "pytorch/errors.h"
+#include "pytorch/forks.h"
 #include "pytorch/interception.h"
 #include "pytorch/interpreter.h"
 #include "pytorch/loan.h"
@@ -24,7 +27,6 @@ using Handle = std::shared_ptr<Session>;
 // What code that bypasses the dispatcher finds at a tensor's address.
 enum class Standing : uint8_t {
   kOrdinary,  // Its bytes, for as long as that code needs them.
-  kBarred,    // The same, since it has been moved out of a budget.
   kExposed,   // Its bytes, until the next step.
   kSealed,    // Nothing.
 };
@@ -45,16 +47,16 @@ spillway_error* LockedWithStorage(const c10::TensorImpl* tensor, Body body) {
 
 Standing StandingOf(c10::StorageImpl& storage) {
   // A kernel, and a thread that works for it, find its operands open.
-  if (OpLock::held() || (Session::OfThisThread() == nullptr && Loan::IsLent(storage))) {
+  if (IsInKernel() || (Session::OfThisThread() == nullptr && Loan::IsLent(storage))) {
     return Standing::kOrdinary;
   }
-  if (!Block::MayHaveOne(storage)) {
-    return IsBarred(storage) ? Standing::kBarred : Standing::kOrdinary;
-  }
+  if (!Block::MayHaveOne(storage)) return Standing::kOrdinary;
   const OpLock lock;
   const Block* const block = Block::Of(storage);
-  if (block == nullptr) return IsBarred(storage) ? Standing::kBarred : Standing::kOrdinary;
-  return Session::Of(*block).step() != nullptr ? Standing::kSealed : Standing::kExposed;
+  if (block == nullptr) return Standing::kOrdinary;
+  // The running step may wake a block that is exposed at any op.
+  const bool steady = block->owner()->inherited() || Session::Of(*block).step() == nullptr;
+  return steady && block->exposed_at() != nullptr ? Standing::kExposed : Standing::kSealed;
 }
 
 Claim ClaimOf(bool forced) { return forced ? Claim::kForced : Claim::kUnsharedOrMapped; }
@@ -66,18 +68,24 @@ extern "C" {
 
 // NOLINTBEGIN(readability-identifier-naming): they are C functions.
 
-spillway_error* spillway_pytorch_install(void* parameter_type, size_t type_offset) {
+// With the GIL. An op that another thread has begun would meet the dispatcher while it changes, and
+// could not be waited for later.
+spillway_error* spillway_pytorch_install(void* parameter_type, size_t type_offset, bool threaded) {
   return Guard([&] {
+    if (threaded) WaitUntilOthersIdle();
     SetParameterType(parameter_type, type_offset);
     InstallInterception();
   });
 }
 
-void spillway_pytorch_after_fork() {
-  OpLock::AfterFork();
-  Loan::AfterFork();
-  Session::AfterFork();
-  Block::AfterFork();
+void spillway_pytorch_before_fork() { BeforeFork(); }
+void spillway_pytorch_after_fork_in_parent() { AfterForkInParent(); }
+void spillway_pytorch_after_fork_in_child() { AfterForkInChild(); }
+
+spillway_error* spillway_pytorch_relax_seals() {
+  return Locked([] {
+    for (Session* const session : Session::Running()) session->RelaxSeals();
+  });
 }
 
 #ifdef SPILLWAY_CUDA
@@ -98,7 +106,10 @@ void spillway_pytorch_destroy(const Handle* session) {
 }
 
 spillway_error* spillway_pytorch_usage(const Handle* session, Usage* usage) {
-  return Locked([&] { *usage = (*session)->usage(); });
+  return Locked([&] {
+    if (!(*session)->inherited()) (*session)->EndOrphanedExposures();
+    *usage = (*session)->usage();
+  });
 }
 
 const char* spillway_pytorch_fallback(const Handle* session) {
@@ -129,10 +140,14 @@ spillway_error* spillway_pytorch_is_inside(const Handle* session, bool* inside) 
   });
 }
 
+// Whether this thread works for a step, as autograd's do.
+bool spillway_pytorch_is_helping() { return HasThreadMark(); }
+
 spillway_error* spillway_pytorch_enter(const Handle* session, const c10::TensorImpl* const* inputs,
                                        size_t count, int64_t kind, int64_t size, bool strictly) {
   return Locked([&] {
     if ((*session)->inherited()) Refuse("a forked process cannot run its parent's offloaded step");
+    Visit::Set(false);
     (*session)->Enter({{inputs, inputs + count}, kind, size, strictly});
   });
 }
@@ -168,32 +183,46 @@ spillway_error* spillway_pytorch_adopt(const Handle* session, const c10::TensorI
 
 spillway_error* spillway_pytorch_move_all_out(const Handle* session) {
   return Locked([&] {
-    for (const auto& [storage, block] : (*session)->Blocks()) MoveOut(*storage);
+    for (const auto& blocks : {(*session)->AwakeBlocks(), (*session)->RestingBlocks()}) {
+      for (const auto& [storage, block] : blocks) {
+        if (block->state().has_value) MoveOut(*storage);
+      }
+    }
+    (*session)->EndOrphanedExposures();
     (*session)->parameters() = {};
   });
 }
 
-spillway_error* spillway_pytorch_move_out(const c10::TensorImpl* tensor) {
-  return LockedWithStorage(tensor, MoveOut);
-}
+// ---- Storages. These take null too.
 
-spillway_error* spillway_pytorch_leave_to_pytorch(const c10::TensorImpl* tensor) {
-  return LockedWithStorage(tensor, LeaveToPyTorch);
-}
-
-// Undoes one call of the above. It never waits, so a finalizer can call it.
-void spillway_pytorch_let_back(const c10::TensorImpl* tensor) {
-  if (c10::StorageImpl* const storage = StorageOf(*tensor)) Unbar(*storage);
-}
-
-Standing spillway_pytorch_standing(const c10::TensorImpl* tensor) {
+// Null if the tensor has none that is, or could become, managed.
+c10::StorageImpl* spillway_pytorch_storage_of(const c10::TensorImpl* tensor,
+                                              size_t smallest_bytes) {
   c10::StorageImpl* const storage = StorageOf(*tensor);
+  if (storage == nullptr) return nullptr;
+  return storage->nbytes() >= smallest_bytes || Block::MayHaveOne(*storage) ? storage : nullptr;
+}
+
+// Keeps an ordinary storage out of every budget. These two never wait, so a finalizer can call
+// them.
+void spillway_pytorch_bar(c10::StorageImpl* storage) {
+  if (storage != nullptr) Bar(*storage);
+}
+
+void spillway_pytorch_unbar(c10::StorageImpl* storage) {
+  if (storage != nullptr) Unbar(*storage);
+}
+
+Standing spillway_pytorch_standing(c10::StorageImpl* storage) {
   return storage != nullptr ? StandingOf(*storage) : Standing::kOrdinary;
 }
 
-// Between these two, what the thread's ops allocate is PyTorch's.
-Visit* spillway_pytorch_begin_visit() { return new Visit(); }
-void spillway_pytorch_end_visit(const Visit* visit) { delete visit; }
+spillway_error* spillway_pytorch_move_out(c10::StorageImpl* storage) {
+  return storage != nullptr ? Locked([&] { MoveOut(*storage); }) : nullptr;
+}
+
+// While this is set, what the thread's ops allocate is PyTorch's.
+void spillway_pytorch_set_visiting(bool visiting) { Visit::Set(visiting); }
 
 // NOLINTEND(readability-identifier-naming)
 }

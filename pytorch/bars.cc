@@ -50,7 +50,8 @@ void Unbar(c10::StorageImpl& storage) {
   const std::lock_guard lock(mutex);
   const auto bars = all.find(&storage);
   if (bars == all.end() || --bars->second.count > 0) return;
-  storage.set_resizable(bars->second.resizable);
+  // One that has moved to shared memory has lost its allocator.
+  if (bars->second.resizable && storage.allocator() != nullptr) storage.set_resizable(true);
   all.erase(bars);
 }
 

@@ -1,12 +1,16 @@
 #include "pytorch/between_steps.h"
 
 #include <c10/core/DeviceGuard.h>
+#include <c10/util/ScopeExit.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <thread>
+#include <vector>
 
+#include "pytorch/bystanders.h"
 #include "pytorch/op_lock.h"
 #include "pytorch/operand_list.h"
 #include "pytorch/pieces.h"
@@ -15,32 +19,50 @@
 namespace spillway::pytorch {
 namespace {
 
-// An op over lists of tensors borrows about this much of the GPU's memory at a time.
+// An op over lists of tensors takes about this much memory at a time.
 constexpr size_t kMostStagedBytes = 64 << 20;
 
-// Gives a GPU's tensor that lies in pinned memory a copy on the device, for one op. PyTorch would
-// copy from it in the wrong direction, which CUDA leaves undefined.
+// Gives a tensor a copy in its device's memory, for one op. Either it has no address, or it is a
+// GPU's and lies in pinned memory: PyTorch would then copy from it in the wrong direction, which
+// CUDA leaves undefined.
 class Staging {
  public:
   Staging(const Operand& operand, Block& block)
       : operand_(operand),
         session_(Session::Of(block).shared_from_this()),
-        home_(block.exposed_at()) {
+        home_(block.place()),
+        was_written_(home_.address != nullptr && block.WasWritten()) {
     const c10::DeviceGuard on_device(session_->device());
     copy_ = session_->platform().ordinary().allocate(bytes());
-    session_->platform().Copy(session_->device(), copy_.get(), home_, bytes());
-    block.Lend(copy_.get());
+    if (home_.address == nullptr) {
+      ReadSealed(block, copy_.get(), bytes());
+    } else {
+      session_->platform().Copy(session_->device(), copy_.get(), home_.address, bytes());
+    }
+    block.Open(copy_.get());
   }
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging() {
     // An op that resizes a storage gives it other memory.
-    if (Block* const block = Block::InStep(*operand_.storage)) block->TakeBack(home_);
+    Block* const block = Block::InStep(*operand_.storage);
+    if (block == nullptr) return;
+    if (home_.address == nullptr) {
+      block->SealFor(kHasNoAddress);
+      return;
+    }
+    block->Expose(home_);
+    if (was_written_) block->NoteWritten();
   }
 
   void SaveWrites() const {
-    if (!operand_.written || Block::InStep(*operand_.storage) == nullptr) return;
-    session_->platform().Copy(session_->device(), home_, copy_.get(), bytes());
+    const Block* const block = Block::InStep(*operand_.storage);
+    if (!operand_.written || block == nullptr) return;
+    if (home_.address == nullptr) {
+      WriteSealed(*block, copy_.get(), bytes());
+    } else {
+      session_->platform().Copy(session_->device(), home_.address, copy_.get(), bytes());
+    }
   }
 
  private:
@@ -48,26 +70,73 @@ class Staging {
 
   const Operand& operand_;
   const std::shared_ptr<Session> session_;
-  void* const home_;
+  const Block::Place home_;
+  const bool was_written_;
   c10::DataPtr copy_;
 };
 
-// Returns the operands that lie off their device.
-OperandList NoteUses(const Call& call) {
-  OperandList off_device;
+// Visits each operand that has a block of this process, with that block and whether it is written.
+template <typename Visit>
+void ForEachBlock(const Call& call, const Visit& visit) {
   call.ForEachStorage([&](c10::StorageImpl& storage, uint8_t role) {
     Block* const block = Block::Of(storage);
-    if (block == nullptr || block->exposed_at() == nullptr || block->owner()->inherited()) return;
-    const bool written = (role & kWritten) != 0;
-    if (written) block->NoteWritten();
-    Session& session = Session::Of(*block);
-    if (!session.stream()) return;
-    session.NoteStream(*session.platform().CurrentStream(session.device()));
-    if (!session.platform().IsOnDevice(block->exposed_at())) {
-      AddOperand(off_device, storage, /*read=*/true, written);
+    if (block == nullptr) return;
+    // A back end may use any of a collective's buffers as scratch space.
+    const bool written = (role & kWritten) != 0 || call.traits().has(kCollective);
+    if (!block->owner()->inherited()) {
+      visit(storage, *block, written);
+    } else if (MemoryOf(storage).get() == nullptr) {
+      Refuse(kLeftWithParent);
     }
   });
-  return off_device;
+}
+
+// Returns the operands that need staging.
+OperandList NoteUses(const Call& call) {
+  OperandList out_of_reach;
+  ForEachBlock(call, [&](c10::StorageImpl& storage, Block& block, bool written) {
+    Session& session = Session::Of(block);
+    void* const address = block.exposed_at();
+    // Another library's op may go on using its operands afterwards, so it gets no copy if it can do
+    // without.
+    if (address == nullptr || (call.op().is_aten && !session.platform().IsOnDevice(address))) {
+      AddOperand(out_of_reach, storage, /*read=*/true, written);
+    }
+    if (address == nullptr) return;
+    // The next step then gives back the memory that its pages have taken.
+    block.Wake();
+    if (written) session.exposures().NoteWrite(storage, block);
+    if (const auto stream = session.platform().CurrentStream(session.device())) {
+      session.exposures().NoteStream(*stream);
+    }
+  });
+  return out_of_reach;
+}
+
+// It may wait for threads that use managed tensors.
+void RunUnlocked(const Call& call) {
+  const std::thread::id thread = std::this_thread::get_id();
+  std::vector<std::shared_ptr<Session>> sessions;
+  ForEachBlock(call, [&](c10::StorageImpl& /*storage*/, const Block& block, bool /*written*/) {
+    sessions.emplace_back(Session::Of(block).shared_from_this())->unlocked_ops().insert(thread);
+  });
+  const auto done = c10::make_scope_exit([&] {
+    for (const std::shared_ptr<Session>& session : sessions)
+      session->unlocked_ops().extract(thread);
+  });
+  const Bystander bystander(call);
+  const OpLock::Pause may_block;
+  call.Run();
+}
+
+// Whether its operands need neither staging nor memory for what is written.
+bool TakesNoMemory(const Call& call) {
+  bool none = true;
+  ForEachBlock(call, [&](c10::StorageImpl& /*storage*/, const Block& block, bool /*written*/) {
+    none = none && block.exposed_at() != nullptr && !block.place().mapped &&
+           Session::Of(block).platform().IsOnDevice(block.exposed_at());
+  });
+  return none;
 }
 
 void RunStaged(const Call& call) {
@@ -83,15 +152,10 @@ void RunStaged(const Call& call) {
 }  // namespace
 
 void RunBetweenSteps(const Call& call) {
-  const bool needs_staging = !NoteUses(call).empty();
-  if (!call.op().is_aten) {
-    // It may wait for threads that use managed tensors, or go on using its operands afterwards.
-    const OpLock::Pause may_block;
-    call.Run();
-  } else if (!needs_staging) {
-    call.Run();
-  } else if (call.traits().has(kByPosition)) {
+  if (call.traits().has(kByPosition) && !TakesNoMemory(call)) {
     RunInPieces(call, kMostStagedBytes, RunStaged);
+  } else if (!call.op().is_aten && NoteUses(call).empty()) {
+    RunUnlocked(call);
   } else {
     RunStaged(call);
   }

@@ -1,9 +1,8 @@
 #include "pytorch/block.h"
 
 #include <pthread.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -65,23 +64,18 @@ struct Registry {
   std::unordered_map<const void*, Block*> exposed;
 };
 
-bool IsMapped(const void* address) {
-  const auto page = reinterpret_cast<intptr_t>(address) / getpagesize() * getpagesize();
-  return msync(reinterpret_cast<void*>(page), 1, MS_ASYNC) == 0;
-}
-
 }  // namespace
 
 BlockOwner::BlockOwner() : forks_at_birth_(Registry::Get().forks) {}
 
 bool BlockOwner::inherited() const { return forks_at_birth_ != Registry::Get().forks; }
 
-std::vector<std::pair<Storage, Block*>> BlockOwner::Blocks() const {
+std::vector<std::pair<Storage, Block*>> BlockOwner::Hold(const std::vector<Block*>& blocks) {
   std::vector<std::pair<WeakStorage, Block*>> known;
   {
     const std::lock_guard lock(Registry::Get().mutex);
-    known.reserve(blocks_.size());
-    for (Block* const block : blocks_) known.emplace_back(block->weak_storage_, block);
+    known.reserve(blocks.size());
+    for (Block* const block : blocks) known.emplace_back(block->weak_storage_, block);
   }
   // Locking a storage that only Python holds takes the GIL.
   std::vector<std::pair<Storage, Block*>> alive;
@@ -92,26 +86,70 @@ std::vector<std::pair<Storage, Block*>> BlockOwner::Blocks() const {
   return alive;
 }
 
-Block::Block(std::shared_ptr<BlockOwner> owner, const Storage& storage, TensorHandle tensor)
+void BlockOwner::EndOrphanedExposures() {
+  std::vector<ExposureHandle> ending;
+  const std::lock_guard lock(Registry::Get().mutex);
+  ending.swap(orphaned_);
+}
+
+Block::Block(std::shared_ptr<BlockOwner> owner, const Storage& storage,
+             c10::Allocator* own_allocator, TensorHandle tensor)
     : owner_(std::move(owner)),
       weak_storage_(storage),
       storage_(*storage),
-      own_allocator_(storage->allocator()),
+      own_allocator_(own_allocator),
       tensor_(std::move(tensor)) {}
 
-Block& Block::Attach(std::shared_ptr<BlockOwner> owner, const Storage& storage, TensorHandle tensor,
-                     void* address) {
-  auto* const block = new Block(std::move(owner), storage, std::move(tensor));
+c10::Allocator* Block::Mark(c10::StorageImpl& storage) {
   Registry& registry = Registry::Get();
+  c10::Allocator* const own = storage.allocator();
+  storage.set_allocator(storage.device().is_cpu() ? &registry.on_cpu : &registry.on_cuda);
+  return own;
+}
+
+Block& Block::Attach(std::shared_ptr<BlockOwner> owner, const Storage& storage,
+                     c10::Allocator* own_allocator, TensorHandle tensor, void* address) {
+  auto* const block = new Block(std::move(owner), storage, own_allocator, std::move(tensor));
   {
-    const std::lock_guard lock(registry.mutex);
-    block->place_in_owner_ = block->owner_->blocks_.size();
-    block->owner_->blocks_.push_back(block);
+    const std::lock_guard lock(Registry::Get().mutex);
+    block->List(/*resting=*/false);
   }
-  const c10::Device device = storage->device();
-  storage->set_allocator(device.is_cpu() ? &registry.on_cpu : &registry.on_cuda);
-  SetMemory(*storage, {address, block, &Destroy, device});
+  SetMemory(*storage, {address, block, &Destroy, storage->device()});
   return *block;
+}
+
+void Block::List(bool resting) {
+  resting_ = resting;
+  std::vector<Block*>& blocks = resting ? owner_->resting_ : owner_->awake_;
+  place_in_owner_ = blocks.size();
+  blocks.push_back(this);
+}
+
+void Block::Unlist() {
+  std::vector<Block*>& blocks = resting_ ? owner_->resting_ : owner_->awake_;
+  blocks.back()->place_in_owner_ = place_in_owner_;
+  blocks[place_in_owner_] = blocks.back();
+  blocks.pop_back();
+}
+
+void Block::Rest(ExposureHandle exposure) {
+  own_exposure_ = std::move(exposure);
+  const std::lock_guard lock(Registry::Get().mutex);
+  Unlist();
+  List(/*resting=*/true);
+}
+
+void Block::Wake() {
+  if (!resting_) return;
+  const std::lock_guard lock(Registry::Get().mutex);
+  Unlist();
+  List(/*resting=*/false);
+}
+
+spillway_tensor_state Block::state() const {
+  spillway_tensor_state state;
+  Check(spillway_tensor_get_state(tensor(), &state, sizeof(state)));
+  return state;
 }
 
 bool Block::MayHaveOne(const c10::StorageImpl& storage) {
@@ -140,22 +178,6 @@ bool Block::Owns(const c10::DataPtr& memory) {
   return registry.exposed.contains(memory.get());
 }
 
-void Block::AfterFork() {
-  std::vector<std::pair<WeakStorage, Block*>> unmapped;
-  {
-    Registry& registry = Registry::Get();
-    const std::lock_guard lock(registry.mutex);
-    for (const auto& [address, block] : registry.exposed) {
-      if (block->storage_.device().is_cpu() && !IsMapped(address)) {
-        unmapped.emplace_back(block->weak_storage_, block);
-      }
-    }
-  }
-  for (const auto& [weak, block] : unmapped) {
-    if (const Storage storage = weak.lock()) block->SealFor(kLeftWithParent);
-  }
-}
-
 void Block::Open(void* address) {
   if (!pinned_) Point(address, Guarded::kNothing);
 }
@@ -165,53 +187,43 @@ void Block::Seal(bool strictly) {
 }
 
 void Block::SealFor(const char* reason) {
+  outlived_a_step_ = true;
   Seal(/*strictly=*/true);
   SetGuardMessage(storage_, reason);
 }
 
-void Block::Expose(void* address, size_t position) {
-  pinned_ = written_ = false;
+void Block::Expose(const Place& place) {
+  written_ = false;
   outlived_a_step_ = true;
-  position_ = position;
-  if (address == nullptr) {
-    SealFor(kOnDisk);
-    return;
-  }
+  place_ = place;
   {
     Registry& registry = Registry::Get();
     const std::lock_guard lock(registry.mutex);
-    registry.exposed[exposed_at_ = address] = this;
+    registry.exposed[place.address] = this;
   }
   MemoryOf(storage_).release_context();
-  WatchForWrites(storage_, address, &DestroyExposed);
+  WatchForWrites(storage_, place.address, &DestroyExposed);
 }
 
 bool Block::WasTakenAway() const {
-  return exposed_at_ != nullptr && MemoryOf(storage_).get() != exposed_at_;
+  return exposed_at() != nullptr && MemoryOf(storage_).get() != exposed_at();
 }
 
-void Block::Lend(void* copy) {
-  written_ = WasWritten();
-  Open(copy);
-}
-
-void Block::TakeBack(void* exposed_at) {
-  const bool written = written_;
-  Expose(exposed_at, position_);
-  written_ = written;
-}
-
+// The mark goes last, since other threads take an unmarked storage's memory to be ordinary.
 void Block::Detach(c10::DataPtr memory) {
-  storage_.set_allocator(own_allocator_);
-  SetMemory(storage_, std::move(memory));
+  c10::StorageImpl& storage = storage_;
+  c10::Allocator* const own = own_allocator_;
+  SetMemory(storage, std::move(memory));
+  std::atomic_thread_fence(std::memory_order_release);
+  storage.set_allocator(own);
 }
 
 void Block::Point(void* address, Guarded guarded) {
   // The pointer that is replaced must not take the block with it.
-  if (exposed_at_ == nullptr) {
+  if (exposed_at() == nullptr) {
     MemoryOf(storage_).release_context();
   } else {
-    Registry::Get().TakeExposed(std::exchange(exposed_at_, nullptr));
+    Registry::Get().TakeExposed(std::exchange(place_, {}).address);
   }
   SetMemory(storage_, {address, this, &Destroy, storage_.device()}, guarded);
 }
@@ -220,10 +232,8 @@ void Block::Destroy(void* context) {
   if (static_cast<Block*>(context)->owner_->inherited()) return;
   const std::unique_ptr<Block> block(static_cast<Block*>(context));
   const std::lock_guard lock(Registry::Get().mutex);
-  std::vector<Block*>& blocks = block->owner_->blocks_;
-  blocks.back()->place_in_owner_ = block->place_in_owner_;
-  blocks[block->place_in_owner_] = blocks.back();
-  blocks.pop_back();
+  block->Unlist();
+  if (block->own_exposure_) block->owner_->orphaned_.push_back(std::move(block->own_exposure_));
 }
 
 void Block::DestroyExposed(void* address) {

@@ -7,7 +7,11 @@
 //              the op ends                      a step begins
 //
 // Open, it points into the arena. Sealed, it points nowhere, and PyTorch throws if asked for its
-// bytes. Exposed, it points at its bytes wherever they are, and is watched for writes.
+// bytes. Exposed, it points at its bytes wherever they are, and is watched for writes. One whose
+// bytes the device cannot reach stays sealed between steps.
+//
+// A block that no step needs, such as a result that the program keeps, is resting: it has an
+// exposure of its own, and steps come and go without a look at it until an op wakes it.
 //
 // The storage's deleter destroys the block, on any thread. All else needs the op lock.
 
@@ -24,6 +28,7 @@
 #include <utility>
 #include <vector>
 
+#include "pytorch/errors.h"
 #include "pytorch/internals.h"
 #include "pytorch/op_memory.h"
 
@@ -31,8 +36,8 @@ namespace spillway::pytorch {
 
 inline constexpr const char* kLeftWithParent =
     "this tensor is offloaded, and stayed with the parent of this process: clone it before forking";
-inline constexpr const char* kOnDisk =
-    "this tensor is offloaded to the disk: use it inside `with step.managing():`";
+
+using ExposureHandle = Owned<spillway_exposure, spillway_exposure_end>;
 
 class Block;
 
@@ -44,20 +49,31 @@ class BlockOwner {
   // In a forked child the runtime has no threads, and so is never called or destroyed.
   bool inherited() const;
   // Holding the storages keeps their blocks alive.
-  std::vector<std::pair<Storage, Block*>> Blocks() const;
+  std::vector<std::pair<Storage, Block*>> AwakeBlocks() const { return Hold(awake_); }
+  std::vector<std::pair<Storage, Block*>> RestingBlocks() const { return Hold(resting_); }
+  // Ends the exposures of blocks that were destroyed. A deleter cannot, since that may wait.
+  void EndOrphanedExposures();
 
  private:
   friend class Block;
 
+  static std::vector<std::pair<Storage, Block*>> Hold(const std::vector<Block*>& blocks);
+
   const int64_t forks_at_birth_;
-  std::vector<Block*> blocks_;  // Guarded by the mutex in block.cc.
+  // These are guarded by the mutex in block.cc.
+  std::vector<Block*> awake_;
+  std::vector<Block*> resting_;
+  std::vector<ExposureHandle> orphaned_;
 };
 
 class Block {
  public:
-  // Takes the place of the storage's memory, which is freed. The block is then open.
+  // Sends every op that begins from now on with this storage to the op lock. Returns the storage's
+  // own allocator, which undoes that if it is put back.
+  static c10::Allocator* Mark(c10::StorageImpl& storage);
+  // Takes the place of a marked storage's memory, which is freed. The block is then open.
   static Block& Attach(std::shared_ptr<BlockOwner> owner, const Storage& storage,
-                       TensorHandle tensor, void* address);
+                       c10::Allocator* own_allocator, TensorHandle tensor, void* address);
 
   // Safe without the lock, and true of every storage that has a block.
   static bool MayHaveOne(const c10::StorageImpl& storage);
@@ -67,13 +83,13 @@ class Block {
   // Whether PyTorch's allocator would find this memory to be none of its own.
   static bool Owns(const c10::DataPtr& memory);
 
-  // In a forked child, which gets no mapping of the swap file: the parent goes on changing it.
-  static void AfterFork();
-
   const std::shared_ptr<BlockOwner>& owner() const { return owner_; }
   spillway_tensor* tensor() const { return tensor_.get(); }
 
+  spillway_tensor_state state() const;
+
   // A pinned block stays open, and is not touched: another thread may be reading the storage.
+  bool pinned() const { return pinned_; }
   void set_pinned(bool pinned) { pinned_ = pinned; }
   // True once, for a block that has outlived a step.
   bool TakeFirstReuse() { return outlived_a_step_ && !std::exchange(reused_, true); }
@@ -82,32 +98,45 @@ class Block {
   // is then a crash instead of an exception.
   void Seal(bool strictly);
 
-  // A null address stands for bytes that the device cannot reach.
-  void Expose(void* address, size_t position);
-  void* exposed_at() const { return exposed_at_; }
-  // In the session's exposure.
-  size_t position() const { return position_; }
+  // As a step ends, for a block that gets no address.
+  void SealFor(const char* reason);
+
+  struct Place {
+    void* address = nullptr;
+    spillway_exposure* exposure = nullptr;
+    size_t position = 0;
+    bool mapped = false;  // What is written takes memory until it is saved.
+  };
+  void Expose(const Place& place);
+  const Place& place() const { return place_; }
+  void* exposed_at() const { return place_.address; }
   // Some kernels write through pointers that they asked for as constant, which no watch sees.
   void NoteWritten() { written_ = true; }
   bool WasWritten() const { return written_ || !IsStillWatched(storage_); }
+
+  bool resting() const { return resting_; }
+  // With the exposure of this block alone, if it has an address.
+  void Rest(ExposureHandle exposure);
+  void Wake();
+  ExposureHandle TakeOwnExposure() { return std::move(own_exposure_); }
+
   // Whether its bytes were handed to another storage.
   bool WasTakenAway() const;
-  // Points an exposed block at a copy of its bytes, as if it were open, and then back.
-  void Lend(void* copy);
-  void TakeBack(void* exposed_at);
-
   // Gives the storage other memory, and so destroys the block.
   void Detach(c10::DataPtr memory);
 
  private:
   friend class BlockOwner;
 
-  Block(std::shared_ptr<BlockOwner> owner, const Storage& storage, TensorHandle tensor);
+  Block(std::shared_ptr<BlockOwner> owner, const Storage& storage, c10::Allocator* own_allocator,
+        TensorHandle tensor);
 
   static void Destroy(void* context);
   static void DestroyExposed(void* address);
   void Point(void* address, Guarded guarded);
-  void SealFor(const char* reason);
+  // These two need the mutex in block.cc.
+  void List(bool resting);
+  void Unlist();
 
   const std::shared_ptr<BlockOwner> owner_;
   const WeakStorage weak_storage_;
@@ -119,8 +148,9 @@ class Block {
   bool written_ = false;
   bool outlived_a_step_ = false;
   bool reused_ = false;
-  void* exposed_at_ = nullptr;
-  size_t position_ = 0;
+  bool resting_ = false;
+  Place place_;
+  ExposureHandle own_exposure_;
 };
 
 }  // namespace spillway::pytorch

@@ -9,6 +9,7 @@
 #include <exception>
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 namespace spillway::pytorch {
@@ -17,7 +18,11 @@ template <auto kDestroy>
 struct Destroyer {
   template <typename Handle>
   void operator()(Handle* handle) const {
-    kDestroy(handle);
+    if constexpr (std::is_void_v<decltype(kDestroy(handle))>) {
+      kDestroy(handle);
+    } else {
+      spillway_error_destroy(kDestroy(handle));
+    }
   }
 };
 

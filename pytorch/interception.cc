@@ -19,7 +19,6 @@
 #include <vector>
 
 #include "pytorch/internals.h"
-#include "pytorch/op_lock.h"
 #include "pytorch/operator.h"
 #include "pytorch/routing.h"
 
@@ -63,7 +62,7 @@ class Shortcut<Op, Result(Arguments...)> final : public c10::OperatorKernel {
   explicit Shortcut(const c10::OperatorHandle& op) : op_(op), boxed_(InterceptorOf(op)) {}
 
   Result operator()(c10::DispatchKeySet keys, Arguments... arguments) {
-    if (OpLock::held()) {
+    if (IsInKernel()) {
       c10::DispatchKeySet below = keys & Route::kBelow;
       if constexpr (kIsFactory) {
         c10::TensorOptions options;

@@ -26,7 +26,18 @@ constexpr c10::DispatchKey kThreadMark = c10::DispatchKey::Metal;
 
 }  // namespace
 
+Guarded GuardOf(const c10::StorageImpl& storage) {
+  if (storage.throw_on_immutable_data_ptr_) return Guarded::kEverything;
+  return storage.throw_on_mutable_data_ptr_ ? Guarded::kWrites : Guarded::kNothing;
+}
+
 // PyTorch has setters for the guards, but nothing that clears them.
+void SetGuard(c10::StorageImpl& storage, Guarded guarded) {
+  storage.throw_on_mutable_data_ptr_ = guarded != Guarded::kNothing;
+  storage.throw_on_immutable_data_ptr_ = guarded == Guarded::kEverything;
+  storage.refresh_has_data_ptr_check();
+}
+
 void SetMemory(c10::StorageImpl& storage, c10::DataPtr memory, Guarded guarded) {
 #ifdef SPILLWAY_HAS_MATERIALIZER
   storage.clear_materializer();

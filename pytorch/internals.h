@@ -21,6 +21,10 @@ using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
 
 inline Storage Retain(c10::StorageImpl& storage) { return Storage::reclaim_copy(&storage); }
 
+inline bool Names(const WeakStorage& weak, const c10::StorageImpl& storage) {
+  return weak._unsafe_get_target() == &storage;
+}
+
 // Null for a tensor that has none, such as a sparse one.
 inline c10::StorageImpl* StorageOf(const c10::TensorImpl& tensor) {
   return tensor.unsafe_storage().unsafeGetStorageImpl();
@@ -33,6 +37,9 @@ inline c10::DataPtr& MemoryOf(c10::StorageImpl& storage) {
 
 // Which requests for a storage's address make PyTorch throw.
 enum class Guarded : uint8_t { kNothing, kWrites, kEverything };
+
+Guarded GuardOf(const c10::StorageImpl& storage);
+void SetGuard(c10::StorageImpl& storage, Guarded guarded);
 
 // Replaces the storage's memory, and so runs the old one's deleter. This also ends a watch.
 void SetMemory(c10::StorageImpl& storage, c10::DataPtr memory, Guarded guarded = Guarded::kNothing);

@@ -13,6 +13,10 @@ extern "C" {
 [[gnu::weak, gnu::visibility("default")]] void* PyEval_SaveThread();
 [[gnu::weak, gnu::visibility("default")]] void PyEval_RestoreThread(void* state);
 [[gnu::weak, gnu::visibility("default")]] int PyType_IsSubtype(void* type, void* base);
+[[gnu::weak, gnu::visibility("default")]] int PyGILState_Ensure();
+[[gnu::weak, gnu::visibility("default")]] void PyGILState_Release(int state);
+[[gnu::weak, gnu::visibility("default")]] int PyOS_InterruptOccurred();
+[[gnu::weak, gnu::visibility("default")]] void PyErr_SetInterrupt();
 }
 
 namespace spillway::pytorch {
@@ -29,6 +33,23 @@ WithoutGil::WithoutGil() {
 
 WithoutGil::~WithoutGil() noexcept(false) {
   if (state_ != nullptr) PyEval_RestoreThread(state_);
+}
+
+WithGil::WithGil() {
+  if (&PyGILState_Ensure != nullptr) state_ = PyGILState_Ensure();
+}
+
+WithGil::~WithGil() {
+  if (&PyGILState_Release != nullptr) PyGILState_Release(state_);
+}
+
+// The handler itself cannot run here, in the middle of an op.
+bool InterruptIsPending() {
+  if (&PyOS_InterruptOccurred == nullptr) return false;
+  const WithGil in_python;
+  if (PyOS_InterruptOccurred() == 0) return false;
+  PyErr_SetInterrupt();
+  return true;
 }
 
 void SetParameterType(void* type, size_t type_offset) {

@@ -24,6 +24,21 @@ class WithoutGil {
   void* state_ = nullptr;
 };
 
+// Keeps every other thread out of Python.
+class WithGil {
+ public:
+  WithGil();
+  WithGil(const WithGil&) = delete;
+  WithGil& operator=(const WithGil&) = delete;
+  ~WithGil();
+
+ private:
+  int state_ = 0;
+};
+
+// Whether Ctrl-C waits for this thread to return to Python. It goes on waiting.
+bool InterruptIsPending();
+
 // `type` is torch.nn.Parameter, and `type_offset` is where an object names its type.
 void SetParameterType(void* type, size_t type_offset);
 bool IsParameter(const c10::TensorImpl& tensor);

@@ -134,7 +134,8 @@ void OpenOp::KeepAllocations(const Storages& results, Repeat* repeat) {
     } else {
       TensorHandle tensor = memory_->Keep(address);
       MemoryOf(*owner).release_context();
-      Block::Attach(session_.shared_from_this(), Retain(*owner), std::move(tensor), address)
+      Block::Attach(session_.shared_from_this(), Retain(*owner), Block::Mark(*owner),
+                    std::move(tensor), address)
           .Seal(step_.seals_strictly());
       if (repeat != nullptr) {
         const auto position = std::ranges::find(results, owner) - results.begin();

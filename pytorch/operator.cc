@@ -126,7 +126,8 @@ Operator::Operator(const c10::OperatorHandle& handle)
       description(Describe(schema)),
       returns(handle.schema().returns().size()),
       is_aten(schema.space == "aten"),
-      is_record_stream(is_aten && schema.name == "record_stream") {
+      is_record_stream(is_aten && schema.name == "record_stream"),
+      sets_storage(is_aten && schema.name == "set_") {
   const std::string& overload = handle.operator_name().overload_name;
   name = schema.space + "." + schema.name + "." + (overload.empty() ? "default" : overload);
   for (size_t position = 0; position < schema.arguments.size(); ++position) {

@@ -23,7 +23,8 @@ struct Operator {
   // Whether its calls can go straight to their kernels. The parts of PyTorch's own composite ops
   // come to the dispatcher one by one.
   bool needs_no_care() const {
-    return !description.usual.has(kTouchesData) || (is_aten && description.usual.has(kComposite));
+    const Traits& usual = description.usual;
+    return (!usual.has(kTouchesData) && !sets_storage) || (is_aten && usual.has(kComposite));
   }
 
   c10::OperatorHandle handle;
@@ -38,6 +39,8 @@ struct Operator {
   std::optional<size_t> dropout_argument;
   bool is_aten = false;
   bool is_record_stream = false;
+  // Tensor.set_, which compares storages and so needs care although it touches no data.
+  bool sets_storage = false;
   bool has_out = false;
   // It can make or resize a tensor.
   bool makes_tensors = false;

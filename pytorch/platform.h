@@ -32,7 +32,8 @@ class Platform {
   // Gives back to the system what PyTorch and the C library keep for later.
   virtual void Trim();
 
-  // In the order of the current stream. Either side may be pinned memory.
+  // In the order of the current stream. Either side may be pinned memory. With pageable memory, it
+  // has done with that on return.
   virtual void Copy(c10::Device device, void* to, const void* from, size_t bytes) = 0;
   // False for the pinned memory that a GPU's tensor may point at between steps.
   virtual bool IsOnDevice(const void* /*address*/) const { return true; }

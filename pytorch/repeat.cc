@@ -4,12 +4,14 @@
 #include <ATen/core/List.h>
 #include <c10/util/ScopeExit.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
 #include <utility>
 #include <vector>
 
+#include "pytorch/bystanders.h"
 #include "pytorch/errors.h"
 #include "pytorch/platform.h"
 
@@ -102,10 +104,23 @@ void Repeat::NoteResult(size_t position, size_t place, size_t bytes) {
   results_.push_back({position, place, bytes});
 }
 
-void Repeat::Run(const spillway_operands& operands, const OpMemory::Options& memory) const {
+void Repeat::Run(const spillway_operands& operands, const OpMemory::Options& memory) {
+  // A kernel that failed halfway through an update has spoilt what a further run would read.
+  const bool updates =
+      std::ranges::any_of(twins_, [](const Operand& twin) { return twin.read && twin.written; });
+  if (std::exchange(unfinished_, true) && updates) {
+    throw Failure(SPILLWAY_INTERNAL, op_.name + " failed when it was recomputed");
+  }
   ForEachAddress(twins_, operands, [this](c10::StorageImpl& twin, void* address) {
     SetMemory(twin, {address, device_});
   });
+  // No other thread may see the settings or the generator's state that are borrowed here.
+  std::optional<Solitude> alone;
+  if (!settings_.AgreesWithProcess()) {
+    alone.emplace(Solitude::From::kAllOps);
+  } else if (generator_ && !op_.generator_argument) {
+    alone.emplace(Solitude::From::kRandomOps);
+  }
   const Settings::Scope as_at_first(settings_);
   c10::Stack stack = arguments_;
   // An op that takes a generator gets its own. Any other draws from the device's default one.
@@ -129,6 +144,7 @@ void Repeat::Run(const spillway_operands& operands, const OpMemory::Options& mem
   const auto drop_results = c10::make_scope_exit([&] { stack.clear(); });
   route_.Run(op_.handle, stack);
   Deliver(stack, operands);
+  unfinished_ = false;
 }
 
 // A kernel that allocated in another order has its results in the wrong places.

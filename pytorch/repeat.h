@@ -36,7 +36,8 @@ class Repeat {
   // After the first run: the tensor at `position` among the results is the op's write at `place`.
   void NoteResult(size_t position, size_t place, size_t bytes);
 
-  void Run(const spillway_operands& operands, const OpMemory::Options& memory) const;
+  void Run(const spillway_operands& operands, const OpMemory::Options& memory);
+  const Operator& op() const { return op_; }
 
  private:
   struct Result {
@@ -57,6 +58,7 @@ class Repeat {
   std::vector<Result> results_;
   // As it was before the first run.
   std::optional<at::Generator> generator_;
+  bool unfinished_ = false;
 };
 
 }  // namespace spillway::pytorch

@@ -3,10 +3,14 @@
 #include <ATen/Parallel.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/ScopeExit.h>
 
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <ranges>
+#include <tuple>
+#include <vector>
 
 #include "pytorch/between_steps.h"
 #include "pytorch/block.h"
@@ -21,6 +25,7 @@ namespace spillway::pytorch {
 namespace {
 
 thread_local const Visit* innermost_visit = nullptr;
+thread_local bool visiting = false;
 
 // PyTorch excludes the Python key where it fills a new tensor through its pointer, as torch.tensor
 // does.
@@ -29,12 +34,32 @@ bool ComesFromStep(const Operator& op) {
          !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::Python);
 }
 
+c10::StorageImpl* StorageAmong(const c10::IValue& argument) {
+  if (argument.isTensor()) return StorageOf(argument.toTensor());
+  return argument.isStorage() ? argument.toStorage().unsafeGetStorageImpl() : nullptr;
+}
+
 bool MayUseBlocks(const Call& call) {
   bool may = false;
+  if (call.op().sets_storage) {
+    for (const c10::IValue& argument : call.arguments()) {
+      const c10::StorageImpl* const storage = StorageAmong(argument);
+      may |= storage != nullptr && Block::MayHaveOne(*storage);
+    }
+  }
   call.ForEachStorage([&](const c10::StorageImpl& storage, uint8_t /*role*/) {
     may |= Block::MayHaveOne(storage);
   });
   return may;
+}
+
+bool RunIfBystander(const Call& call) {
+  if (MayUseBlocks(call)) return false;
+  const Bystander bystander(call);
+  // An operand may have been taken over in between.
+  if (MayUseBlocks(call)) return false;
+  call.Run();
+  return true;
 }
 
 bool ConcernsDevice(const Call& call, c10::Device device) {
@@ -54,11 +79,12 @@ bool ConcernsDevice(const Call& call, c10::Device device) {
              (target.has_index() ? target : c10::impl::VirtualGuardImpl(target.type()).getDevice());
 }
 
-// The running session that has one of the operands, if any.
+// The running session that has one of the operands, if any. PyTorch's own ops can use a resting
+// block where it is, since they keep the op lock.
 Session* HostOf(const Call& call) {
   Session* host = nullptr;
   call.ForEachStorage([&](c10::StorageImpl& storage, uint8_t /*role*/) {
-    const Block* const block = Block::InStep(storage);
+    const Block* const block = call.op().is_aten ? Block::InStep(storage) : Block::Of(storage);
     if (block == nullptr || block->owner()->inherited()) return;
     if (Session::Of(*block).step() != nullptr) host = &Session::Of(*block);
   });
@@ -94,13 +120,37 @@ void RecordStream(const Call& call) {
     call.Run();
     return;
   }
-  Session::Of(*block).NoteStream(call.arguments()[1].toStream());
+  Session::Of(*block).exposures().NoteStream(call.arguments()[1].toStream());
   call.Reset({});
+}
+
+// PyTorch asks each storage for its address, to see whether they share memory. It would also grow
+// the new one if the tensor needed more, which would lose a sealed one's bytes.
+void SetStorage(const Call& call) {
+  std::vector<std::tuple<Storage, Guarded, bool>> relaxed;
+  const auto relax = [&](c10::StorageImpl* storage) {
+    if (storage == nullptr || Block::InStep(*storage) == nullptr) return;
+    relaxed.emplace_back(Retain(*storage), GuardOf(*storage), storage->resizable());
+    SetGuard(*storage, Guarded::kNothing);
+    storage->set_resizable(false);
+  };
+  const auto restore = c10::make_scope_exit([&] {
+    for (const auto& [storage, guarded, resizable] : std::views::reverse(relaxed)) {
+      SetGuard(*storage, guarded);
+      storage->set_resizable(resizable);
+    }
+  });
+  for (const c10::IValue& argument : call.arguments()) relax(StorageAmong(argument));
+  call.Run();
 }
 
 void RouteUnderLock(const Call& call, bool from_step) {
   if (call.op().is_record_stream) {
     RecordStream(call);
+    return;
+  }
+  if (call.op().sets_storage) {
+    SetStorage(call);
     return;
   }
   Session* const owner = from_step ? OwnerOf(call) : nullptr;
@@ -113,6 +163,7 @@ void RouteUnderLock(const Call& call, bool from_step) {
   } else if (owner != nullptr) {
     RunOwnOp(*session, call);
   } else {
+    session->step()->NoteVisit();
     RunVisitingOp(*session, call);
   }
 }
@@ -126,27 +177,27 @@ Visit::Visit(const Operator* except) : outer_(innermost_visit), except_(except) 
 Visit::~Visit() { innermost_visit = outer_; }
 
 bool Visit::Covers(const Operator& op) {
-  return innermost_visit != nullptr && innermost_visit->except_ != &op;
+  return visiting || (innermost_visit != nullptr && innermost_visit->except_ != &op);
 }
 
+void Visit::Set(bool lasts) { visiting = lasts; }
+
 void RouteCall(const c10::OperatorHandle& handle, const Route& route, c10::Stack& stack) {
-  if (OpLock::held() || Loan::borrowing()) {
+  if (IsInKernel() || Loan::borrowing()) {
     route.Run(handle, stack);
     return;
   }
   const Call call(Operator::Of(handle), route, stack);
   const bool from_step = ComesFromStep(call.op());
-  if (call.op().needs_no_care() || (!from_step && !MayUseBlocks(call))) {
+  // A kernel's helpers in a parallel region work on its operands, which are open.
+  if (call.op().needs_no_care() ||
+      (Session::OfThisThread() == nullptr && at::in_parallel_region())) {
     call.Run();
     return;
   }
+  if (!from_step && RunIfBystander(call)) return;
   if (Session::OfThisThread() == nullptr) {
-    // A kernel's helpers in a parallel region work on its operands, which are open.
-    if (at::in_parallel_region()) {
-      call.Run();
-      return;
-    }
-    if (!from_step && Loan::RunIfLent(call)) return;
+    if (!from_step && !call.op().sets_storage && Loan::RunIfLent(call)) return;
   }
   try {
     const OpLock lock;

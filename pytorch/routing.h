@@ -1,6 +1,7 @@
 // Decides, for each call of an op in the process, whose it is:
 //
-//   inside another op's kernel, or with nothing managed, outside a step   straight on
+//   inside another op's kernel                                            straight on
+//   with nothing managed, outside a step                                  a bystander
 //   on a step's thread or autograd's, and on its device                   the step's own op
 //   from elsewhere, with a tensor of a running step                       a visit to that step
 //   with exposed tensors                                                  between steps
@@ -11,9 +12,13 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/stack.h>
 
+#include "pytorch/bystanders.h"
 #include "pytorch/call.h"
+#include "pytorch/op_lock.h"
 
 namespace spillway::pytorch {
+
+inline bool IsInKernel() { return OpLock::held() || Bystander::InKernel(); }
 
 void RouteCall(const c10::OperatorHandle& handle, const Route& route, c10::Stack& stack);
 
@@ -28,6 +33,8 @@ class Visit {
 
   // Whether this thread's calls of the op are visits.
   static bool Covers(const Operator& op);
+  // The same for Python, which cannot be sure to end a scope.
+  static void Set(bool lasts);
 
  private:
   const Visit* const outer_;

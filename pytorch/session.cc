@@ -1,14 +1,17 @@
 #include "pytorch/session.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "pytorch/internals.h"
-#include "pytorch/streams.h"
+#include "pytorch/interpreter.h"
+#include "pytorch/op_lock.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -47,7 +50,7 @@ Session::Session(const SessionOptions& options)
   CreateRuntime(options);
 }
 
-Session::~Session() { spillway_error_destroy(spillway_exposure_end(exposure_)); }
+Session::~Session() { EndOrphanedExposures(); }
 
 void Session::CreateRuntime(const SessionOptions& options) {
   spillway_memory_options memory;
@@ -63,6 +66,9 @@ void Session::CreateRuntime(const SessionOptions& options) {
   spillway_plan_options_init(&planning, sizeof(planning));
   planning.hardware = hardware;
   planning.recompute = options.recompute;
+  // Exposing the blocks waits for their copies.
+  planning.drains_between_steps = 1;
+  planning.progress = [](void* /*context*/, double /*done*/) { return !InterruptIsPending(); };
 
   spillway_eager_options all;
   spillway_eager_options_init(&all, sizeof(all));
@@ -81,15 +87,20 @@ void Session::CreateRuntime(const SessionOptions& options) {
   eager_.reset(eager);
 }
 
-void Session::NoteStream(c10::Stream stream) {
-  if (stream != stream_ && std::ranges::count(other_streams_, stream) == 0) {
-    other_streams_.push_back(stream);
-  }
-}
-
 void Session::Enter(StepOptions options) {
+  while (unlocked_ops_.size() > unlocked_ops_.count(std::this_thread::get_id())) {
+    if (InterruptIsPending()) throw Failure(SPILLWAY_CANCELLED, "the step was interrupted");
+    const OpLock::Pause waiting;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
   if (step_) throw Failure(SPILLWAY_FAILED_PRECONDITION, "the last step has not ended");
-  SealBlocks(options.seals_strictly);
+  if (Error failed{Guard([&] { exposures_.SealAll(options.seals_strictly); })}) {
+    // A block that cannot be exposed is still within reach of every op.
+    if (spillway_error_code(failed.get()) != SPILLWAY_UNIMPLEMENTED) {
+      spillway_error_destroy(Guard([&] { exposures_.ExposeAll(); }));
+    }
+    Check(failed.release());
+  }
   UseCurrentStream();
   unmanaged_.clear();
   fallback_.clear();
@@ -99,26 +110,11 @@ void Session::Enter(StepOptions options) {
   SetThreadMark(true);
 }
 
-void Session::SealBlocks(bool strictly) {
-  const auto blocks = Blocks();
-  for (const auto& [storage, block] : blocks) {
-    if (!block->WasTakenAway()) continue;
-    Refuse("two storages have swapped or lazily cloned their memory since the last step");
+void Session::RelaxSeals() {
+  step_->RelaxSeals();
+  for (const auto& [storage, block] : AwakeBlocks()) {
+    if (block->exposed_at() == nullptr && MemoryOf(*storage).get() == nullptr) block->Seal(false);
   }
-  // The exposure ends with the work of the stream that it began on.
-  if (stream_) {
-    NoteStream(*platform_.CurrentStream(device_));
-    for (const c10::Stream other : std::exchange(other_streams_, {})) OrderAfter(*stream_, other);
-  }
-  for (const auto& [storage, block] : blocks) {
-    if (block->exposed_at() != nullptr && block->WasWritten()) {
-      Check(spillway_exposure_note_written(exposure_, block->position()));
-    }
-    block->Seal(strictly);
-  }
-  Error failed(spillway_exposure_end(std::exchange(exposure_, nullptr)));
-  if (failed) ExposeBlocks();
-  Check(failed.release());
 }
 
 void Session::UseCurrentStream() {
@@ -137,21 +133,8 @@ void Session::Leave(bool abort) {
   Error failed(Guard([&] { step_->End(abort); }));
   step_.reset();
   std::erase(RunningSessions(), this);
-  Error not_exposed(Guard([&] { ExposeBlocks(); }));
+  Error not_exposed(Guard([&] { exposures_.ExposeAll(); }));
   Check(failed ? failed.release() : not_exposed.release());
-}
-
-void Session::ExposeBlocks() {
-  const auto blocks = Blocks();
-  std::vector<spillway_tensor*> tensors;
-  tensors.reserve(blocks.size());
-  for (const auto& [storage, block] : blocks) tensors.push_back(block->tensor());
-  std::vector<void*> addresses(blocks.size());
-  Check(spillway_eager_expose(eager(), runtime_stream(), tensors.data(), tensors.size(),
-                              addresses.data(), &exposure_));
-  for (size_t position = 0; position < blocks.size(); ++position) {
-    blocks[position].second->Expose(addresses[position], position);
-  }
 }
 
 Usage Session::usage() const {

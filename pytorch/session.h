@@ -13,13 +13,16 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
+#include <thread>
 #include <unordered_map>
-#include <vector>
+#include <unordered_set>
 
 #include "pytorch/block.h"
 #include "pytorch/errors.h"
+#include "pytorch/exposures.h"
 #include "pytorch/op_memory.h"
 #include "pytorch/parameters.h"
 #include "pytorch/platform.h"
@@ -63,8 +66,12 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   void Leave(bool abort);
   // Null between steps.
   Step* step() { return step_ ? &*step_ : nullptr; }
-  // Between steps, for a stream that uses the blocks. The next step comes after its work.
-  void NoteStream(c10::Stream stream);
+  Exposures& exposures() { return exposures_; }
+  // The threads in other libraries' ops that use exposed blocks, without the op lock. No other
+  // thread enters a step meanwhile.
+  std::multiset<std::thread::id>& unlocked_ops() { return unlocked_ops_; }
+  // For a profiler that starts within the step. See Block::Seal.
+  void RelaxSeals();
 
   c10::Device device() const { return device_; }
   Platform& platform() const { return platform_; }
@@ -74,18 +81,26 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   spillway_stream* runtime_stream() const { return runtime_stream_.get(); }
   size_t budget_bytes() const { return budget_bytes_; }
   size_t smallest_bytes() const { return smallest_bytes_; }
-  bool recomputes() const { return recomputes_; }
   Parameters& parameters() { return parameters_; }
 
   // Whether the storage is of the kind that the budget is for.
   bool IsLarge(const c10::StorageImpl& storage) const {
     return storage.nbytes() >= smallest_bytes_ && storage.device() == device_;
   }
-  // Null unless the storage has a block of this session that is open or sealed.
-  Block* OwnBlock(c10::StorageImpl& storage) const {
-    Block* const block = Block::InStep(storage);
-    return block != nullptr && block->owner().get() == this ? block : nullptr;
+  // In a step: null unless the storage has a block of this session, which is then open or sealed.
+  Block* OwnBlock(c10::StorageImpl& storage) {
+    Block* const block = Block::Of(storage);
+    if (block == nullptr || block->owner().get() != this) return nullptr;
+    if (block->resting() || block->exposed_at() != nullptr) {
+      exposures_.Seal(*block, step_->seals_strictly());
+    }
+    return block;
   }
+  // An op whose recomputation has failed is swapped from then on.
+  bool MayRepeat(const Operator& op) const {
+    return recomputes_ && (failed_repeats_.empty() || !failed_repeats_.contains(&op));
+  }
+  void NoteFailedRepeat(const Operator& op) { failed_repeats_.insert(&op); }
   OpMemory::Options MemoryOptions(OpMemory::Shortage shortage) const {
     return {eager(), device_, smallest_bytes_, shortage};
   }
@@ -99,8 +114,6 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
 
  private:
   void CreateRuntime(const SessionOptions& options);
-  void SealBlocks(bool strictly);
-  void ExposeBlocks();
   void UseCurrentStream();
 
   const c10::Device device_;
@@ -113,11 +126,11 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   Owned<spillway_stream, spillway_stream_destroy> runtime_stream_;
   Owned<spillway_eager, spillway_eager_destroy> eager_;
 
-  // At most one of these two exists.
   std::optional<Step> step_;
-  spillway_exposure* exposure_ = nullptr;
-  std::vector<c10::Stream> other_streams_;
+  Exposures exposures_{*this};
+  std::multiset<std::thread::id> unlocked_ops_;
 
+  std::unordered_set<const Operator*> failed_repeats_;
   Parameters parameters_;
   std::string fallback_;
   int64_t overflow_bytes_ = 0;

@@ -66,15 +66,22 @@ constexpr Setting kDeterministic = {
     }};
 
 using at::Context;
+// The first of them are the thread's own.
+constexpr size_t kOfThread = 3;
 constexpr std::array<Setting, Settings::kCount> kSettings = {
-    kDefaultType,
-    kDeterministic,
-    Setting{[] { return at::get_num_threads(); },
-            [](int32_t value) { at::set_num_threads(value); }},
     Setting{[] { return static_cast<int32_t>(at::autocast::is_autocast_cache_enabled()); },
             [](int32_t value) { at::autocast::set_autocast_cache_enabled(value != 0); }},
     AutocastType<c10::kCPU>(),
     AutocastType<c10::kCUDA>(),
+    kDefaultType,
+    kDeterministic,
+    Setting{[] { return at::get_num_threads(); },
+            [](int32_t value) { at::set_num_threads(value); }},
+    OfContext<&Context::deterministicFillUninitializedMemory,
+              &Context::setDeterministicFillUninitializedMemory>(),
+    OfContext<&Context::benchmarkLimitCuDNN, &Context::setBenchmarkLimitCuDNN>(),
+    Precision<at::Float32Backend::CUDA, at::Float32Op::RNN>(),
+    Precision<at::Float32Backend::MKLDNN, at::Float32Op::RNN>(),
     OfContext<&Context::userEnabledMkldnn, &Context::setUserEnabledMkldnn>(),
     OfContext<&Context::deterministicMkldnn, &Context::setDeterministicMkldnn>(),
     OfContext<&Context::userEnabledNNPACK, &Context::setUserEnabledNNPACK>(),
@@ -99,12 +106,21 @@ Settings::Settings()
     : keys_(c10::impl::tls_local_dispatch_key_set()),
       autograd_(c10::AutogradState::get_tls_state()) {
   for (size_t index = 0; index < kCount; ++index) values_[index] = kSettings[index].get();
+  fegetmode(&arithmetic_);
+}
+
+bool Settings::AgreesWithProcess() const {
+  for (size_t index = kOfThread; index < kCount; ++index) {
+    if (values_[index] != kSettings[index].get()) return false;
+  }
+  return true;
 }
 
 // Most settings are the whole process's, so only those that differ are touched.
 void Settings::Apply(const Settings& present) const {
   c10::impl::_force_tls_local_dispatch_key_set(keys_);
   c10::AutogradState::set_tls_state(autograd_);
+  fesetmode(&arithmetic_);
   for (size_t index = 0; index < kCount; ++index) {
     if (values_[index] != present.values_[index]) kSettings[index].set(values_[index]);
   }

@@ -7,6 +7,7 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <array>
+#include <cfenv>
 #include <cstddef>
 #include <cstdint>
 
@@ -17,14 +18,17 @@ class Settings {
   // Puts other settings in force for a scope.
   class Scope;
 
-  static constexpr size_t kCount = 22;
+  static constexpr size_t kCount = 26;
 
   // Those of this thread, now.
   Settings();
+  // Whether those that all threads share are as they are now.
+  bool AgreesWithProcess() const;
 
  private:
   void Apply(const Settings& present) const;
 
+  femode_t arithmetic_ = {};  // Rounding, and whether denormal numbers are flushed.
   c10::impl::LocalDispatchKeySet keys_;
   c10::AutogradState autograd_;
   std::array<int32_t, kCount> values_{};

@@ -60,9 +60,12 @@ void Step::End(bool abort) {
     while (const auto collective = collectives_.Oldest()) Finish(session_, collective);
   }));
   if (begun_) {
-    abort |= failed != nullptr || options_.kind == StepOptions::kUnrecorded;
+    abort |= failed != nullptr || visited_ || options_.kind == StepOptions::kUnrecorded;
     if (!abort) failed.reset(spillway_eager_end_step(session_.eager()));
-    if (abort || failed) Check(spillway_eager_abort_step(session_.eager()));
+    if (Error unrestored{abort || failed ? spillway_eager_abort_step(session_.eager()) : nullptr}) {
+      Check(spillway_eager_abandon_step(session_.eager()));
+      if (!failed) failed = std::move(unrestored);
+    }
   }
   Check(failed.release());
 }
@@ -71,9 +74,15 @@ Repeat& Step::AddRepeat(int32_t op, const Call& call, const OperandList& managed
   return repeats_.try_emplace(op, call, managed, session_.device()).first->second;
 }
 
-void Step::Recompute(const spillway_operands& operands) const {
+void Step::Recompute(const spillway_operands& operands) {
   const c10::OptionalStreamGuard on_stream(session_.stream());
-  repeats_.at(operands.op).Run(operands, session_.MemoryOptions(OpMemory::Shortage::kOverflow));
+  Repeat& repeat = repeats_.at(operands.op);
+  try {
+    repeat.Run(operands, session_.MemoryOptions(OpMemory::Shortage::kOverflow));
+  } catch (const std::exception&) {
+    session_.NoteFailedRepeat(repeat.op());
+    throw;
+  }
 }
 
 void Step::Finish(Session& session, const std::shared_ptr<Collective>& collective) {

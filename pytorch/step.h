@@ -40,10 +40,13 @@ class Step {
   spillway_operands BeginOp(const spillway_eager_op& op);
   void End(bool abort);
   bool seals_strictly() const { return options_.seals_strictly; }
+  void RelaxSeals() { options_.seals_strictly = false; }
+  // Another thread's op comes at no fixed place, so a step that has one is not worth a plan.
+  void NoteVisit() { visited_ = true; }
 
   // The result lasts as long as the step.
   Repeat& AddRepeat(int32_t op, const Call& call, const OperandList& managed);
-  void Recompute(const spillway_operands& operands) const;
+  void Recompute(const spillway_operands& operands);
 
   Collectives& collectives() { return collectives_; }
   // Waits for one of the session's collectives, and unpins its buffers. It lets go of the op lock
@@ -54,7 +57,8 @@ class Step {
   void Begin();
 
   Session& session_;
-  const StepOptions options_;
+  StepOptions options_;
+  bool visited_ = false;
   bool begun_ = false;
   int64_t ops_ = 0;
   std::unordered_map<int32_t, Repeat> repeats_;

@@ -11,6 +11,7 @@
 #include <string>
 #include <utility>
 
+#include "pytorch/bystanders.h"
 #include "pytorch/errors.h"
 #include "pytorch/interpreter.h"
 #include "pytorch/kernel_scope.h"
@@ -108,7 +109,7 @@ Request Describe(Session& session, const Call& call, bool own) {
   const Operator& op = call.op();
   const bool collective = call.traits().has(kCollective);
   Request request = {.options = {.name = op.name.c_str(), .allocates = own && !collective}};
-  bool repeatable = own && session.recomputes() && !op.has_out &&
+  bool repeatable = own && session.MayRepeat(op) && !op.has_out &&
                     call.traits().has(session.stream() ? kRepeatableElsewhere : kRepeatableOnCpu);
   call.ForEachOperand([&](const at::Tensor& tensor, uint8_t role) {
     if (own) CheckLayout(op, tensor);
@@ -125,7 +126,10 @@ Request Describe(Session& session, const Call& call, bool own) {
     }
     repeatable = repeatable && CanRepeatWithCopyOf(session, *storage, role);
     Block* const foreign = (role & kWritten) != 0 ? Block::Of(*storage) : nullptr;
-    if (foreign != nullptr) foreign->NoteWritten();
+    if (foreign != nullptr && foreign->exposed_at() != nullptr) {
+      foreign->Wake();
+      foreign->NoteWritten();
+    }
   });
   request.options.repeatable = repeatable;
   return request;
@@ -144,6 +148,9 @@ void Attempt(Session& session, const Call& call, const Request& request,
              OpMemory::Shortage shortage) {
   OpenOp op(session, request.options, request.operands);
   const KernelScope scope(call.op());
+  // The kernel must draw from the very state that its repeat notes.
+  std::optional<Solitude> alone;
+  if (op.given().may_repeat && call.draws_numbers()) alone.emplace(Solitude::From::kRandomOps);
   Repeat* const repeat = op.given().may_repeat
                              ? &session.step()->AddRepeat(op.given().op, call, request.operands)
                              : nullptr;
@@ -153,6 +160,7 @@ void Attempt(Session& session, const Call& call, const Request& request,
     std::optional<Loan> loan;
     if (!call.op().is_aten) loan.emplace(request.operands);
     call.Run();
+    alone.reset();
     op.CheckServed();
     for (const c10::IValue& result : call.results()) {
       ForEachTensor(result, [&](const at::Tensor& tensor) { CheckLayout(call.op(), tensor); });

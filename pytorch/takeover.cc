@@ -1,6 +1,7 @@
 #include "pytorch/takeover.h"
 
 #include <c10/core/DeviceGuard.h>
+#include <c10/util/ScopeExit.h>
 
 #include <cinttypes>
 #include <cstddef>
@@ -11,6 +12,7 @@
 #include <string>
 #include <utility>
 
+#include "pytorch/bystanders.h"
 #include "pytorch/errors.h"
 #include "pytorch/open_op.h"
 
@@ -36,24 +38,35 @@ bool IsInPrivateMapping(const void* memory) {
   return false;
 }
 
+// From a storage that is ordinary or has an address, or is sealed while its session has no step.
+void CopyBytes(c10::StorageImpl& storage, void* to) {
+  const Block* const block = Block::Of(storage);
+  if (block != nullptr && MemoryOf(storage).get() == nullptr) {
+    ReadSealed(*block, to, storage.nbytes());
+    return;
+  }
+  const c10::Device device = storage.device();
+  Platform::Of(device).Copy(device, to, MemoryOf(storage).get(), storage.nbytes());
+  if (block == nullptr || block->exposed_at() == nullptr || block->owner()->inherited()) return;
+  Session& owner = Session::Of(*block);
+  if (const auto stream = owner.platform().CurrentStream(device))
+    owner.exposures().NoteStream(*stream);
+}
+
 void CopyAndDetach(const Session& session, c10::StorageImpl& storage, Block& block) {
   const c10::DeviceGuard on_device(session.device());
   c10::DataPtr memory = session.platform().ordinary().allocate(storage.nbytes());
-  session.platform().Copy(session.device(), memory.get(), MemoryOf(storage).get(),
-                          storage.nbytes());
+  CopyBytes(storage, memory.get());
   block.Detach(std::move(memory));
-}
-
-void NoteUseOfExposed(const Block& block) {
-  Session& owner = Session::Of(block);
-  if (const auto stream = owner.platform().CurrentStream(owner.device())) owner.NoteStream(*stream);
 }
 
 }  // namespace
 
 bool CanAdopt(const Session& session, c10::StorageImpl& storage, Claim claim) {
   if (!session.IsLarge(storage)) return false;
-  if (const Block* const block = Block::Of(storage)) return block->owner().get() != &session;
+  if (const Block* const block = Block::Of(storage)) {
+    return block->owner().get() != &session && Session::Of(*block).unlocked_ops().empty();
+  }
   const c10::DataPtr& memory = MemoryOf(storage);
   if (memory.get() == nullptr || IsBarred(storage)) return false;
   // NumPy's view of a storage makes it lose its resizability. One from torch.load never had any,
@@ -66,23 +79,29 @@ bool CanAdopt(const Session& session, c10::StorageImpl& storage, Claim claim) {
 }
 
 void Adopt(Session& session, c10::StorageImpl& storage, const char* name) {
-  if (Block::InStep(storage) != nullptr) {
+  const Block* const foreign = Block::Of(storage);
+  if (Block::InStep(storage) != nullptr && Session::Of(*foreign).step() != nullptr) {
     Refuse("a tensor is out of reach in a step that was offloaded with other options");
   }
+  c10::Allocator* const own_allocator = Block::Mark(storage);
+  auto unmark = c10::make_scope_exit([&] { storage.set_allocator(own_allocator); });
+  // Whoever comes after the mark waits for the op lock. Whoever came before is done, or has a bar.
+  WaitForBystanders();
+  if (foreign == nullptr && IsBarred(storage)) return;
   const OperandList none;
   OpenOp op(session, {.name = name, .allocates = true}, none);
   void* address = nullptr;
   Check(spillway_eager_allocate(session.eager(), RoomFor(storage.nbytes()), &address));
-  session.platform().Copy(session.device(), address, MemoryOf(storage).get(), storage.nbytes());
+  CopyBytes(storage, address);
   // The old memory is freed while that copy is pending, and may be another stream's.
-  if (const Block* const block = Block::Of(storage)) {
-    NoteUseOfExposed(*block);
-  } else if (session.stream()) {
+  if (foreign == nullptr && session.stream()) {
     session.platform().RecordUse(MemoryOf(storage), *session.stream());
   }
   spillway_tensor* tensor = nullptr;
   Check(spillway_eager_keep(session.eager(), address, /*in_place=*/false, &tensor));
-  Block::Attach(session.shared_from_this(), Retain(storage), TensorHandle(tensor), address)
+  unmark.release();
+  Block::Attach(session.shared_from_this(), Retain(storage), own_allocator, TensorHandle(tensor),
+                address)
       .Seal(session.step()->seals_strictly());
   op.End();
 }
@@ -101,13 +120,12 @@ void MoveOut(c10::StorageImpl& storage) {
   if (block == nullptr) return;
   // The block may be the last thing that keeps its session alive.
   const std::shared_ptr<Session> session = Session::Of(*block).shared_from_this();
-  if (block->exposed_at() != nullptr) {
-    if (!session->inherited()) NoteUseOfExposed(*block);
+  if (session->inherited() && MemoryOf(storage).get() == nullptr) Refuse(kLeftWithParent);
+  if (block->exposed_at() != nullptr || session->inherited() || session->step() == nullptr) {
     CopyAndDetach(*session, storage, *block);
     return;
   }
-  if (session->inherited()) Refuse(kLeftWithParent);
-  if (session->step() == nullptr) Refuse(kOnDisk);
+  session->OwnBlock(storage);
   if (const auto collective = session->step()->collectives().Using(&storage)) {
     Step::Finish(*session, collective);
     MoveOut(storage);

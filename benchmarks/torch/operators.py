@@ -21,7 +21,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import spillway.torch
-from spillway.torch._offload import _step
+from spillway.torch._offload import _viewers
 
 SAMPLES = 3
 BUDGET = 4 * 2**20
@@ -96,7 +96,7 @@ def verdict(step: Any, *case: Any) -> str:
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    _step.SMALLEST_MANAGED_BYTES = 1  # The samples are tiny.
+    _viewers.SMALLEST_MANAGED_BYTES = 1  # The samples are tiny.
     offload = functools.partial(
         spillway.torch.offload, budget=BUDGET, host_budget="1GiB", hardware="h100-pcie5@1MB/s"
     )

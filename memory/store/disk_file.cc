@@ -15,7 +15,6 @@
 #include <cstdlib>
 #include <memory>
 #include <mutex>
-#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -159,32 +158,16 @@ absl::Status DiskFile::Settle(Bytes position, Bytes bytes) const {
   return ToStatus(sync_error_, "write");
 }
 
-class DiskFile::Mapping final : public SlotMapping {
- public:
-  Mapping(const DiskFile& file, std::span<std::byte> pages, Bytes lead)
-      : file_(file), pages_(pages), lead_(lead) {}
-  ~Mapping() override { munmap(pages_.data(), pages_.size()); }
-
-  std::byte* data() const override { return pages_.data() + lead_; }
-  absl::Status Commit() override {
-    return file_.ToStatus(msync(pages_.data(), pages_.size(), MS_SYNC) == 0 ? 0 : errno, "write");
-  }
-
- private:
-  const DiskFile& file_;
-  const std::span<std::byte> pages_;
-  const Bytes lead_;
-};
-
-absl::StatusOr<std::unique_ptr<SlotMapping>> DiskFile::Map(Bytes position, Bytes bytes) const {
-  const Bytes lead = position % sysconf(_SC_PAGESIZE);
-  const auto size = static_cast<size_t>(lead + bytes);
+// Being private, it never dirties the page cache, which direct I/O to a neighbour would race with.
+absl::StatusOr<std::shared_ptr<std::byte>> DiskFile::Map() {
+  if (mapped_bytes_ >= size_) return mapping_;
+  const auto bytes = static_cast<size_t>(size_ + (size_ / 2));
   void* const pages =
-      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor_, position - lead);
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, descriptor_, 0);
   if (pages == MAP_FAILED) return ToStatus(errno, "map");
-  // A forked child would share these bytes with its parent, instead of getting a copy.
-  madvise(pages, size, MADV_DONTFORK);
-  return std::make_unique<Mapping>(*this, std::span(static_cast<std::byte*>(pages), size), lead);
+  mapping_.reset(static_cast<std::byte*>(pages), [bytes](void* old) { munmap(old, bytes); });
+  mapped_bytes_ = static_cast<Bytes>(bytes);
+  return mapping_;
 }
 
 absl::Status DiskFile::ToStatus(int error, std::string_view action) const {

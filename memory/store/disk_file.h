@@ -14,7 +14,6 @@
 #include "absl/status/statusor.h"
 #include "base/bytes.h"
 #include "memory/fault_injector.h"
-#include "memory/store/store.h"
 #include "memory/store/swap_file.h"
 
 namespace spillway {
@@ -40,12 +39,11 @@ class DiskFile {
   absl::Status Write(Bytes position, const std::byte* from, Bytes bytes) const;
   // Without direct I/O a write's error shows only here. Also drops the range from the page cache.
   absl::Status Settle(Bytes position, Bytes bytes) const;
-  // The kernel keeps a mapping and direct I/O coherent as long as they take turns.
-  absl::StatusOr<std::unique_ptr<SlotMapping>> Map(Bytes position, Bytes bytes) const;
+  // A private mapping of all that the file holds now. Few are made, however many are asked for,
+  // since a process can have only some thousands. From one thread at a time.
+  absl::StatusOr<std::shared_ptr<std::byte>> Map();
 
  private:
-  class Mapping;
-
   explicit DiskFile(const SwapFileOptions& options)
       : directory_(options.directory), faults_(options.faults) {}
 
@@ -65,6 +63,8 @@ class DiskFile {
   Bytes block_ = 1;
   Bytes address_alignment_ = 1;
   Bytes size_ = 0;
+  std::shared_ptr<std::byte> mapping_;
+  Bytes mapped_bytes_ = 0;
   mutable std::mutex sync_mutex_;
   mutable int sync_error_ = 0;
 };

@@ -43,7 +43,8 @@ struct Slot {
 };
 
 // A slot's bytes in the host's address space, paged in as they are touched. No copy may use the
-// slot while this exists, and it must not outlive the store.
+// slot while this exists, and it must not outlive the store. A forked child keeps the bytes as they
+// were at the fork, whatever either process writes afterwards.
 class SlotMapping {
  public:
   SlotMapping() = default;
@@ -52,7 +53,8 @@ class SlotMapping {
   virtual ~SlotMapping() = default;
 
   virtual std::byte* data() const = 0;
-  // Saves what was written through the mapping.
+  // What is written through the mapping stays in memory until this saves it. If that fails the
+  // slot has the new bytes all the same, in memory, and copies fail until the disk has taken them.
   virtual absl::Status Commit() = 0;
 };
 
@@ -66,7 +68,8 @@ class BackingStore {
   // "pinned host" or "disk", as errors name it.
   virtual std::string_view tier() const = 0;
 
-  // The room is reserved now, so no later copy fails for lack of it. `owner` is named in
+  // The room is reserved now, so no later copy fails for lack of it, unless a forked child still
+  // sees the slot through a mapping. `owner` is named in
   // out-of-memory errors.
   virtual absl::StatusOr<Slot> Allocate(Bytes bytes, std::string_view owner) = 0;
   // Frees the whole allocation, and never waits. The room is reused only after its copies have
@@ -87,6 +90,8 @@ class BackingStore {
   // Blocking, to and from any host memory. Wait for the slot's conflicting copies first.
   virtual absl::Status Write(Slot to, const void* from) = 0;
   virtual absl::Status Read(Slot from, void* to) = 0;
+  // A Write that leaves the old bytes if it fails.
+  virtual absl::Status Replace(Slot to, const void* from) { return Write(to, from); }
 
   // Where the host and kernels can use the slot in place, or null if they cannot.
   virtual std::byte* Address(Slot slot) const = 0;

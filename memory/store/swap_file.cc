@@ -1,5 +1,7 @@
 #include "memory/store/swap_file.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -21,26 +23,27 @@
 #include "base/status_macros.h"
 #include "memory/cpu/cpu_device.h"
 #include "memory/device.h"
-#include "memory/pool/bfc_allocator.h"
 #include "memory/pool/diagnosis.h"
 #include "memory/pool/pool_stats.h"
 #include "memory/store/disk_file.h"
 #include "memory/store/file_channel.h"
 #include "memory/store/file_queue.h"
 #include "memory/store/store.h"
+#include "memory/store/swap_space.h"
 
 namespace spillway {
 namespace {
 
 enum Direction : uint8_t { kOut, kIn };
 
+// Replacing a part up to this size keeps its old bytes in memory, instead of copying the whole
+// slot.
+constexpr Bytes kMostUndoBytes = 64 * kMiB;
+
 class SwapFile final : public BackingStore {
  public:
   SwapFile(const SwapFileOptions& options, std::unique_ptr<DiskFile> file)
-      : options_(options), file_(std::move(file)) {
-    stats_.limit = AlignDown(options.limit, kSwapFileBlock);
-    if (stats_.limit > 0) allocator_.AddRegion(0, stats_.limit);
-  }
+      : options_(options), file_(std::move(file)), space_(*file_, options.limit) {}
 
   absl::Status Start(Device& device);
 
@@ -49,6 +52,7 @@ class SwapFile final : public BackingStore {
   absl::Status Free(Slot slot) override;
   absl::Status Write(Slot to, const void* from) override;
   absl::Status Read(Slot from, void* to) override;
+  absl::Status Replace(Slot to, const void* from) override;
   std::byte* Address(Slot /*slot*/) const override { return nullptr; }
   absl::StatusOr<std::unique_ptr<SlotMapping>> Map(Slot slot) override;
   PoolStats stats() const override {
@@ -57,13 +61,27 @@ class SwapFile final : public BackingStore {
   }
 
  private:
+  class Mapping;
+  using Lock = std::unique_lock<std::mutex>;
+
+  // Bytes that a failed Replace could not put back, or a failed Commit could not save. They are the
+  // slot's, whatever the file has.
+  struct Patch {
+    Slot part;
+    std::vector<std::byte> bytes;
+  };
   struct Allocation {
-    BfcAllocator::Block block = BfcAllocator::kNoBlock;
+    std::shared_ptr<Extent> extent;
     Bytes bytes = 0;
     std::string owner;
-    // By direction. Each queue runs in order, so its last copy stands for all.
-    std::array<Fence, 2> last_copy;
+    std::unique_ptr<Patch> patch;
   };
+
+  static FileRange RangeIn(const Extent& extent, const Allocation& allocation, Slot part) {
+    return {.position = extent.position + part.offset,
+            .bytes = part.bytes,
+            .ends_slot = part.offset + part.bytes == allocation.bytes};
+  }
 
   absl::StatusOr<Fence> DoCopyOut(Slot to, const void* from, Stream& stream,
                                   absl::Span<const Fence> after) override {
@@ -93,20 +111,31 @@ class SwapFile final : public BackingStore {
                                absl::Span<const Fence> after, CpuKernel kernel, Move move) {
     std::vector<Fence> conditions(after.begin(), after.end());
     SPILLWAY_ASSIGN_OR_RETURN(conditions.emplace_back(), stream.Mark());
-    const std::lock_guard lock(mutex_);
-    SPILLWAY_ASSIGN_OR_RETURN(const FileRange range, Locate(slot, memory));
+    Lock lock(mutex_);
+    SPILLWAY_ASSIGN_OR_RETURN(const FileRange range, Prepare(direction, slot, memory, lock));
     const auto work = [=, this] { return move(*channels_[direction], range); };
     SPILLWAY_ASSIGN_OR_RETURN(Fence done,
                               queues_[direction]->Submit(conditions, std::move(kernel), work));
-    if (slot.allocation != 0) live_[slot.allocation].last_copy[direction] = done;
+    if (slot.allocation != 0) live_[slot.allocation].extent->last_copy[direction] = done;
     return done;
   }
 
-  // These need mutex_.
-  absl::StatusOr<FileRange> Locate(Slot slot, const void* memory) const;
-  absl::StatusOr<BfcAllocator::Block> Place(Bytes size, bool may_grow);
-  void ReleaseFinished();
-  void WaitForPending(std::unique_lock<std::mutex>& lock);
+  absl::Status WriteRange(FileRange range, const void* from);
+  absl::Status ReadRange(FileRange range, void* to);
+
+  // These need mutex_, and those that are given the lock may let go of it for a while.
+  // Null for the empty slot.
+  absl::StatusOr<Allocation*> Find(Slot slot, const void* memory);
+  // Makes the file hold the slot's bytes, and for a write, in an extent that no child sees.
+  absl::StatusOr<FileRange> Prepare(Direction direction, Slot slot, const void* memory, Lock& lock);
+  absl::Status Repair(Allocation& allocation, Lock& lock);
+  absl::Status Commit(Slot slot, std::byte* mapped, const Extent& mapped_extent);
+  absl::StatusOr<std::shared_ptr<Extent>> TakeExtent(Bytes bytes, std::string_view owner,
+                                                     Lock& lock);
+  // Gives the allocation a new extent with the same bytes, except in `part`, where they are those
+  // at `from`, or unspecified if that is null.
+  absl::Status Relocate(Allocation& allocation, Slot part, const void* from, Lock& lock);
+  absl::Status ReplaceInPlace(Allocation& allocation, Slot part, const void* from, Lock& lock);
   PoolStats Stats() const;
   std::string Usage() const;
 
@@ -121,12 +150,11 @@ class SwapFile final : public BackingStore {
   std::unique_ptr<FileChannel> host_channel_;
 
   mutable std::mutex mutex_;
-  // Its one region is the limit. The file covers the part that was ever used.
-  BfcAllocator allocator_;
+  SwapSpace space_;
   // By Slot::allocation, which counts up, so that a stale slot never names a new one.
   std::unordered_map<Bytes, Allocation> live_;
-  std::vector<Allocation> pending_;
-  PoolStats stats_;
+  int64_t allocations_ = 0;
+  int64_t failed_allocations_ = 0;
 
   // Last, so that their work ends before anything that it uses is destroyed.
   std::array<std::unique_ptr<FileQueue>, 2> queues_;
@@ -167,15 +195,13 @@ absl::Status SwapFile::Start(Device& device) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<BfcAllocator::Block> SwapFile::Place(Bytes size, bool may_grow) {
-  const BfcAllocator::Block block = allocator_.Allocate(size);
-  if (block == BfcAllocator::kNoBlock) return block;
-  const Bytes end = allocator_.offset(block) + size;
-  const absl::Status grown = may_grow ? file_->GrowTo(end) : absl::OkStatus();
-  if (end <= file_->size()) return block;
-  allocator_.Free(block);
-  SPILLWAY_RETURN_IF_ERROR(grown);
-  return BfcAllocator::kNoBlock;
+absl::StatusOr<std::shared_ptr<Extent>> SwapFile::TakeExtent(Bytes bytes, std::string_view owner,
+                                                             Lock& lock) {
+  absl::StatusOr<std::shared_ptr<Extent>> extent = space_.Take(bytes, lock);
+  if (extent.ok() && *extent != nullptr) return extent;
+  ++failed_allocations_;
+  if (!extent.ok() && !absl::IsResourceExhausted(extent.status())) return extent;
+  return OutOfMemoryError(tier(), bytes, owner, Usage(), extent.status());
 }
 
 absl::StatusOr<Slot> SwapFile::Allocate(Bytes bytes, std::string_view owner) {
@@ -183,117 +209,214 @@ absl::StatusOr<Slot> SwapFile::Allocate(Bytes bytes, std::string_view owner) {
     return absl::InvalidArgumentError(absl::StrCat("cannot allocate ", bytes, " bytes on disk"));
   }
   if (bytes == 0) return Slot{};
-  const Bytes size = AlignUp(bytes, kSwapFileBlock);
-  std::unique_lock lock(mutex_);
-  ReleaseFinished();
-  // Pending slots that could make the room come before growth, so that the file's size does not
-  // depend on how far ahead the host runs.
-  const bool grow_first = stats_.pending < size;
-  absl::StatusOr<BfcAllocator::Block> block = Place(size, grow_first);
-  if (block.value_or(BfcAllocator::kNoBlock) == BfcAllocator::kNoBlock && !pending_.empty()) {
-    WaitForPending(lock);
-    block = Place(size, /*may_grow=*/true);
-  }
-  if (block.value_or(BfcAllocator::kNoBlock) == BfcAllocator::kNoBlock) {
-    ++stats_.failed_allocations;
-    if (!block.ok() && !absl::IsResourceExhausted(block.status())) return block.status();
-    return OutOfMemoryError(tier(), bytes, owner, Usage(), block.status());
-  }
-  stats_.live += size;
-  stats_.peak_live = std::max(stats_.peak_live, stats_.live);
-  const Slot slot = {.allocation = ++stats_.allocations, .bytes = bytes};
-  live_[slot.allocation] = {.block = *block, .bytes = bytes, .owner = std::string(owner)};
+  Lock lock(mutex_);
+  SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<Extent> extent, TakeExtent(bytes, owner, lock));
+  const Slot slot = {.allocation = ++allocations_, .bytes = bytes};
+  live_[slot.allocation] = {
+      .extent = std::move(extent), .bytes = bytes, .owner = std::string(owner)};
   return slot;
 }
 
 absl::Status SwapFile::Free(Slot slot) {
   if (slot.allocation == 0) return absl::OkStatus();
   const std::lock_guard lock(mutex_);
-  auto freed = live_.extract(slot.allocation);
+  const auto freed = live_.extract(slot.allocation);
   if (freed.empty()) return UnknownSlotError();
-  const Bytes size = allocator_.granted(freed.mapped().block);
-  stats_.live -= size;
-  stats_.pending += size;
-  pending_.push_back(std::move(freed.mapped()));
-  ReleaseFinished();
+  space_.GiveBack(freed.mapped().extent);
   return absl::OkStatus();
 }
 
-void SwapFile::ReleaseFinished() {
-  std::erase_if(pending_, [&](const Allocation& freed) {
-    // A copy that failed has ended too.
-    const auto ended = [](const Fence& copy) { return copy.Done().value_or(true); };
-    if (!std::ranges::all_of(freed.last_copy, ended)) return false;
-    stats_.pending -= allocator_.granted(freed.block);
-    allocator_.Free(freed.block);
-    return true;
-  });
-}
-
-void SwapFile::WaitForPending(std::unique_lock<std::mutex>& lock) {
-  std::vector<Fence> copies;
-  for (const Allocation& freed : pending_) {
-    copies.insert(copies.end(), freed.last_copy.begin(), freed.last_copy.end());
-  }
-  lock.unlock();
-  for (const Fence& copy : copies) copy.Wait().IgnoreError();
-  lock.lock();
-  ReleaseFinished();
-}
-
-absl::StatusOr<FileRange> SwapFile::Locate(Slot slot, const void* memory) const {
+absl::StatusOr<SwapFile::Allocation*> SwapFile::Find(Slot slot, const void* memory) {
   if (slot.allocation == 0) {
     SPILLWAY_RETURN_IF_ERROR(CheckAccess(slot, 0, memory));
-    return FileRange{};
+    return nullptr;
   }
   const auto found = live_.find(slot.allocation);
   if (found == live_.end()) return UnknownSlotError();
-  const Allocation& allocation = found->second;
-  SPILLWAY_RETURN_IF_ERROR(CheckAccess(slot, allocation.bytes, memory));
-  return FileRange{.position = allocator_.offset(allocation.block) + slot.offset,
-                   .bytes = slot.bytes,
-                   .ends_slot = slot.offset + slot.bytes == allocation.bytes};
+  SPILLWAY_RETURN_IF_ERROR(CheckAccess(slot, found->second.bytes, memory));
+  return &found->second;
 }
 
-absl::Status SwapFile::Write(Slot to, const void* from) {
-  std::unique_lock lock(mutex_);
-  SPILLWAY_ASSIGN_OR_RETURN(const FileRange range, Locate(to, from));
-  lock.unlock();
-  const std::lock_guard channel_lock(host_channel_mutex_);
+absl::Status SwapFile::WriteRange(FileRange range, const void* from) {
+  const std::lock_guard lock(host_channel_mutex_);
   return host_channel_->Write(range, static_cast<const std::byte*>(from));
 }
 
-absl::Status SwapFile::Read(Slot from, void* to) {
-  std::unique_lock lock(mutex_);
-  SPILLWAY_ASSIGN_OR_RETURN(const FileRange range, Locate(from, to));
-  lock.unlock();
-  const std::lock_guard channel_lock(host_channel_mutex_);
+absl::Status SwapFile::ReadRange(FileRange range, void* to) {
+  const std::lock_guard lock(host_channel_mutex_);
   return host_channel_->Read(range, static_cast<std::byte*>(to));
 }
 
+absl::Status SwapFile::Repair(Allocation& allocation, Lock& lock) {
+  const Patch* const patch = allocation.patch.get();
+  if (patch == nullptr) return absl::OkStatus();
+  SPILLWAY_RETURN_IF_ERROR(
+      allocation.extent->SeenByChild()
+          ? Relocate(allocation, patch->part, patch->bytes.data(), lock)
+          : WriteRange(RangeIn(*allocation.extent, allocation, patch->part), patch->bytes.data()));
+  allocation.patch.reset();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<FileRange> SwapFile::Prepare(Direction direction, Slot slot, const void* memory,
+                                            Lock& lock) {
+  SPILLWAY_ASSIGN_OR_RETURN(Allocation* const allocation, Find(slot, memory));
+  if (allocation == nullptr) return FileRange{};
+  SPILLWAY_RETURN_IF_ERROR(Repair(*allocation, lock));
+  if (direction == kOut && allocation->extent->SeenByChild()) {
+    SPILLWAY_RETURN_IF_ERROR(Relocate(*allocation, slot, nullptr, lock));
+  }
+  return RangeIn(*allocation->extent, *allocation, slot);
+}
+
+absl::Status SwapFile::Relocate(Allocation& allocation, Slot part, const void* from, Lock& lock) {
+  SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<Extent> fresh,
+                            TakeExtent(allocation.bytes, allocation.owner, lock));
+  absl::Status status;
+  if (part.bytes < allocation.bytes) {
+    std::vector<std::byte> buffer(static_cast<size_t>(options_.staging_bytes));
+    for (Bytes done = 0; status.ok() && done < allocation.bytes; done += std::ssize(buffer)) {
+      const Slot piece = {.offset = done,
+                          .bytes = std::min(std::ssize(buffer), allocation.bytes - done)};
+      status = ReadRange(RangeIn(*allocation.extent, allocation, piece), buffer.data());
+      if (status.ok()) status = WriteRange(RangeIn(*fresh, allocation, piece), buffer.data());
+    }
+  }
+  if (status.ok() && from != nullptr) {
+    const FileRange range = RangeIn(*fresh, allocation, part);
+    lock.unlock();
+    status = WriteRange(range, from);
+    lock.lock();
+  }
+  if (status.ok()) allocation.extent.swap(fresh);
+  space_.GiveBack(fresh);
+  return status;
+}
+
+absl::Status SwapFile::ReplaceInPlace(Allocation& allocation, Slot part, const void* from,
+                                      Lock& lock) {
+  const FileRange range = RangeIn(*allocation.extent, allocation, part);
+  lock.unlock();
+  auto old =
+      std::make_unique<Patch>(Patch{part, std::vector<std::byte>(static_cast<size_t>(part.bytes))});
+  SPILLWAY_RETURN_IF_ERROR(ReadRange(range, old->bytes.data()));
+  absl::Status status = WriteRange(range, from);
+  if (status.ok() || WriteRange(range, old->bytes.data()).ok()) return status;
+  // A disk that refuses a range has most likely refused both writes at the same place.
+  std::vector<std::byte> now(old->bytes.size());
+  if (ReadRange(range, now.data()).ok() && now == old->bytes) return status;
+  lock.lock();
+  allocation.patch = std::move(old);
+  return status;
+}
+
+absl::Status SwapFile::Replace(Slot to, const void* from) {
+  Lock lock(mutex_);
+  SPILLWAY_ASSIGN_OR_RETURN(Allocation* const allocation, Find(to, from));
+  if (allocation == nullptr || to.bytes == 0) return absl::OkStatus();
+  SPILLWAY_RETURN_IF_ERROR(Repair(*allocation, lock));
+  if (allocation->extent->SeenByChild() || to.bytes == allocation->bytes ||
+      to.bytes > kMostUndoBytes) {
+    return Relocate(*allocation, to, from, lock);
+  }
+  return ReplaceInPlace(*allocation, to, from, lock);
+}
+
+absl::Status SwapFile::Write(Slot to, const void* from) {
+  Lock lock(mutex_);
+  SPILLWAY_ASSIGN_OR_RETURN(const FileRange range, Prepare(kOut, to, from, lock));
+  lock.unlock();
+  return WriteRange(range, from);
+}
+
+absl::Status SwapFile::Read(Slot from, void* to) {
+  Lock lock(mutex_);
+  SPILLWAY_ASSIGN_OR_RETURN(const Allocation* const allocation, Find(from, to));
+  if (allocation == nullptr) return absl::OkStatus();
+  const FileRange range = RangeIn(*allocation->extent, *allocation, from);
+  const Patch* const patch = allocation->patch.get();
+  if (patch == nullptr) lock.unlock();
+  SPILLWAY_RETURN_IF_ERROR(ReadRange(range, to));
+  if (patch == nullptr) return absl::OkStatus();
+  const Bytes begin = std::max(from.offset, patch->part.offset);
+  const Bytes end = std::min(from.offset + from.bytes, patch->part.offset + patch->part.bytes);
+  if (begin >= end) return absl::OkStatus();
+  std::copy_n(patch->bytes.begin() + (begin - patch->part.offset), end - begin,
+              static_cast<std::byte*>(to) + (begin - from.offset));
+  return absl::OkStatus();
+}
+
+// In place, so that a full disk is no obstacle and the mapping's own pages can go.
+absl::Status SwapFile::Commit(Slot slot, std::byte* mapped, const Extent& mapped_extent) {
+  Lock lock(mutex_);
+  SPILLWAY_ASSIGN_OR_RETURN(Allocation* const allocation, Find(slot, mapped));
+  allocation->patch.reset();
+  absl::Status status;
+  if (allocation->extent->SeenByChild()) {
+    status = Relocate(*allocation, slot, mapped, lock);
+  } else {
+    // Direct I/O must not be given pages of the very range that it writes.
+    std::vector<std::byte> buffer(
+        static_cast<size_t>(std::min(options_.staging_bytes, slot.bytes)));
+    for (Bytes done = 0; status.ok() && done < slot.bytes; done += std::ssize(buffer)) {
+      const Slot piece = slot.Part(done, std::min(std::ssize(buffer), slot.bytes - done));
+      std::copy_n(mapped + done, piece.bytes, buffer.begin());
+      status = WriteRange(RangeIn(*allocation->extent, *allocation, piece), buffer.data());
+    }
+  }
+  if (!status.ok()) {
+    allocation->patch = std::make_unique<Patch>(Patch{slot, {mapped, mapped + slot.bytes}});
+  } else if (allocation->extent.get() == &mapped_extent) {
+    madvise(mapped - slot.offset, static_cast<size_t>(mapped_extent.size), MADV_DONTNEED);
+  }
+  return status;
+}
+
+class SwapFile::Mapping final : public SlotMapping {
+ public:
+  Mapping(SwapFile& store, Slot slot, std::shared_ptr<Extent> extent,
+          std::shared_ptr<std::byte> whole_file)
+      : store_(store), slot_(slot), extent_(std::move(extent)), whole_file_(std::move(whole_file)) {
+    SwapSpace::NoteMapped(*extent_);
+  }
+  ~Mapping() override {
+    madvise(whole_file_.get() + extent_->position, static_cast<size_t>(extent_->size),
+            MADV_DONTNEED);
+    const std::lock_guard lock(store_.mutex_);
+    store_.space_.NoteUnmapped(extent_);
+  }
+
+  std::byte* data() const override { return whole_file_.get() + extent_->position + slot_.offset; }
+  absl::Status Commit() override { return store_.Commit(slot_, data(), *extent_); }
+
+ private:
+  SwapFile& store_;
+  const Slot slot_;
+  const std::shared_ptr<Extent> extent_;
+  const std::shared_ptr<std::byte> whole_file_;
+};
+
 absl::StatusOr<std::unique_ptr<SlotMapping>> SwapFile::Map(Slot slot) {
-  const std::lock_guard lock(mutex_);
-  SPILLWAY_ASSIGN_OR_RETURN(const FileRange range, Locate(slot, /*memory=*/this));
-  return file_->Map(range.position, range.bytes);
+  Lock lock(mutex_);
+  SPILLWAY_ASSIGN_OR_RETURN(Allocation* const allocation, Find(slot, /*memory=*/this));
+  if (allocation == nullptr) return absl::InvalidArgumentError("the empty slot cannot be mapped");
+  SPILLWAY_RETURN_IF_ERROR(Repair(*allocation, lock));
+  SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> whole_file, file_->Map());
+  return std::make_unique<Mapping>(*this, slot, allocation->extent, std::move(whole_file));
 }
 
 PoolStats SwapFile::Stats() const {
-  PoolStats stats = stats_;
-  stats.reserved = stats.peak_reserved = file_->size();
-  stats.free = stats.reserved - stats.live - stats.pending;
+  PoolStats stats = space_.stats();
   stats.live_blocks = static_cast<int64_t>(live_.size());
-  // The hole that runs to the limit counts only as far as the file does.
-  allocator_.ForEachChunk([&](BfcAllocator::Block block, Bytes offset, Bytes size) {
-    if (block != BfcAllocator::kNoBlock) return;
-    stats.largest_hole = std::max(stats.largest_hole, std::min(size, stats.reserved - offset));
-  });
+  stats.allocations = allocations_;
+  stats.failed_allocations = failed_allocations_;
   return stats;
 }
 
 std::string SwapFile::Usage() const {
   OwnerBytes owners;
   for (const auto& [id, allocation] : live_) {
-    if (!allocation.owner.empty()) owners[allocation.owner] += allocator_.granted(allocation.block);
+    if (!allocation.owner.empty()) owners[allocation.owner] += allocation.extent->size;
   }
   return DescribeUsage(Stats(), owners);
 }

@@ -64,6 +64,7 @@ absl::Status EagerRuntime::EndOp() { return stepper_->EndOp(); }
 absl::Status EagerRuntime::CancelOp() { return stepper_->CancelOp(); }
 absl::Status EagerRuntime::EndStep() { return stepper_->EndStep(); }
 absl::Status EagerRuntime::AbortStep() { return stepper_->AbortStep(); }
+absl::Status EagerRuntime::AbandonStep() { return stepper_->AbandonStep(); }
 absl::StatusOr<void*> EagerRuntime::Allocate(Bytes bytes) { return stepper_->Allocate(bytes); }
 absl::Status EagerRuntime::Free(const void* address) { return stepper_->Free(address); }
 

@@ -37,7 +37,7 @@ absl::StatusOr<Entries> EntriesOfInputs(std::span<const ManagedTensor> inputs) {
 absl::Status CheckUsable(std::span<const ManagedTensor> tensors, Access access) {
   for (const ManagedTensor& tensor : tensors) {
     Entry& entry = *EntryOf(tensor);
-    if (!entry.planned) entry.Close();
+    if (!entry.planned()) entry.Close();
     SPILLWAY_RETURN_IF_ERROR(CheckNoConflict(entry, access));
     if (access == Access::kRead && !entry.has_value()) return NoValueError(entry);
   }
@@ -65,6 +65,9 @@ EagerStepper::EagerStepper(Engine& engine, PlanOptions planning, int max_plans)
   planning_.host_budget_bytes.reset();
   const Bytes host_budget = *table.options().host_budget_bytes;
   if (host_budget < kMaxBytes) planning_.host_budget_bytes = host_budget;
+  engine.set_on_release([this](const Entry& entry) {
+    if (engine_.in_step()) trace_.NoteReleased(entry, engine_.next_op());
+  });
 }
 
 EagerStepper::~EagerStepper() {
@@ -73,13 +76,17 @@ EagerStepper::~EagerStepper() {
   allocator_.reset();
   engine_.AbandonStep();
   pins_.Abandon(engine_);
+  engine_.set_on_release(nullptr);
+  // Recordings have claims, which must end under the lock.
+  expected_.reset();
+  cache_.Clear();
 }
 
 absl::StatusOr<std::shared_ptr<const Program>> EagerStepper::MakeProgram(
     const Recording& recording) {
   SPILLWAY_ASSIGN_OR_RETURN(const MemOffloadStrategy strategy,
                             MemOffloadStrategy::Create(*recording.graph(), planning_));
-  SPILLWAY_ASSIGN_OR_RETURN(Program program, Compile(recording.graph(), strategy.plan()));
+  Program program = Compile(recording.graph(), strategy.plan());
   program.graph = std::make_shared<const Graph>(WithOnlyPlannedRepeats(program));
   program.predicted_step_us = strategy.prediction().step_us;
   ++engine_.table().counters().plans_made;
@@ -90,6 +97,7 @@ std::shared_ptr<const Program> EagerStepper::ProgramOf(KnownStep& step) {
   if (!step.program) step.program = MakeProgram(step.recording);
   if (step.program->ok()) return **step.program;
   engine_.NoteFallback(absl::StrCat("there is no plan: ", step.program->status().message()));
+  if (absl::IsCancelled(step.program->status())) step.program.reset();
   return nullptr;
 }
 
@@ -226,7 +234,7 @@ absl::Status EagerStepper::EndOp() {
   SPILLWAY_LOCK_OR_RETURN(engine_);
   StopOp();
   SPILLWAY_RETURN_IF_ERROR(engine_.EndOp());
-  pins_.Apply(trace_.ops().back(), trace_.entries(), engine_);
+  pins_.Apply(trace_.ops().back(), trace_.entries());
   return absl::OkStatus();
 }
 
@@ -235,7 +243,7 @@ absl::Status EagerStepper::CancelOp() {
   if (!engine_.in_op()) return absl::FailedPreconditionError("no op has begun");
   StopOp();
   engine_.WithdrawOp();
-  trace_.RemoveLastOp();
+  trace_.WithdrawLastOp();
   timer_.Forget();
   return absl::OkStatus();
 }
@@ -297,6 +305,18 @@ absl::Status EagerStepper::AbortStep() {
   SPILLWAY_LOCK_OR_RETURN(engine_);
   StopOp();
   SPILLWAY_RETURN_IF_ERROR(engine_.AbortStep());
+  pins_.Abandon(engine_);
+  trace_.Clear();
+  kernels.swap(kernels_);
+  return absl::OkStatus();
+}
+
+absl::Status EagerStepper::AbandonStep() {
+  Kernels kernels;
+  SPILLWAY_LOCK_OR_RETURN(engine_);
+  if (!engine_.in_step()) return absl::FailedPreconditionError("no step has begun");
+  StopOp();
+  engine_.AbandonStep();
   pins_.Abandon(engine_);
   trace_.Clear();
   kernels.swap(kernels_);

@@ -39,6 +39,7 @@ class EagerStepper {
   absl::Status CancelOp();
   absl::Status EndStep();
   absl::Status AbortStep();
+  absl::Status AbandonStep();
   bool MayRecompute();
   absl::StatusOr<Graph> RecordedGraph();
 

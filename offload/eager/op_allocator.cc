@@ -67,7 +67,7 @@ absl::StatusOr<void*> OpAllocator::Allocate(Bytes bytes) {
       engine_.RemoveFromOp(*allocation.entry);
       return status;
     }
-    allocation.range = *allocation.entry->range;
+    allocation.range = *allocation.entry->range();
   }
   events_.push_back({.number = next_number_++, .bytes = bytes});
   return engine_.table().Address(live_.emplace_back(std::move(allocation)).range);
@@ -103,10 +103,7 @@ absl::Status OpAllocator::Free(const void* address) {
 absl::StatusOr<std::shared_ptr<Entry>> OpAllocator::Keep(const void* address, bool in_place) {
   SPILLWAY_ASSIGN_OR_RETURN(Allocation* const allocation, FindLoose(address));
   if (allocation->entry == nullptr || in_place) LeavePlan("keeps other allocations");
-  if (in_place) {
-    allocation->entry->pinned_until_released = true;
-    ++allocation->entry->pins[Tier::kDevice];
-  }
+  if (in_place) engine_.PinUntilReleased(*allocation->entry);
   allocation->kept = true;
   return allocation->entry;
 }
@@ -127,10 +124,8 @@ OpAllocator::Outcome OpAllocator::Finish() {
   if (scratch_bytes == 0) return outcome;
   outcome.pattern.scratch_bytes = scratch_bytes;
   // Only the trace needs this one, so it has no row.
-  const auto& scratch = outcome.parts.emplace_back(std::make_shared<Entry>(
-      Tensor{.name = absl::StrCat(name_, " scratch"), .bytes = scratch_bytes}, kNoTensor));
-  scratch->released = true;
-  scratch->released_after_ops = engine_.next_op().value();
+  outcome.parts.push_back(std::make_shared<Entry>(
+      Tensor{.name = absl::StrCat(name_, " scratch"), .bytes = scratch_bytes}));
   return outcome;
 }
 

@@ -23,19 +23,13 @@ absl::Status CheckListed(const EagerOp& op, std::span<const ManagedTensor> list)
   return absl::OkStatus();
 }
 
-void Unpin(Entry& entry, Engine& engine) {
-  entry.Close();
-  --entry.pins[Tier::kDevice];
-  engine.demand().RemoveIfUnused(entry);
-}
-
 }  // namespace
 
 absl::Status PinSet::Check(const EagerOp& op) const {
   SPILLWAY_RETURN_IF_ERROR(CheckListed(op, op.pins));
   SPILLWAY_RETURN_IF_ERROR(CheckListed(op, op.unpins));
   const auto pinned = [this](const ManagedTensor& tensor) {
-    return std::ranges::count(pinned_, EntryOf(tensor)) > 0;
+    return std::ranges::count(pins_, EntryOf(tensor).get(), &Claim::entry) > 0;
   };
   if (std::ranges::none_of(op.pins, pinned) && std::ranges::all_of(op.unpins, pinned)) {
     return absl::OkStatus();
@@ -45,28 +39,26 @@ absl::Status PinSet::Check(const EagerOp& op) const {
 }
 
 absl::Status PinSet::CheckEmpty() const {
-  if (pinned_.empty()) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat(Describe(*pinned_[0]), " is still pinned"));
+  if (pins_.empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(Describe(*pins_[0].entry()), " is still pinned"));
 }
 
-void PinSet::Apply(const TracedOp& op, const Entries& entries, Engine& engine) {
-  for (const TensorId id : op.pins) {
-    // A tensor whose last handle went while the op was open has gone with it.
-    if (entries[id]->row) ++pinned_.emplace_back(entries[id])->pins[Tier::kDevice];
-  }
+void PinSet::Apply(const TracedOp& op, const Entries& entries) {
+  for (const TensorId id : op.pins) pins_.push_back(Claim::Pin(*entries[id], Tier::kDevice));
   for (const TensorId id : op.unpins) {
-    std::erase(pinned_, entries[id]);
-    Unpin(*entries[id], engine);
+    entries[id]->Close();
+    std::erase_if(pins_, [&](const Claim& pin) { return pin.entry() == entries[id].get(); });
   }
 }
 
 void PinSet::Abandon(Engine& engine) {
-  for (const std::shared_ptr<Entry>& entry : pinned_) {
+  for (const Claim& pin : pins_) {
+    pin.entry()->Close();
     // The work may have changed it since it was last stored.
-    entry->latest = entry->copies[Tier::kDevice].version = engine.table().Tick();
-    Unpin(*entry, engine);
+    pin.entry()->NoteWritten(Tier::kDevice, engine.table().Tick());
   }
-  pinned_.clear();
+  pins_.clear();
 }
 
 }  // namespace spillway::offload

@@ -10,6 +10,7 @@
 #include "offload/eager/trace.h"
 #include "offload/eager_runtime.h"
 #include "offload/engine/engine.h"
+#include "offload/table/claim.h"
 #include "offload/table/entry.h"
 
 namespace spillway::offload {
@@ -20,12 +21,12 @@ class PinSet {
   absl::Status Check(const EagerOp& op) const;
   absl::Status CheckEmpty() const;
   // Once it has ended.
-  void Apply(const TracedOp& op, const Entries& entries, Engine& engine);
+  void Apply(const TracedOp& op, const Entries& entries);
   // For a step that was cut short, and is on no plan.
   void Abandon(Engine& engine);
 
  private:
-  std::vector<std::shared_ptr<Entry>> pinned_;
+  std::vector<Claim> pins_;
 };
 
 }  // namespace spillway::offload

@@ -46,6 +46,7 @@ class PlanCache {
   std::shared_ptr<KnownStep> FindCovering(const Trace& trace, StepHint hint) const;
   // A new one takes the place of the one that has gone unused for longest.
   void NoteEnded(const std::shared_ptr<KnownStep>& step);
+  void Clear() { steps_.clear(); }
 
  private:
   const size_t capacity_;

@@ -82,10 +82,10 @@ Recording::Recording(const Trace& trace, const IndexedVector<OpIndex, double>& t
   for (const TensorId id : origins_.ids()) {
     const std::shared_ptr<Entry>& entry = trace.entries()[id];
     Tensor tensor = entry->tensor;
-    tensor.kind = KindOf(origins_[id], usage[id], !entry->released);
-    const OpIndex end = entry->released ? OpIndex(entry->released_after_ops) : graph.ops.next_id();
+    tensor.kind = KindOf(origins_[id], usage[id], !entry->released());
+    const OpIndex end = trace.released_before(id).value_or(graph.ops.next_id());
     // A tensor that no op writes keeps its stored copy, however long it is held.
-    const bool may_be_lost = entry->released && usage[id].written;
+    const bool may_be_lost = entry->released() && usage[id].written;
     if (may_be_lost) released_before_[end].push_back(id);
     // A value that a later op or the end of the step needs is safe without a hold.
     const OpIndex last(end.value() - 1);
@@ -98,6 +98,7 @@ Recording::Recording(const Trace& trace, const IndexedVector<OpIndex, double>& t
       ++inputs_;
       input_bytes_ = std::min(input_bytes_ + tensor.bytes, kMaxBytes);
     }
+    if (origins_[id] == Origin::kLasting) expected_.emplace_back(*entry, ClaimKind::kExpected);
     lasting_.Add(origins_[id] == Origin::kLasting ? entry : nullptr);
     graph.tensors.Add(std::move(tensor));
   }
@@ -113,7 +114,8 @@ void Recording::SetTimes(const IndexedVector<OpIndex, double>& times_us) {
 }
 
 bool Recording::expired() const {
-  return std::ranges::any_of(lasting_, [](const auto& entry) { return entry && entry->released; });
+  return std::ranges::any_of(lasting_,
+                             [](const auto& entry) { return entry && entry->released(); });
 }
 
 std::optional<Entries> Recording::Bind(const Entries& inputs) const {
@@ -146,7 +148,7 @@ std::optional<std::string> Recording::DifferenceIn(const Trace& trace, TensorId 
 std::optional<std::string> Recording::StillHeld(const Trace& trace, OpIndex before) const {
   for (const TensorId id : released_before_[before]) {
     const Entry& entry = *trace.entries()[id];
-    if (entry.released && entry.released_after_ops <= before.value()) continue;
+    if (const std::optional<OpIndex> op = trace.released_before(id); op && *op <= before) continue;
     return absl::StrCat(Describe(entry), " is held for longer than was recorded");
   }
   return std::nullopt;

@@ -7,9 +7,11 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/index.h"
 #include "offload/eager/trace.h"
+#include "offload/table/claim.h"
 #include "offload/table/entry.h"
 #include "proto/graph.h"
 
@@ -46,6 +48,7 @@ class Recording {
   IndexedVector<TensorId, Origin> origins_;
   IndexedVector<OpIndex, TracedOp> ops_;
   Entries lasting_;  // Null for the others.
+  std::vector<Claim> expected_;
   size_t inputs_ = 0;
   Bytes input_bytes_ = 0;
   // In a group that is not packed, where a smaller one would leave a gap.

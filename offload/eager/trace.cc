@@ -1,6 +1,8 @@
 #include "offload/eager/trace.h"
 
+#include <algorithm>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -14,23 +16,37 @@ void Trace::Begin(const Entries& inputs) {
 }
 
 void Trace::Clear() {
-  ++serial_;
+  released_before_.clear();
   entries_.clear();
   origins_.clear();
   ops_.clear();
 }
 
 TensorId Trace::Number(const std::shared_ptr<Entry>& entry, Origin origin) {
-  entry->recorded_in = serial_;
   origins_.Add(origin);
-  return entry->recorded_as = entries_.Add(entry);
+  // Only what an op has allocated can be released before it is numbered.
+  released_before_.Add(entry->released() ? std::optional(ops_.next_id()) : std::nullopt);
+  const TensorId id = entries_.Add(entry);
+  if (!entry->in_table()) return id;
+  if (entry->row() >= ids_.size()) ids_.resize(entry->row() + 1);
+  return ids_[entry->row()] = id;
+}
+
+std::optional<TensorId> Trace::Find(const Entry& entry) const {
+  if (entry.row() >= ids_.size()) return std::nullopt;
+  const TensorId id = ids_[entry.row()];
+  return entries_.contains(id) && entries_[id].get() == &entry ? std::optional(id) : std::nullopt;
+}
+
+void Trace::NoteReleased(const Entry& entry, OpIndex ops_begun) {
+  if (const std::optional<TensorId> id = Find(entry)) released_before_[*id] = ops_begun;
 }
 
 const Op& Trace::AddOp(const EagerOp& eager) {
   TracedOp& traced = ops_.emplace_back();
   traced.first_new = entries_.next_id();
   const auto id_of = [this](const std::shared_ptr<Entry>& entry) {
-    if (entry->recorded_in == serial_) return entry->recorded_as;
+    if (const std::optional<TensorId> id = Find(*entry)) return *id;
     return Number(entry, entry->has_value() ? Origin::kLasting : Origin::kMade);
   };
   SetOperands(last_op_, {eager.reads, eager.writes, eager.contiguous}, id_of);
@@ -52,11 +68,17 @@ void Trace::AddParts(AllocationPattern pattern, std::span<const std::shared_ptr<
 
 void Trace::RemoveLastOp() {
   while (entries_.contains(ops_.back().first_new)) {
-    entries_.back()->recorded_in = 0;
+    released_before_.pop_back();
     entries_.pop_back();
     origins_.pop_back();
   }
   ops_.pop_back();
+}
+
+void Trace::WithdrawLastOp() {
+  RemoveLastOp();
+  for (std::optional<OpIndex>& op : released_before_)
+    op = std::min(op, std::optional(ops_.next_id()));
 }
 
 std::pair<TensorId, TensorId> Trace::NewIn(OpIndex op) const {

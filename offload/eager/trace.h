@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -58,22 +59,30 @@ class Trace {
   const Op& AddOp(const EagerOp& eager);
   // Appends what the last op allocated to its writes.
   void AddParts(AllocationPattern pattern, std::span<const std::shared_ptr<Entry>> parts);
-  // For an op that could not begin, or was cancelled.
+  // For an op that could not begin, and for one that was cancelled.
   void RemoveLastOp();
+  void WithdrawLastOp();
   void Clear();
+  // The entry's last handle has gone, after so many ops had begun.
+  void NoteReleased(const Entry& entry, OpIndex ops_begun);
 
   const Entries& entries() const { return entries_; }
   const IndexedVector<TensorId, Origin>& origins() const { return origins_; }
+  // The first op that began after the tensor's last handle had gone.
+  std::optional<OpIndex> released_before(TensorId id) const { return released_before_[id]; }
   const IndexedVector<OpIndex, TracedOp>& ops() const { return ops_; }
   // The tensors that the op is the first to name are those from the first of these to the second.
   std::pair<TensorId, TensorId> NewIn(OpIndex op) const;
 
  private:
   TensorId Number(const std::shared_ptr<Entry>& entry, Origin origin);
+  std::optional<TensorId> Find(const Entry& entry) const;
 
-  int64_t serial_ = 0;
+  // By the entry's row. It is never cleared, so what it says must be checked.
+  std::vector<TensorId> ids_;
   Entries entries_;
   IndexedVector<TensorId, Origin> origins_;
+  IndexedVector<TensorId, std::optional<OpIndex>> released_before_;
   IndexedVector<OpIndex, TracedOp> ops_;
   Op last_op_;
 };

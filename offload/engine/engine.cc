@@ -26,6 +26,7 @@ Engine::Lock::Lock(Engine& engine)
 Engine::Lock::~Lock() {
   if (reentered_) return;
   engine_.DrainReleased();
+  engine_.demand_.Sweep();
   engine_.holder_.store({}, std::memory_order_relaxed);
   engine_.mutex_.unlock();
 }
@@ -46,7 +47,9 @@ Engine::Engine(std::unique_ptr<Table> table) : table_(std::move(table)), demand_
 Engine::~Engine() {
   table_->StopObserving();
   AbandonStep();
-  WaitUntilEnded(demand_.Pending(), nullptr).IgnoreError();
+  Entries on_host;
+  for (const Entry* const entry : table_->on_host()) on_host.Add(table_->Share(*entry));
+  WaitUntilEnded(demand_.Pending(on_host), nullptr).IgnoreError();
 }
 
 void Engine::Release(const std::shared_ptr<Entry>& entry) {
@@ -81,14 +84,44 @@ void Engine::DrainReleased() {
 
 void Engine::NoteReleased(Entry& entry) {
   entry.Close();
-  entry.released = true;
-  if (entry.pinned_until_released) {
+  if (on_release_) on_release_(entry);
+  if (!pinned_until_released_.empty() && pinned_until_released_.erase(&entry) > 0) {
     const std::optional<Fence> work = FenceAfter(step_ ? step_->stream : nullptr);
-    if (work) entry.copies[Tier::kDevice].hazards.NoteWrite(*work);
-    --entry.pins[Tier::kDevice];
+    if (work) entry.hazards(Tier::kDevice).NoteWrite(*work);
   }
-  entry.released_after_ops = step_ ? step_->next_op.value() : 0;
-  demand_.RemoveIfUnused(entry);
+  table_->Release(entry);
+  demand_.Sweep();
+}
+
+void Engine::PinUntilReleased(Entry& entry) {
+  pinned_until_released_[&entry] = Claim::Pin(entry, Tier::kDevice);
+}
+
+bool Engine::IsAtRest(const Entry& entry) const {
+  const bool host_may_spill =
+      table_->has_store(Tier::kDisk) && *table_->options().host_budget_bytes < kMaxBytes;
+  return entry.stored() && !entry.range() && !entry.planned() && !entry.kept() &&
+         !entry.expected() && !(host_may_spill && entry.has_room_in(Tier::kHost));
+}
+
+absl::Status Engine::CheckInvariants() {
+  SPILLWAY_LOCK_OR_RETURN(*this);
+  SPILLWAY_ASSIGN_OR_RETURN(const Table::Survey survey, table_->CheckInvariants());
+  const char* broken = nullptr;
+  if (!in_op() && !op_grants_.empty()) broken = "an op has grants, but none is open";
+  if (follower_ == nullptr) {
+    if (survey.any_planned) broken = "a tensor is planned, but no plan is followed";
+    if (survey.any_dropped && recovery_ == nullptr) broken = "nothing will restore a dropped value";
+    const auto agrees = [](const Arena::Tenant& tenant, const Entry* entry) {
+      return tenant.entry == entry && tenant.range == entry->range();
+    };
+    if (!std::ranges::equal(demand_.tenants(), survey.placed, agrees)) {
+      broken = "the arena's tenants are not the table's";
+    }
+  } else if (recovery_ != nullptr || !std::ranges::all_of(survey.placed, &Entry::planned)) {
+    broken = "a plan is followed, but the arena is not all its own";
+  }
+  return broken == nullptr ? absl::OkStatus() : absl::InternalError(broken);
 }
 
 Counters Engine::counters() {
@@ -143,8 +176,8 @@ absl::Status Engine::FallBack(std::string_view cause) {
 }
 
 void Engine::Kill(Entry& entry) {
-  entry.latest = kNoValue;
-  if (!entry.planned && entry.keepers == 0) demand_.Discard(entry);
+  entry.RevertTo(kNoValue);
+  if (!entry.planned() && !entry.kept()) demand_.Discard(entry);
 }
 
 absl::Status Engine::CheckCanBeginStep(const Stream* stream) const {
@@ -160,6 +193,7 @@ absl::Status Engine::CheckCanBeginStep(const Stream* stream) const {
 absl::Status Engine::CheckBetweenOps() const {
   if (!step_) return absl::FailedPreconditionError("no step has begun");
   if (step_->aborting) return absl::FailedPreconditionError("the step is being aborted");
+  if (exposed_tensors_ > 0) return absl::FailedPreconditionError("tensors are still exposed");
   if (!step_->op_open) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat("op ", step_->next_op.value() - 1, " has not ended"));
@@ -197,10 +231,10 @@ absl::Status Engine::OpenPlannedOp(const Op& op, const Entries& entries) {
   }
   step_->planned_version = *version;
   for (const TensorId id : op.reads) {
-    op_grants_.push_back(OpenGrant(*entries[id], Tier::kDevice, Access::kRead, *version));
+    op_grants_.emplace_back(*entries[id], Tier::kDevice, Access::kRead, *version);
   }
   for (const TensorId id : op.writes) {
-    op_grants_.push_back(OpenGrant(*entries[id], Tier::kDevice, Access::kWrite, *version));
+    op_grants_.emplace_back(*entries[id], Tier::kDevice, Access::kWrite, *version);
   }
   return absl::OkStatus();
 }
@@ -226,7 +260,7 @@ absl::Status Engine::OpenOpOnDemand(const Op& op, const Entries& entries,
 
 void Engine::GrantToOp(Entry& entry) {
   const Version version = follower_ != nullptr ? step_->planned_version : table_->Tick();
-  op_grants_.push_back(OpenGrant(entry, Tier::kDevice, Access::kWrite, version));
+  op_grants_.emplace_back(entry, Tier::kDevice, Access::kWrite, version);
 }
 
 absl::Status Engine::AcquireForOp(Entry& entry) {
@@ -241,31 +275,25 @@ absl::Status Engine::AcquireForOp(Entry& entry) {
 void Engine::RemoveFromOp(Entry& entry) {
   if (const auto grant = std::ranges::find(op_grants_, &entry, &Grant::entry);
       grant != op_grants_.end()) {
-    CloseGrant(*grant, FenceAfter(step_->stream));
+    grant->End(FenceAfter(step_->stream));
     op_grants_.erase(grant);
   }
-  entry.released = true;
-  demand_.RemoveIfUnused(entry);
+  table_->Release(entry);
+  demand_.Sweep();
 }
 
 void Engine::CloseOp(const std::optional<Fence>& work) {
-  for (const Grant& grant : op_grants_) {
+  for (Grant& grant : op_grants_) {
     // A lease that shares an operand with the op has opened its entry.
-    grant.entry->Close();
-    CloseGrant(grant, work);
-  }
-  // An entry may be in two grants, and be gone after the first.
-  std::vector<std::shared_ptr<Entry>> released;
-  for (const Grant& grant : op_grants_) {
-    if (grant.entry->released) released.push_back(table_->rows()[*grant.entry->row]);
+    grant.entry()->Close();
+    grant.End(work);
   }
   op_grants_.clear();
   step_->op_open = false;
-  for (const std::shared_ptr<Entry>& entry : released) demand_.RemoveIfUnused(*entry);
 }
 
 void Engine::CancelOp() {
-  for (const Grant& grant : std::views::reverse(op_grants_)) UndoWrite(grant);
+  for (const Grant& grant : std::views::reverse(op_grants_)) grant.UndoWrite();
   CloseOp(FenceAfter(step_->stream));
 }
 
@@ -282,7 +310,6 @@ absl::Status Engine::EndOp() {
     return absl::OkStatus();
   }
   SPILLWAY_RETURN_IF_ERROR(follower_->EndOp());
-  for (const Grant& grant : op_grants_) CloseGrant(grant);
   op_grants_.clear();
   step_->op_open = false;
   return absl::OkStatus();
@@ -302,20 +329,18 @@ absl::Status Engine::EndStep() {
   return absl::OkStatus();
 }
 
-absl::Status Engine::AbortStep() {
+absl::Status Engine::AbortStep(const Entries& transient) {
   if (!step_) return absl::FailedPreconditionError("no step has begun");
   step_->aborting = true;
   if (step_->op_open) CancelOp();
   if (follower_ != nullptr) {
     // So that none of these is computed again only to be thrown away.
-    for (const std::shared_ptr<Entry>& entry : table_->rows()) {
-      if (entry->transient) Kill(*entry);
-    }
+    for (const std::shared_ptr<Entry>& entry : transient) Kill(*entry);
   }
-  if (absl::Status status = FallBack(""); !status.ok() && recovery_->MissesLastingValue()) {
+  if (absl::Status status = FallBack(""); !status.ok() && recovery_->MissesValue(transient)) {
     return status;
   }
-  DropStep();
+  DropStep(transient);
   return absl::OkStatus();
 }
 
@@ -327,15 +352,13 @@ void Engine::AbandonStep() {
   }
   if (in_op()) CancelOp();
   LeavePlan("");
-  DropStep();
+  DropStep({});
 }
 
-void Engine::DropStep() {
+void Engine::DropStep(const Entries& transient) {
   recovery_.reset();
   step_.reset();
-  for (const std::shared_ptr<Entry>& entry : table_->rows()) {
-    if (entry->transient) Kill(*entry);
-  }
+  for (const std::shared_ptr<Entry>& entry : transient) Kill(*entry);
 }
 
 }  // namespace spillway::offload

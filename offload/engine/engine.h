@@ -6,6 +6,8 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -58,10 +60,11 @@ class Engine {
   // Waits for all work on its memory.
   ~Engine();
 
-  // These two take the lock themselves. Release never blocks on it: the entry is noted, and dealt
+  // These three take the lock themselves. Release never blocks on it: the entry is noted, and dealt
   // with by whoever has the lock next.
   void Release(const std::shared_ptr<Entry>& entry);
   Counters counters();
+  absl::Status CheckInvariants();
 
   // All the rest needs the lock.
 
@@ -82,8 +85,6 @@ class Engine {
 
   bool in_step() const { return step_.has_value(); }
   bool in_op() const { return step_ && step_->op_open; }
-  // An abort has failed, and only another can end the step.
-  bool aborting() const { return step_ && step_->aborting; }
   OpIndex next_op() const { return step_->next_op; }
   Stream* step_stream() const { return step_->stream; }
 
@@ -99,19 +100,27 @@ class Engine {
   // Takes the open op back, and the step off its plan.
   void WithdrawOp();
   absl::Status EndStep();
-  absl::Status AbortStep();
-  // Ends a step for a destructor: waits for it, and uses neither its stream nor its kernels.
+  // The values of the `transient` entries end with the step.
+  absl::Status AbortStep(const Entries& transient = {});
+  // Ends a step whatever has failed: waits for it, and uses neither its stream nor its kernels. So
+  // a value that its plan has dropped is lost.
   void AbandonStep();
 
   // For entries that the open op makes as it runs. The first is for one that has its range.
   void GrantToOp(Entry& entry);
   absl::Status AcquireForOp(Entry& entry);
   void RemoveFromOp(Entry& entry);
+  void PinUntilReleased(Entry& entry);
   // While this is set, the open op uses memory that only the plan knows of.
   void set_op_holds_plan(bool holds) { step_->op_holds_plan = holds; }
 
-  // No step begins while there are any.
+  // Whether the entry lies only in a store that it need never leave, and no step expects it.
+  bool IsAtRest(const Entry& entry) const;
+  // No step or op begins while there are any that are not at rest.
   int64_t& exposed_tensors() { return exposed_tensors_; }
+
+  // Told of each entry whose last handle goes.
+  void set_on_release(std::function<void(const Entry&)> tell) { on_release_ = std::move(tell); }
 
   // The tensor's value will never be read again.
   void Kill(Entry& entry);
@@ -129,7 +138,7 @@ class Engine {
     bool op_open = false;
     bool op_holds_plan = false;
     Version planned_version = kNoValue;  // What the open op writes.
-    bool aborting = false;
+    bool aborting = false;               // An abort has failed, and only another can end the step.
   };
 
   void DrainReleased();
@@ -139,7 +148,7 @@ class Engine {
                               std::span<const TensorId> beside);
   void CloseOp(const std::optional<Fence>& work);
   void CancelOp();
-  void DropStep();
+  void DropStep(const Entries& transient);
   int64_t swaps_started() const;
 
   std::mutex mutex_;
@@ -155,6 +164,8 @@ class Engine {
   std::unique_ptr<Recovery> recovery_;
   std::set<std::weak_ptr<const Program>, std::owner_less<>> entered_;
 
+  std::map<const Entry*, Claim> pinned_until_released_;
+  std::function<void(const Entry&)> on_release_;
   int64_t exposed_tensors_ = 0;
   std::optional<Step> step_;
   std::vector<Grant> op_grants_;

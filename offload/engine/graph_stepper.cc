@@ -33,11 +33,11 @@ GraphStepper::GraphStepper(std::shared_ptr<Engine> engine, std::shared_ptr<const
       program_(std::move(program)),
       recompute_(std::move(recompute)),
       engine_(std::move(engine)),
+      pins_(graph_->pins.size()),
       lifespans_(graph_->ops.size()) {
   for (const TensorId id : graph_->tensors.ids()) {
     entries_.Add(engine_->table().Add(graph_->tensors[id], id.value()));
-    entries_[id]->transient = !IsPersistent(graph_->tensors[id].kind);
-    entries_[id]->fixed_in_step = true;
+    if (!IsPersistent(graph_->tensors[id].kind)) transient_.Add(entries_[id]);
   }
   FindLifespans();
 }
@@ -45,12 +45,14 @@ GraphStepper::GraphStepper(std::shared_ptr<Engine> engine, std::shared_ptr<const
 void GraphStepper::FindLifespans() {
   IndexedVector<TensorId, std::optional<OpIndex>> kept_until;
   for (const Tensor& tensor : graph_->tensors) kept_until.Add(tensor.held_until);
-  for (const Pin& pin : graph_->pins) {
+  for (size_t place = 0; place < graph_->pins.size(); ++place) {
+    const Pin& pin = graph_->pins[place];
     kept_until[pin.tensor] = std::max(kept_until[pin.tensor], std::optional(pin.last_op));
-    lifespans_[pin.first_op].pin_edges.push_back(pin.tensor);
-    ++lifespans_[pin.first_op].pins_starting;
+    lifespans_[pin.first_op].pins_starting.push_back(place);
+    lifespans_[pin.last_op].pins_ending.push_back(place);
+    for (const OpIndex op : {pin.first_op, pin.last_op})
+      lifespans_[op].pinned.push_back(pin.tensor);
   }
-  for (const Pin& pin : graph_->pins) lifespans_[pin.last_op].pin_edges.push_back(pin.tensor);
 
   // Backwards: whether a later op, or the end of the step, needs the value that a tensor has.
   IndexedVector<TensorId, bool> needed;
@@ -65,7 +67,8 @@ void GraphStepper::FindLifespans() {
     for (const std::vector<TensorId>* used :
          {&op.reads, &op.writes, &std::as_const(let_go[index])}) {
       for (const TensorId id : *used) {
-        const bool dies = entries_[id]->transient && !needed[id] && kept_until[id] <= index;
+        const bool dies =
+            !IsPersistent(graph_->tensors[id].kind) && !needed[id] && kept_until[id] <= index;
         if (dies) lifespans_[index].dying.push_back(id);
       }
     }
@@ -118,10 +121,10 @@ absl::StatusOr<Operands> GraphStepper::BeginOp(OpIndex op) {
   SPILLWAY_RETURN_IF_ERROR(engine_->Settle());
   KillValuesOfLastOp();
   const Lifespans& lifespans = lifespans_[op];
-  absl::StatusOr<Operands> operands =
-      engine_->BeginOp(graph_->ops[op], entries_, lifespans.pin_edges);
-  for (size_t pin = 0; operands.ok() && pin < lifespans.pins_starting; ++pin) {
-    ++entries_[lifespans.pin_edges[pin]]->pins[Tier::kDevice];
+  SPILLWAY_ASSIGN_OR_RETURN(const Operands operands,
+                            engine_->BeginOp(graph_->ops[op], entries_, lifespans.pinned));
+  for (const size_t pin : lifespans.pins_starting) {
+    pins_[pin] = Claim::Pin(*entries_[graph_->pins[pin].tensor], Tier::kDevice);
   }
   return operands;
 }
@@ -130,9 +133,7 @@ absl::Status GraphStepper::EndOp() {
   SPILLWAY_LOCK_OR_RETURN(*engine_);
   SPILLWAY_RETURN_IF_ERROR(engine_->EndOp());
   const Lifespans& lifespans = lifespans_[OpIndex(engine_->next_op().value() - 1)];
-  for (const TensorId id : std::span(lifespans.pin_edges).subspan(lifespans.pins_starting)) {
-    --entries_[id]->pins[Tier::kDevice];
-  }
+  for (const size_t pin : lifespans.pins_ending) pins_[pin].End();
   return absl::OkStatus();
 }
 
@@ -154,16 +155,8 @@ absl::Status GraphStepper::EndStep() {
 
 absl::Status GraphStepper::AbortStep() {
   SPILLWAY_LOCK_OR_RETURN(*engine_);
-  if (engine_->in_step() && !engine_->aborting()) {
-    const int32_t begun = engine_->next_op().value();
-    const int32_t ended = engine_->in_op() ? begun - 1 : begun;
-    for (const Pin& pin : graph_->pins) {
-      if (pin.first_op.value() < begun && pin.last_op.value() >= ended) {
-        --entries_[pin.tensor]->pins[Tier::kDevice];
-      }
-    }
-  }
-  return engine_->AbortStep();
+  for (Claim& pin : pins_) pin.End();
+  return engine_->AbortStep(transient_);
 }
 
 absl::Status GraphStepper::CheckHint(std::span<const OpIndex> ops) const {

@@ -44,9 +44,10 @@ class GraphStepper {
   struct Lifespans {
     // Values that nothing needs once the op has run.
     absl::InlinedVector<TensorId, 4> dying;
-    // Tensors whose pins start with the op, and then those whose pins end with it.
-    std::vector<TensorId> pin_edges;
-    size_t pins_starting = 0;
+    // The graph's pins that start with the op, and that end with it, and the tensors of both.
+    std::vector<size_t> pins_starting;
+    std::vector<size_t> pins_ending;
+    std::vector<TensorId> pinned;
   };
 
   GraphStepper(std::shared_ptr<Engine> engine, std::shared_ptr<const Graph> graph,
@@ -61,6 +62,8 @@ class GraphStepper {
   const Kernel recompute_;
   const std::shared_ptr<Engine> engine_;
   Entries entries_;
+  Entries transient_;        // Their values do not outlive an aborted step.
+  std::vector<Claim> pins_;  // For each of the graph's, while it holds.
   IndexedVector<OpIndex, Lifespans> lifespans_;
   std::vector<TensorId> read_from_outside_;
 };

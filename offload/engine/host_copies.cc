@@ -19,6 +19,7 @@ struct HostCopy {
   Bytes offset = 0;
   Bytes bytes = 0;
   CopyMode mode = CopyMode::kBlocking;
+  WriteWhen when = WriteWhen::kAnyTime;
 
   bool reads() const { return access == Access::kRead; }
 };
@@ -29,7 +30,7 @@ absl::Status Check(const Engine& engine, Entry& entry, const HostCopy& copy) {
                                                    " do not fit in ", Describe(entry), ", of ",
                                                    entry.tensor.bytes, " bytes"));
   }
-  if (!copy.reads() && entry.fixed_in_step && engine.in_step()) {
+  if (copy.when == WriteWhen::kBetweenSteps && engine.in_step()) {
     return absl::FailedPreconditionError(
         absl::StrCat(Describe(entry), " cannot be written during a step"));
   }
@@ -48,12 +49,12 @@ absl::StatusOr<Tier> ChooseTierToWrite(Engine& engine, Entry& entry, bool keeps_
   const auto leave_plan = [&] {
     return engine.FallBack(absl::StrCat(Describe(entry), " is written from the host"));
   };
-  SPILLWAY_RETURN_IF_ERROR(entry.planned && engine.in_step() ? leave_plan() : engine.Settle());
+  SPILLWAY_RETURN_IF_ERROR(entry.planned() && engine.in_step() ? leave_plan() : engine.Settle());
   if (keeps_old_bytes && entry.has_value()) {
     if (CurrentTier(entry) == Tier::kDevice) SPILLWAY_RETURN_IF_ERROR(leave_plan());
     return CurrentTier(entry);
   }
-  if (!entry.range || entry.has_room_in(Tier::kHost) || entry.has_room_in(Tier::kDisk)) {
+  if (!entry.range() || entry.has_room_in(Tier::kHost) || entry.has_room_in(Tier::kDisk)) {
     absl::StatusOr<Tier> store = ChooseStore(engine.table(), entry);
     if (!absl::IsResourceExhausted(store.status())) return store;
   }
@@ -62,35 +63,21 @@ absl::StatusOr<Tier> ChooseTierToWrite(Engine& engine, Entry& entry, bool keeps_
   return Tier::kDevice;
 }
 
-// A failed write may leave anything in its slot, so the only copy of a value is not overwritten.
-absl::Status ReplaceOnDisk(Table& table, Entry& entry, const void* from) {
-  const std::shared_ptr<Entry> fresh = table.Add(entry.tensor);
-  absl::Status status =
-      table.AllocateSlot(*fresh, Tier::kDisk, entry.copies[Tier::kDisk].slot->bytes);
-  if (status.ok()) {
-    const Slot slot = fresh->copies[Tier::kDisk].slot->Part(0, entry.tensor.bytes);
-    status = table.store(Tier::kDisk).Write(slot, from);
-  }
-  if (status.ok()) std::swap(entry.copies[Tier::kDisk].slot, fresh->copies[Tier::kDisk].slot);
-  table.Remove(*fresh);
-  return status;
-}
-
 absl::Status CopyOnHost(Table& table, Entry& entry, Tier tier, const HostCopy& copy) {
   SPILLWAY_RETURN_IF_ERROR(WaitForCopy(entry, tier, copy.access));
-  const Slot part = entry.copies[tier].slot->Part(copy.offset, copy.bytes);
+  const Slot part = entry.slot(tier)->Part(copy.offset, copy.bytes);
   if (copy.reads()) return table.store(tier).Read(part, copy.to);
-  if (tier == Tier::kDisk && entry.current(tier) && copy.bytes == entry.tensor.bytes) {
-    return ReplaceOnDisk(table, entry, copy.from);
-  }
+  if (entry.current(tier)) return table.store(tier).Replace(part, copy.from);
+  // A write that fails may leave anything in the slot.
+  entry.NoteCopy(tier, kNoValue);
   return table.store(tier).Write(part, copy.from);
 }
 
 absl::StatusOr<Fence> CopyOnStream(Engine& engine, Entry& entry, Tier tier, const HostCopy& copy) {
   Stream& stream = engine.table().direct_stream();
   Fences waits;
-  entry.copies[tier].hazards.Collect(copy.access, waits);
-  if (entry.planned && tier == Tier::kDevice) {
+  entry.hazards(tier).Collect(copy.access, waits);
+  if (entry.planned() && tier == Tier::kDevice) {
     SPILLWAY_RETURN_IF_ERROR(engine.follower()->queues().ComputeFrontier(waits));
   }
   SPILLWAY_RETURN_IF_ERROR(WaitUntilEnded(waits, &stream));
@@ -104,16 +91,22 @@ absl::StatusOr<Fence> CopyOnStream(Engine& engine, Entry& entry, Tier tier, cons
   } else {
     const auto bytes = static_cast<size_t>(copy.bytes);
     SPILLWAY_RETURN_IF_ERROR(stream.AddCallback([=] { std::memcpy(to, from, bytes); }));
-    entry.host_slot_lent = true;
+    entry.LendHostSlot();
   }
-  SPILLWAY_ASSIGN_OR_RETURN(Fence fence, stream.Mark());
-  Hazards& hazards = entry.copies[tier].hazards;
+  // The copy is enqueued, and cannot be taken back. Without a fence, the host waits for it.
+  Fence fence;
+  if (absl::StatusOr<Fence> marked = stream.Mark(); marked.ok()) {
+    fence = *std::move(marked);
+  } else {
+    SPILLWAY_RETURN_IF_ERROR(stream.Synchronize());
+  }
+  Hazards& hazards = entry.hazards(tier);
   if (copy.reads()) {
     hazards.NoteRead(fence);
   } else {
     hazards.NoteWrite(fence);
   }
-  if (entry.planned) SPILLWAY_RETURN_IF_ERROR(engine.follower()->queues().OrderAllAfter(fence));
+  if (entry.planned()) SPILLWAY_RETURN_IF_ERROR(engine.follower()->queues().OrderAllAfter(fence));
   return fence;
 }
 
@@ -136,7 +129,8 @@ absl::StatusOr<Fence> Start(Engine& engine, Entry& entry, const HostCopy& copy) 
     SPILLWAY_RETURN_IF_ERROR(CopyOnHost(engine.table(), entry, tier, copy));
   }
   if (!copy.reads()) {
-    entry.last_use = entry.latest = entry.copies[tier].version = engine.table().Tick();
+    entry.NoteWritten(tier, engine.table().Tick());
+    entry.Touch(entry.latest());
   }
   return fence;
 }
@@ -153,7 +147,7 @@ absl::StatusOr<Fence> Run(Engine& engine, Entry& entry, const HostCopy& copy) {
 absl::Status EnsureValue(Engine& engine, Entry& entry) {
   absl::Status file = Confirm(entry, Tier::kDevice);
   file.Update(Confirm(entry, Tier::kDisk));
-  if (!entry.dropped() && (file.ok() || !entry.planned)) return absl::OkStatus();
+  if (!entry.dropped() && (file.ok() || !entry.planned())) return absl::OkStatus();
   const absl::Status status = engine.FallBack(
       file.ok() ? absl::StrCat(Describe(entry), " is needed while the plan has dropped it")
                 : std::string(file.message()));
@@ -166,8 +160,9 @@ absl::StatusOr<Fence> ReadTensor(Engine& engine, Entry& entry, std::span<std::by
 }
 
 absl::StatusOr<Fence> WriteTensor(Engine& engine, Entry& entry, std::span<const std::byte> from,
-                                  Bytes offset, CopyMode mode) {
-  return Run(engine, entry, {Access::kWrite, nullptr, from.data(), offset, std::ssize(from), mode});
+                                  Bytes offset, CopyMode mode, WriteWhen when) {
+  return Run(engine, entry,
+             {Access::kWrite, nullptr, from.data(), offset, std::ssize(from), mode, when});
 }
 
 }  // namespace spillway::offload

@@ -19,14 +19,17 @@ namespace spillway::offload {
 
 // A blocking copy has ended on return, and its fence is complete.
 enum class CopyMode : uint8_t { kBlocking, kAsync };
+enum class WriteWhen : uint8_t { kAnyTime, kBetweenSteps };
 
 // Needs the lock. After this, each copy that the entry calls current really holds the value.
 absl::Status EnsureValue(Engine& engine, Entry& entry);
 
 absl::StatusOr<Fence> ReadTensor(Engine& engine, Entry& entry, std::span<std::byte> to,
                                  Bytes offset, CopyMode mode);
+// If it fails, the tensor has its old value.
 absl::StatusOr<Fence> WriteTensor(Engine& engine, Entry& entry, std::span<const std::byte> from,
-                                  Bytes offset, CopyMode mode);
+                                  Bytes offset, CopyMode mode,
+                                  WriteWhen when = WriteWhen::kAnyTime);
 
 }  // namespace spillway::offload
 

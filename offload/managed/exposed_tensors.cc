@@ -24,7 +24,7 @@ absl::StatusOr<std::unique_ptr<ExposedTensors>> ExposedTensors::Create(
   SPILLWAY_RETURN_IF_ERROR(CheckOwned(*engine, tensors));
   auto exposed = absl::WrapUnique(new ExposedTensors(engine));
   SPILLWAY_LOCK_OR_RETURN(*engine);
-  if (engine->in_step()) return absl::FailedPreconditionError("a step is running");
+  if (engine->in_op()) return absl::FailedPreconditionError("an op is open");
   // Leaving a plan can move values, so that comes before any address is taken.
   for (const ManagedTensor& tensor : tensors) {
     EntryOf(tensor)->Close();
@@ -45,50 +45,67 @@ absl::Status ExposedTensors::Add(const ManagedTensor& tensor, Fences& waits) {
   SPILLWAY_RETURN_IF_ERROR(CheckNoConflict(entry, Access::kWrite));
   const auto* const tier = std::ranges::find_if(kTiers, [&](Tier t) { return entry.current(t); });
   if (tier == kTiers.end()) return NoValueError(entry);
-  ExposedCopy copy = {.tensor = tensor, .tier = *tier};
   const Table& table = engine_->table();
+  std::unique_ptr<SlotMapping> mapping;
   void* address = nullptr;
   if (*tier != Tier::kDisk) {
     address = table.Address(entry, *tier);
   } else if (table.device().host_addressable() && entry.tensor.bytes > 0) {
-    SPILLWAY_ASSIGN_OR_RETURN(copy.mapping, table.store(*tier).Map(*entry.copies[*tier].slot));
-    address = copy.mapping->data();
+    SPILLWAY_ASSIGN_OR_RETURN(
+        mapping, table.store(*tier).Map(entry.slot(*tier)->Part(0, entry.tensor.bytes)));
+    address = mapping->data();
   }
-  entry.copies[*tier].hazards.Collect(Access::kWrite, waits);
-  ++entry.pins[*tier];
-  ++entry.writers;
-  ++engine_->exposed_tensors();
-  copies_.push_back(std::move(copy));
+  entry.hazards(*tier).Collect(Access::kWrite, waits);
+  const bool holds_steps_up = !engine_->IsAtRest(entry);
+  if (holds_steps_up) ++engine_->exposed_tensors();
+  copies_.push_back({tensor, Grant::Exclusive(entry, *tier), std::move(mapping), holds_steps_up});
   addresses_.push_back(address);
   return absl::OkStatus();
 }
 
-absl::Status ExposedTensors::TakeBack(ExposedCopy& copy, const std::optional<Fence>& work) {
-  Entry& entry = *EntryOf(copy.tensor);
-  --entry.pins[copy.tier];
-  --entry.writers;
-  --engine_->exposed_tensors();
-  if (work) {
-    entry.copies[copy.tier].hazards.NoteWrite(*work);
-    entry.host_slot_lent |= copy.tier == Tier::kHost;
+absl::StatusOr<std::optional<Fence>> ExposedTensors::FinishWork() {
+  if (!stream_) return std::nullopt;
+  const Fence work = stream_->Mark().value_or(Fence());
+  const auto mapped = [](const ExposedCopy& copy) { return copy.mapping != nullptr; };
+  if (std::ranges::any_of(copies_, mapped)) SPILLWAY_RETURN_IF_ERROR(work.Wait());
+  return work;
+}
+
+absl::Status ExposedTensors::SaveWrites() {
+  absl::Status status;
+  for (ExposedCopy& copy : copies_) {
+    if (!std::exchange(copy.written, false)) continue;
+    copy.grant.entry()->NoteWritten(copy.grant.tier(), engine_->table().Tick());
+    if (copy.mapping != nullptr) status.Update(copy.mapping->Commit());
   }
-  if (!copy.written) return absl::OkStatus();
-  entry.latest = entry.copies[copy.tier].version = engine_->table().Tick();
-  return copy.mapping != nullptr ? copy.mapping->Commit() : absl::OkStatus();
+  return status;
+}
+
+absl::Status ExposedTensors::Save() {
+  if (std::ranges::none_of(copies_, &ExposedCopy::written)) return absl::OkStatus();
+  SPILLWAY_LOCK_OR_RETURN(*engine_);
+  SPILLWAY_RETURN_IF_ERROR(FinishWork().status());
+  return SaveWrites();
 }
 
 absl::Status ExposedTensors::End() {
-  std::vector<ExposedCopy> copies = std::exchange(copies_, {});
   addresses_.clear();
-  if (copies.empty()) return absl::OkStatus();
+  if (copies_.empty()) return absl::OkStatus();
   const Engine::Lock lock(*engine_);
-  std::optional<Fence> work;
-  if (stream_) work = stream_->Mark().value_or(Fence());
-  absl::Status status;
-  // A mapping must outlast the work that uses it.
-  const auto mapped = [](const ExposedCopy& copy) { return copy.mapping != nullptr; };
-  if (work && std::ranges::any_of(copies, mapped)) status.Update(work->Wait());
-  for (ExposedCopy& copy : copies) status.Update(TakeBack(copy, work));
+  const absl::StatusOr<std::optional<Fence>> finished = FinishWork();
+  const std::optional<Fence> work = finished.value_or(std::nullopt);
+  absl::Status status = finished.status();
+  status.Update(SaveWrites());
+  for (ExposedCopy& copy : copies_) {
+    if (copy.holds_steps_up) --engine_->exposed_tensors();
+    // Without a stream, the host waited for all earlier work when it took the addresses.
+    if (work) {
+      copy.grant.End(work);
+    } else {
+      copy.grant.End();
+    }
+  }
+  copies_.clear();
   if (work && engine_->follower() != nullptr) {
     status.Update(engine_->follower()->queues().OrderAllAfter(*work));
   }
@@ -112,6 +129,7 @@ void Exposure::NoteWritten(size_t position) {
   tensors_->NoteWritten(position);
 }
 
+absl::Status Exposure::Save() { return tensors_ ? tensors_->Save() : absl::OkStatus(); }
 absl::Status Exposure::End() { return tensors_ ? tensors_->End() : absl::OkStatus(); }
 
 }  // namespace spillway

@@ -17,6 +17,7 @@
 #include "offload/engine/engine.h"
 #include "offload/managed_tensor.h"
 #include "offload/table/entry.h"
+#include "offload/table/grants.h"
 
 namespace spillway::offload {
 
@@ -32,20 +33,24 @@ class ExposedTensors {
 
   std::span<void* const> addresses() const { return addresses_; }
   void NoteWritten(size_t position) { copies_[position].written = true; }
+  absl::Status Save();
   absl::Status End();
 
  private:
   struct ExposedCopy {
     ManagedTensor tensor;
-    Tier tier = Tier::kDevice;
+    Grant grant;
     std::unique_ptr<SlotMapping> mapping;
+    bool holds_steps_up = true;
     bool written = false;
   };
 
   explicit ExposedTensors(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {}
 
   absl::Status Add(const ManagedTensor& tensor, Fences& waits);
-  absl::Status TakeBack(ExposedCopy& copy, const std::optional<Fence>& work);
+  // Waits for it if a mapping is in use. These two need the lock.
+  absl::StatusOr<std::optional<Fence>> FinishWork();
+  absl::Status SaveWrites();
 
   const std::shared_ptr<Engine> engine_;
   std::optional<StreamRef> stream_;

@@ -33,8 +33,8 @@ Request RequestOfLease(const LeaseRequest& lease) {
 }
 
 void AddGrant(const Use& use, Tier tier, Version version, LeaseState& lease, Fences& waits) {
-  use.entry->copies[tier].hazards.Collect(use.access(), waits);
-  lease.grants.push_back(OpenGrant(*use.entry, tier, use.access(), version));
+  use.entry->hazards(tier).Collect(use.access(), waits);
+  lease.grants.emplace_back(*use.entry, tier, use.access(), version);
 }
 
 // All or nothing. Uses are in the order of their entries' serials, so the locks cannot deadlock.
@@ -44,8 +44,8 @@ bool TryWithoutEngineLock(Table& table, const Request& request, Tier tier, Lease
   absl::InlinedVector<std::unique_lock<std::mutex>, 8> locks;
   for (const Use& use : request.uses) {
     const Entry& entry = *use.entry;
-    locks.emplace_back(use.entry->mutex);
-    if (!entry.open || !(use.reads ? entry.current(tier) : entry.has_room_in(tier)) ||
+    locks.push_back(use.entry->Lock());
+    if (!entry.open() || !(use.reads ? entry.current(tier) : entry.has_room_in(tier)) ||
         !CheckNoConflict(entry, use.access()).ok()) {
       return false;
     }
@@ -61,7 +61,7 @@ bool MayBeReadInPlace(const Table& table, const Request& request, const Use& use
   return !use.writes && request.groups.empty() && entry.tensor.bytes > 0 &&
          entry.current(Tier::kHost) && !entry.current(Tier::kDevice) &&
          (entry.tensor.bytes <= options.read_in_place_bytes ||
-          entry.reads_in_place < options.read_in_place_leases);
+          entry.reads_on_host() < options.read_in_place_leases);
 }
 
 absl::Status AcquireOnDevice(Engine& engine, const Request& request, LeaseState& lease,
@@ -72,7 +72,6 @@ absl::Status AcquireOnDevice(Engine& engine, const Request& request, LeaseState&
   Request rest = {.groups = request.groups, .spared = request.spared};
   for (const Use& use : request.uses) {
     if (MayBeReadInPlace(table, request, use)) {
-      ++use.entry->reads_in_place;
       AddGrant(use, Tier::kHost, table.now(), lease, waits);
     } else {
       rest.uses.push_back(use);
@@ -88,7 +87,7 @@ absl::Status AcquireOnHost(Engine& engine, const Request& request, LeaseState& l
     // Between steps the plan's own host slot will do, as for filling the next input.
     const bool slot_serves = !engine.in_step() && (use.reads ? entry.current(Tier::kHost)
                                                              : entry.has_room_in(Tier::kHost));
-    if (!entry.planned || slot_serves) continue;
+    if (!entry.planned() || slot_serves) continue;
     SPILLWAY_RETURN_IF_ERROR(
         engine.FallBack(absl::StrCat(Describe(entry), " is leased on the host")));
   }
@@ -114,15 +113,15 @@ absl::Status Acquire(Engine& engine, const Request& request, Tier tier, LeaseSta
     return tier == Tier::kDevice ? AcquireOnDevice(engine, request, lease, waits)
                                  : AcquireOnHost(engine, request, lease, waits);
   });
-  for (const Grant& grant : lease.grants) {
-    Entry& entry = *grant.entry;
-    const std::lock_guard lock(entry.mutex);
+  for (Grant& grant : lease.grants) {
+    Entry& entry = *grant.entry();
+    const std::unique_lock lock = entry.Lock();
     // Under the engine's lock, before anyone can evict the copy that a write has made stale.
     if (!status.ok()) {
-      UndoWrite(grant);
-      CloseGrant(grant);
+      grant.UndoWrite();
+      grant.End();
     }
-    entry.open = !entry.planned && !entry.copies[Tier::kDevice].hazards.unconfirmed();
+    if (!entry.planned() && !entry.hazards(Tier::kDevice).unconfirmed()) entry.Open();
   }
   if (!status.ok()) lease.grants.clear();
   return status;
@@ -133,27 +132,27 @@ absl::Status Acquire(Engine& engine, const Request& request, Tier tier, LeaseSta
 LeaseState::~LeaseState() {
   if (grants.empty()) return;
   const std::optional<Fence> work = cancelled ? std::nullopt : FenceAfter(stream);
-  const auto end = [&](const Grant& grant) {
+  const auto end = [&](Grant& grant) {
     if (cancelled) {
-      UndoWrite(grant);
-      CloseGrant(grant);
+      grant.UndoWrite();
+      grant.End();
     } else {
-      CloseGrant(grant, work);
+      grant.End(work);
     }
   };
-  std::erase_if(grants, [&](const Grant& grant) {
-    const std::lock_guard lock(grant.entry->mutex);
-    if (grant.entry->open) end(grant);
-    return grant.entry->open;
-  });
+  for (Grant& grant : grants) {
+    const std::unique_lock lock = grant.entry()->Lock();
+    if (grant.entry()->open()) end(grant);
+  }
+  std::erase_if(grants, [](const Grant& grant) { return grant.entry() == nullptr; });
   if (grants.empty()) return;
   Engine& engine = *Handle::Of(tensors.front())->engine;
   const Engine::Lock lock(engine);
-  for (const Grant& grant : grants) {
-    const std::lock_guard entry_lock(grant.entry->mutex);
+  for (Grant& grant : grants) {
+    Entry& entry = *grant.entry();
+    const std::unique_lock entry_lock = entry.Lock();
     end(grant);
-    if (work && grant.entry->planned)
-      engine.follower()->queues().OrderAllAfter(*work).IgnoreError();
+    if (work && entry.planned()) engine.follower()->queues().OrderAllAfter(*work).IgnoreError();
   }
 }
 
@@ -183,12 +182,13 @@ absl::StatusOr<std::unique_ptr<LeaseState>> TakeLease(Engine& engine, const Leas
   lease->cancelled = false;
 
   // A pinned copy does not move, so its address can be read without a lock.
-  const auto serial = [](const Grant& grant) { return grant.entry->serial; };
+  const auto serial = [](const Grant& grant) { return grant.entry()->serial(); };
   std::ranges::sort(lease->grants, {}, serial);
   lease->addresses.reserve(lease->tensors.size());
   for (const ManagedTensor& tensor : lease->tensors) {
     const Entry& entry = *EntryOf(tensor);
-    const Tier granted = std::ranges::lower_bound(lease->grants, entry.serial, {}, serial)->tier;
+    const Tier granted =
+        std::ranges::lower_bound(lease->grants, entry.serial(), {}, serial)->tier();
     lease->addresses.push_back(table.Address(entry, granted));
   }
   return lease;

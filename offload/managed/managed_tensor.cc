@@ -25,7 +25,7 @@ absl::Status EmptyHandleError() { return absl::InvalidArgumentError("a tensor ha
 
 int64_t ManagedTensor::id() const {
   CHECK(handle_ != nullptr);
-  return handle_->entry->id;
+  return handle_->entry->id();
 }
 
 Bytes ManagedTensor::bytes() const {
@@ -34,12 +34,19 @@ Bytes ManagedTensor::bytes() const {
 }
 
 absl::StatusOr<CurrentCopies> ManagedTensor::current() const {
+  SPILLWAY_ASSIGN_OR_RETURN(const TensorState known, state());
+  return known.current;
+}
+
+absl::StatusOr<TensorState> ManagedTensor::state() const {
   if (!handle_) return EmptyHandleError();
   SPILLWAY_LOCK_OR_RETURN(*handle_->engine);
   Entry& entry = *handle_->entry;
-  const std::lock_guard lock(entry.mutex);
-  return CurrentCopies{entry.current(Tier::kDevice), entry.current(Tier::kHost),
-                       entry.current(Tier::kDisk)};
+  const std::unique_lock lock = entry.Lock();
+  return TensorState{.has_value = entry.has_value(),
+                     .current = {entry.current(Tier::kDevice), entry.current(Tier::kHost),
+                                 entry.current(Tier::kDisk)},
+                     .at_rest = handle_->engine->IsAtRest(entry)};
 }
 
 absl::Status ManagedTensor::Read(std::span<std::byte> to, Bytes offset) const {
@@ -97,8 +104,8 @@ absl::Status ManagedTensor::Prefetch() const {
   SPILLWAY_RETURN_IF_ERROR(engine.Settle());
   Entry& entry = *handle_->entry;
   entry.Close();
-  if (entry.writers > 0) return absl::OkStatus();
-  entry.last_use = engine.table().now();
+  if (entry.being_written()) return absl::OkStatus();
+  entry.Touch(engine.table().now());
   return engine.demand().Bring({.uses = {{.entry = &entry, .reads = entry.has_value()}}});
 }
 

@@ -63,7 +63,7 @@ absl::StatusOr<ManagedTensor> TensorManager::Constant(std::span<const std::byte>
                               NewTensor({.name = "constant", .bytes = std::ssize(contents)}));
     SPILLWAY_RETURN_IF_ERROR(tensor.Write(contents));
     SPILLWAY_LOCK_OR_RETURN(*engine_);
-    EntryOf(tensor)->constant = true;
+    EntryOf(tensor)->MakeConstant();
     return tensor;
   });
 }
@@ -96,5 +96,6 @@ absl::Status TensorManager::Flush(std::span<const ManagedTensor> except) {
 }
 
 Counters TensorManager::counters() const { return engine_->counters(); }
+absl::Status TensorManager::CheckInvariants() const { return engine_->CheckInvariants(); }
 
 }  // namespace spillway

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
@@ -14,16 +15,18 @@
 namespace spillway::offload {
 namespace {
 
-absl::Status CheckNotInUse(const Table& table, const Entries& wanted) {
+absl::Status CheckNotInUse(const OnDemand& demand, const Entries& wanted) {
   const auto in_use = [](const Entry& entry) {
     return absl::FailedPreconditionError(absl::StrCat(Describe(entry), " is leased"));
   };
-  for (const std::shared_ptr<Entry>& entry : table.rows()) {
-    entry->Close();
-    if (entry->pins[Tier::kDevice] > 0) return in_use(*entry);
+  for (const Arena::Tenant& tenant : demand.tenants()) {
+    tenant.entry->Close();
+    if (tenant.entry->pinned(Tier::kDevice)) return in_use(*tenant.entry);
   }
   for (const std::shared_ptr<Entry>& entry : wanted) {
-    if (entry != nullptr && entry->pinned()) return in_use(*entry);
+    if (entry == nullptr) continue;
+    entry->Close();
+    if (entry->pinned()) return in_use(*entry);
   }
   return absl::OkStatus();
 }
@@ -38,7 +41,8 @@ PlanFollower::PlanFollower(Table& table, OnDemand& demand, std::shared_ptr<const
       demand_(demand),
       program_(std::move(program)),
       queues_(table, *program_),
-      step_{.graph = program_->graph, .entries = wanted} {
+      step_{.graph = program_->graph, .entries = wanted},
+      claims_(wanted.size()) {
   step_.at_start.resize(wanted.size());
   for (const TensorId id : wanted.ids()) {
     if (wanted[id] == nullptr) step_.entries[id] = table.Add(program_->graph->tensors[id]);
@@ -48,7 +52,7 @@ PlanFollower::PlanFollower(Table& table, OnDemand& demand, std::shared_ptr<const
 absl::StatusOr<std::unique_ptr<PlanFollower>> PlanFollower::Enter(
     Table& table, OnDemand& demand, std::shared_ptr<const Program> program, const Entries& wanted,
     bool first_time) {
-  SPILLWAY_RETURN_IF_ERROR(CheckNotInUse(table, wanted));
+  SPILLWAY_RETURN_IF_ERROR(CheckNotInUse(demand, wanted));
   auto follower = absl::WrapUnique(new PlanFollower(table, demand, std::move(program), wanted));
   absl::Status status = follower->ClearArena();
   if (status.ok()) status = follower->LoadResidents();
@@ -56,23 +60,31 @@ absl::StatusOr<std::unique_ptr<PlanFollower>> PlanFollower::Enter(
   if (status.ok()) status = follower->queues_.ReserveEvents();
   if (status.ok()) status = follower->JoinPendingWork();
   if (status.ok()) return follower;
-  for (const std::shared_ptr<Entry>& entry : follower->step_.entries) follower->Unbind(*entry);
+  follower->claims_.clear();
+  for (const std::shared_ptr<Entry>& entry : follower->step_.entries)
+    demand.RemoveIfUnwanted(*entry);
   return status;
 }
 
 absl::Status PlanFollower::ClearArena() {
+  absl::flat_hash_set<const Entry*> staying;
   for (const TensorId id : step_.entries.ids()) {
     Entry& entry = *step_.entries[id];
     const StartState& start = program_->start[id];
     // Residents that are in their place stay, and the others go to the store that they start in.
-    entry.planned = entry.range && entry.range == start.resident;
-    if (!entry.planned && IsOnlyOnDevice(entry) && start.value[Tier::kDisk]) {
+    if (entry.range() && entry.range() == start.resident) {
+      staying.insert(&entry);
+    } else if (IsOnlyOnDevice(entry) && start.value[Tier::kDisk]) {
       SPILLWAY_RETURN_IF_ERROR(ReserveSlot(table_, entry, Tier::kDisk, entry.tensor.bytes));
       SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, Tier::kDisk));
     }
+    // An empty tensor is no tenant.
+    if (entry.range() && entry.range()->room == 0 && !staying.contains(&entry)) {
+      SPILLWAY_RETURN_IF_ERROR(demand_.Evict(entry));
+    }
   }
-  for (const std::shared_ptr<Entry>& entry : table_.rows()) {
-    if (entry->range && !entry->planned) SPILLWAY_RETURN_IF_ERROR(demand_.Evict(*entry));
+  for (const Arena::Tenant& tenant : demand_.tenants()) {
+    if (!staying.contains(tenant.entry)) SPILLWAY_RETURN_IF_ERROR(demand_.Evict(*tenant.entry));
   }
   return absl::OkStatus();
 }
@@ -80,10 +92,9 @@ absl::Status PlanFollower::ClearArena() {
 absl::Status PlanFollower::LoadResidents() {
   for (const TensorId id : step_.entries.ids()) {
     Entry& entry = *step_.entries[id];
-    entry.planned = false;
     const std::optional<Range>& resident = program_->start[id].resident;
     if (!resident) continue;
-    if (!entry.range) demand_.Place(entry, *resident);
+    if (!entry.range()) demand_.Place(entry, *resident);
     Confirm(entry, Tier::kDevice).IgnoreError();
     if (entry.has_value()) SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, Tier::kDevice));
     SPILLWAY_RETURN_IF_ERROR(Confirm(entry, Tier::kDevice));
@@ -106,10 +117,9 @@ absl::Status PlanFollower::PrepareAllStores(bool first_time) {
   // A plan may fill the host budget to the byte, which only one unbroken region can serve.
   const bool tight = missing > 0 && 2 * (missing + held) > *table_.options().host_budget_bytes;
   if (tight && table_.has_store(Tier::kDisk)) {
-    for (const std::shared_ptr<Entry>& entry : table_.rows()) {
-      if (entry->has_room_in(Tier::kHost) && !entry->pinned()) {
-        SPILLWAY_RETURN_IF_ERROR(SpillToDisk(table_, *entry));
-      }
+    for (Entry* const entry : table_.on_host()) {
+      entry->Close();
+      if (!entry->pinned()) SPILLWAY_RETURN_IF_ERROR(SpillToDisk(table_, *entry));
     }
     missing += held;
   }
@@ -123,7 +133,7 @@ absl::Status PlanFollower::PrepareAllStores(bool first_time) {
 absl::Status PlanFollower::PrepareStores(TensorId id) {
   Entry& entry = *step_.entries[id];
   const StartState& start = program_->start[id];
-  entry.planned = true;
+  claims_[id] = Claim(entry, ClaimKind::kPlanned);
   for (const Tier tier : kStoreTiers) {
     if (!start.slot[tier]) continue;
     SPILLWAY_RETURN_IF_ERROR(ReserveSlot(table_, entry, tier, entry.tensor.bytes));
@@ -140,35 +150,28 @@ absl::Status PlanFollower::PrepareStores(TensorId id) {
 
 absl::Status PlanFollower::JoinPendingWork() {
   Stream& stream = table_.stream(Queue::kCompute);
-  SPILLWAY_RETURN_IF_ERROR(WaitUntilEnded(demand_.Pending(), &stream));
+  SPILLWAY_RETURN_IF_ERROR(WaitUntilEnded(demand_.Pending(step_.entries), &stream));
   SPILLWAY_ASSIGN_OR_RETURN(const Fence joined, stream.Mark());
   return queues_.OrderAllAfter(joined);
 }
 
-void PlanFollower::Unbind(Entry& entry) {
-  entry.planned = false;
-  demand_.RemoveIfUnused(entry);
-}
-
 bool PlanFollower::Rebind(TensorId id, const std::shared_ptr<Entry>& wanted) {
   Entry& old = *step_.entries[id];
-  if (old.released) old.latest = kNoValue;
+  if (old.released()) old.RevertTo(kNoValue);
   // The tensor that the last step made is gone, so its row stands in for the next, with its slots.
-  if (wanted == nullptr && old.released) return true;
+  if (wanted == nullptr && old.released()) return true;
   if (!Confirm(old, Tier::kDisk).ok() || IsOnlyOnDevice(old) || old.pinned()) return false;
   if (wanted != nullptr) {
     wanted->Close();
-    if (wanted->planned) return false;
+    if (wanted->planned()) return false;
     Fences pending;
-    for (const Copy& copy : wanted->copies.values) copy.hazards.Collect(Access::kWrite, pending);
+    for (const Tier tier : kTiers) wanted->hazards(tier).Collect(Access::kWrite, pending);
     for (const Fence& fence : pending) {
       if (!queues_.OrderAllAfter(fence).ok()) return false;
     }
   }
-  if (old.range) table_.SetRange(old, std::nullopt);
-  Unbind(old);
-  step_.entries[id] = wanted != nullptr ? wanted : table_.Add(program_->graph->tensors[id]);
-  step_.entries[id]->planned = true;
+  if (old.range()) table_.SetRange(old, std::nullopt);
+  Bind(id, wanted != nullptr ? wanted : table_.Add(program_->graph->tensors[id]));
   return true;
 }
 
@@ -177,9 +180,9 @@ bool PlanFollower::IsAtStart(TensorId id) {
   const StartState& start = program_->start[id];
   if (entry.pinned()) return false;
   if (start.resident) {
-    if (entry.range != start.resident) return false;
+    if (entry.range() != start.resident) return false;
     if (entry.has_value() && !entry.current(Tier::kDevice)) return false;
-  } else if (entry.range) {
+  } else if (entry.range()) {
     if (IsOnlyOnDevice(entry)) return false;
     table_.SetRange(entry, std::nullopt);
   }
@@ -203,32 +206,38 @@ bool PlanFollower::Restart(const Entries& wanted) {
 // The write failed, so whatever waited for it never ran, and the source still holds the value.
 std::shared_ptr<Entry> PlanFollower::Rescue(const DiskWrite& write) {
   Entry& owner = *step_.entries[write.tensor];
-  if (owner.range == write.source && owner.copies[Tier::kDevice].version == write.version) {
+  if (owner.range() == write.source && owner.version(Tier::kDevice) == write.version) {
     return nullptr;
   }
   for (const std::shared_ptr<Entry>& entry : step_.entries) {
-    if (entry->range && entry->range->Overlaps(write.source)) table_.SetRange(*entry, std::nullopt);
+    if (entry->range() && entry->range()->Overlaps(write.source))
+      table_.SetRange(*entry, std::nullopt);
   }
   std::shared_ptr<Entry> rescued = table_.Add(owner.tensor);
   table_.SetRange(*rescued, write.source);
-  rescued->latest = rescued->copies[Tier::kDevice].version = write.version;
+  rescued->NoteWritten(Tier::kDevice, write.version);
   return rescued;
 }
 
 std::unique_ptr<Recovery> PlanFollower::Leave() {
   const Fence joined = queues_.Join();
   for (const std::shared_ptr<Entry>& entry : step_.entries) {
-    entry->planned = false;
     for (const Tier tier : kTiers) {
       Confirm(*entry, tier).IgnoreError();
-      if (entry->has_room_in(tier)) entry->copies[tier].hazards.NoteWrite(joined);
+      if (entry->has_room_in(tier)) entry->hazards(tier).NoteWrite(joined);
     }
   }
   std::vector<std::pair<TensorId, std::shared_ptr<Entry>>> rescued;
+  Entries all = step_.entries;
   for (const DiskWrite& write : queues_.FailedWrites()) {
-    if (std::shared_ptr<Entry> entry = Rescue(write)) rescued.emplace_back(write.tensor, entry);
+    if (std::shared_ptr<Entry> entry = Rescue(write)) {
+      rescued.emplace_back(write.tensor, entry);
+      all.Add(entry);
+    }
   }
-  demand_.Resume(joined);
+  demand_.Resume(all, joined);
+  // Nothing sweeps until the recovery has claimed what it needs.
+  claims_.clear();
   return std::make_unique<Recovery>(table_, demand_, std::move(step_), rescued);
 }
 

@@ -15,23 +15,27 @@ void PlanFollower::BeginStep(Stream* stream) {
   next_event_ = EventIndex(0);
   step_.ops_run = OpIndex(0);
   step_.first_version = table_.Tick(std::ssize(program_->graph->ops));
-  for (const TensorId id : step_.entries.ids()) step_.at_start[id] = step_.entries[id]->latest;
+  for (const TensorId id : step_.entries.ids()) step_.at_start[id] = step_.entries[id]->latest();
 }
 
 void PlanFollower::Adopt(TensorId id, std::shared_ptr<Entry> entry) {
   Entry& stand_in = *step_.entries[id];
   for (const Tier tier : kStoreTiers) table_.FreeSlot(*entry, tier);
   for (const Tier tier : kTiers) table_.HandOver(stand_in, *entry, tier);
-  entry->planned = true;
-  Unbind(stand_in);
+  Bind(id, std::move(entry));
+}
+
+void PlanFollower::Bind(TensorId id, std::shared_ptr<Entry> entry) {
+  claims_[id] = Claim(*entry, ClaimKind::kPlanned);
   step_.entries[id] = std::move(entry);
+  demand_.Sweep();
 }
 
 std::shared_ptr<Entry> PlanFollower::Revive(TensorId id, Bytes bytes) {
   const std::shared_ptr<Entry>& entry = step_.entries[id];
   // Anything but this follower and the table could take it for the old tensor.
-  const bool forgotten = entry->released && entry.use_count() == 2;
-  if (!forgotten || entry->id == kNoTensor || entry->tensor.bytes != bytes) return nullptr;
+  const bool forgotten = entry->released() && entry.use_count() == 2;
+  if (!forgotten || entry->id() == kNoTensor || entry->tensor.bytes != bytes) return nullptr;
   table_.Renew(*entry);
   return entry;
 }
@@ -87,7 +91,7 @@ absl::Status PlanFollower::Recompute(OpIndex index, const Kernel& recompute) {
   SPILLWAY_RETURN_IF_ERROR(recompute(operands_.Fill(
       table_, op, entry_of, {.op = index, .repeat = true, .stream = queues_.stream()})));
   for (const TensorId id : op.writes) {
-    step_.entries[id]->copies[Tier::kDevice].version = step_.WrittenBy(index);
+    step_.entries[id]->NoteCopy(Tier::kDevice, step_.WrittenBy(index));
   }
   table_.NoteRecomputed(op);
   return queues_.AfterCompute(next_event_);

@@ -1,7 +1,8 @@
 // The policy with a plan: runs a program's events against the table, step after step.
 //
 // Between Enter and Leave the whole arena is the plan's, and each of its tensors has an entry that
-// is marked as planned. The table always says where every value is, so Leave can come at any event.
+// is claimed as planned. The table always says where every value is, so Leave can come at any
+// event.
 
 #ifndef SPILLWAY_OFFLOAD_PLAN_PLAN_FOLLOWER_H_
 #define SPILLWAY_OFFLOAD_PLAN_PLAN_FOLLOWER_H_
@@ -19,6 +20,7 @@
 #include "offload/plan/recovery.h"
 #include "offload/policy/on_demand.h"
 #include "offload/policy/operand_buffer.h"
+#include "offload/table/claim.h"
 #include "offload/table/entry.h"
 #include "offload/table/table.h"
 
@@ -50,7 +52,7 @@ class PlanFollower {
   // A quicker way to the same end, if what stands in is the last step's tensor and is of this size:
   // it becomes a new tensor, with no value and no handle yet. Otherwise this returns null.
   std::shared_ptr<Entry> Revive(TensorId id, Bytes bytes);
-  Range RangeOf(TensorId id) const { return *step_.entries[id]->range; }
+  Range RangeOf(TensorId id) const { return *step_.entries[id]->range(); }
   // Runs the events before the next op and waits for its operands. Returns the version it writes.
   absl::StatusOr<Version> BeginOp(const Kernel& recompute);
   absl::Status EndOp();
@@ -67,7 +69,8 @@ class PlanFollower {
   absl::Status JoinPendingWork();
   bool Rebind(TensorId id, const std::shared_ptr<Entry>& wanted);
   bool IsAtStart(TensorId id);
-  void Unbind(Entry& entry);
+  // Takes the place of whatever entry the tensor had.
+  void Bind(TensorId id, std::shared_ptr<Entry> entry);
   std::shared_ptr<Entry> Rescue(const DiskWrite& write);
 
   absl::Status RunToNextOp(const Kernel& recompute);
@@ -79,6 +82,7 @@ class PlanFollower {
   const std::shared_ptr<const Program> program_;
   PlannedQueues queues_;
   StepHistory step_;
+  IndexedVector<TensorId, Claim> claims_;
   EventIndex next_event_;
   OperandBuffer operands_;
 };

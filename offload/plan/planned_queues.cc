@@ -94,8 +94,8 @@ absl::Status PlannedQueues::Swap(EventIndex index, Entry& entry) {
   const Queue queue = *QueueOf(event);
   const Tier tier = TierOf(event.store);
   const bool in = event.type == EventType::kSwapIn;
-  Copy& from = entry.copies[in ? tier : Tier::kDevice];
-  Copy& to = entry.copies[in ? Tier::kDevice : tier];
+  const Tier from = in ? tier : Tier::kDevice;
+  const Tier to = in ? Tier::kDevice : tier;
 
   Fences after;
   for (const Wait& wait : program_.instructions[index].waits) after.push_back(fences_[wait.event]);
@@ -105,25 +105,25 @@ absl::Status PlannedQueues::Swap(EventIndex index, Entry& entry) {
   SendProbe(index, /*ends=*/false, stream, after);
 
   // Writing a value over itself could only destroy it, if the write failed.
-  const bool unchanged = queue == Queue::kDiskWrite && to.version == from.version;
+  const bool unchanged = queue == Queue::kDiskWrite && entry.version(to) == entry.version(from);
   if (unchanged || entry.tensor.bytes == 0) {
     SPILLWAY_ASSIGN_OR_RETURN(fences_[index], SkipCopy(queue, after));
     SendProbe(index, /*ends=*/true, stream);
     last_copy_[queue] = fences_[index];
-    to.version = from.version;
+    entry.NoteCopy(to, entry.version(from));
     return absl::OkStatus();
   }
   SPILLWAY_ASSIGN_OR_RETURN(const Fence fence, in ? table_.SwapIn(entry, tier, after)
                                                   : table_.SwapOut(entry, tier, after));
   SendProbe(index, /*ends=*/true, stream, {&fence, stream == nullptr ? 1U : 0U});
-  from.hazards.NoteLastRead(fence);
-  to.hazards.NoteWrite(fence);
+  entry.hazards(from).NoteLastRead(fence);
+  entry.hazards(to).NoteWrite(fence);
   last_copy_[queue] = fences_[index] = fence;
   if (queue == Queue::kDiskWrite) {
     while (!disk_writes_.empty() && disk_writes_.front().fence.Done().value_or(false)) {
       disk_writes_.pop_front();
     }
-    disk_writes_.push_back({event.tensor, to.version, *entry.range, fence});
+    disk_writes_.push_back({event.tensor, entry.version(to), *entry.range(), fence});
   }
   return absl::OkStatus();
 }

@@ -7,7 +7,6 @@
 #include <optional>
 
 #include "absl/container/inlined_vector.h"
-#include "absl/status/statusor.h"
 #include "base/bytes.h"
 #include "base/index.h"
 #include "offload/table/entry.h"
@@ -45,11 +44,8 @@ struct Program {
   double predicted_step_us = 0;  // Set by whoever has the prediction.
 };
 
-// Verifies the plan for a valid graph.
-//
-// A plan may drop a persistent value after its last read, if a later op overwrites the tensor. An
-// abort in between would lose it, so the program stores it first.
-absl::StatusOr<Program> Compile(std::shared_ptr<const Graph> graph, const Plan& plan);
+// The plan has passed VerifyPlan, and is of the present version.
+Program Compile(std::shared_ptr<const Graph> graph, const Plan& plan);
 
 }  // namespace spillway::offload
 

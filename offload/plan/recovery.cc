@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <ranges>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -19,26 +20,23 @@ Recovery::Recovery(Table& table, OnDemand& demand, StepHistory step,
                    std::span<const std::pair<TensorId, std::shared_ptr<Entry>>> rescued)
     : table_(table), demand_(demand), step_(std::move(step)) {
   for (const auto& [id, entry] : rescued) {
-    Value& value = values_[{id, entry->latest}];
+    Value& value = values_[{id, entry->latest()}];
     if (value.entry == nullptr) Keep(value, entry);
-    demand_.RemoveIfUnused(*entry);
+    demand_.RemoveIfUnwanted(*entry);
   }
   for (const TensorId id : step_.entries.ids()) {
     Entry& entry = *step_.entries[id];
-    if (!entry.dropped() || entry.released) continue;
-    ++entry.keepers;
-    lost_.emplace_back(id, entry.latest);
+    if (!entry.dropped() || entry.released()) continue;
+    claims_on_lost_.emplace_back(entry, ClaimKind::kKept);
+    lost_.emplace_back(id, entry.latest());
     Need(lost_.back());
   }
   if (!lost_.empty()) Schedule();
-  std::erase_if(values_, [this](const auto& keyed) {
-    if (keyed.second.users == 0) LetGo(*keyed.second.entry);
-    return keyed.second.users == 0;
-  });
+  std::erase_if(values_, [](const auto& keyed) { return keyed.second.users == 0; });
   for (const std::shared_ptr<Entry>& entry : step_.entries) {
     if (!entry->current(Tier::kDevice) && !entry->pinned()) demand_.Unplace(*entry);
-    demand_.RemoveIfUnused(*entry);
   }
+  demand_.Sweep();
 }
 
 Recovery::~Recovery() {
@@ -49,25 +47,19 @@ Recovery::~Recovery() {
       for (const Tier tier : kTiers) {
         if (restored->has_room_in(tier)) demand_.HandOver(*restored, entry, tier);
       }
-      entry.latest = restored->latest;
+      entry.RevertTo(restored->latest());
     } else if (entry.dropped()) {
-      entry.latest = kNoValue;
+      entry.RevertTo(kNoValue);
     }
-    LetGo(entry);
   }
-  for (const auto& [key, value] : values_) {
-    if (value.entry != nullptr) LetGo(*value.entry);
-  }
+  claims_on_lost_.clear();
+  values_.clear();
+  demand_.Sweep();
 }
 
 void Recovery::Keep(Value& value, std::shared_ptr<Entry> entry) {
-  ++entry->keepers;
+  value.claim = Claim(*entry, ClaimKind::kKept);
   value.entry = std::move(entry);
-}
-
-void Recovery::LetGo(Entry& entry) {
-  --entry.keepers;
-  demand_.RemoveIfUnused(entry);
 }
 
 // Counts one more user of the value, and finds the copies of it that exist.
@@ -77,14 +69,14 @@ void Recovery::Need(Key key) {
   const auto [id, version] = key;
   if (value.entry != nullptr || version == kNoValue) return;
   const std::shared_ptr<Entry>& owner = step_.entries[id];
-  if (owner->latest == version && !owner->dropped()) {
+  if (owner->latest() == version && !owner->dropped()) {
     Keep(value, owner);
     return;
   }
   for (const Tier tier : kTiers) {
-    if (owner->copies[tier].version != version) continue;
+    if (owner->version(tier) != version) continue;
     if (value.entry == nullptr) Keep(value, table_.Add(owner->tensor));
-    value.entry->latest = version;
+    value.entry->RevertTo(version);
     demand_.HandOver(*owner, *value.entry, tier);
   }
 }
@@ -111,10 +103,11 @@ void Recovery::Schedule() {
   }
 }
 
-bool Recovery::MissesLastingValue() const {
-  return std::ranges::any_of(lost_, [this](const Key& key) {
-    const Entry& entry = *step_.entries[key.first];
-    return !entry.transient && !entry.released && values_.at(key).entry == nullptr;
+bool Recovery::MissesValue(const Entries& dispensable) const {
+  const std::set<std::shared_ptr<Entry>> unneeded(dispensable.begin(), dispensable.end());
+  return std::ranges::any_of(lost_, [&](const Key& key) {
+    const std::shared_ptr<Entry>& entry = step_.entries[key.first];
+    return !unneeded.contains(entry) && !entry->released() && values_.at(key).entry == nullptr;
   });
 }
 
@@ -145,12 +138,11 @@ absl::Status Recovery::RunOp(const Rerun& rerun, const Kernel& recompute, Stream
       Keep(value->second, operands[id]);
     }
     for (const Key& key : rerun.reads) {
-      if (--values_[key].users > 0) continue;
-      LetGo(*values_[key].entry);
-      values_.erase(key);
+      if (--values_[key].users == 0) values_.erase(key);
     }
   }
-  for (const auto& [id, entry] : operands) demand_.RemoveIfUnused(*entry);
+  for (const auto& [id, entry] : operands) demand_.RemoveIfUnwanted(*entry);
+  demand_.Sweep();
   return status;
 }
 
@@ -169,7 +161,7 @@ absl::Status Recovery::Launch(OpIndex index,
         buffer.Fill(table_, op, entry_of, {.op = index, .repeat = true, .stream = stream}));
   }
   const std::optional<Fence> work = FenceAfter(stream);
-  for (const Grant& grant : grants) CloseGrant(grant, work);
+  for (Grant& grant : grants) grant.End(work);
   if (status.ok()) table_.NoteRecomputed(op);
   return status;
 }

@@ -18,6 +18,7 @@
 #include "memory/device.h"
 #include "offload/operands.h"
 #include "offload/policy/on_demand.h"
+#include "offload/table/claim.h"
 #include "offload/table/entry.h"
 #include "offload/table/table.h"
 #include "proto/graph.h"
@@ -48,13 +49,14 @@ class Recovery {
   // Can be called again after a failure.
   absl::Status Run(const Kernel& recompute, Stream* stream);
 
-  // Whether a value that outlives an aborted step is still missing.
-  bool MissesLastingValue() const;
+  // Whether a value is still missing, other than those of these entries.
+  bool MissesValue(const Entries& dispensable) const;
 
  private:
   using Key = std::pair<TensorId, Version>;
   struct Value {
     std::shared_ptr<Entry> entry;  // Null until it has been computed.
+    Claim claim;
     int users = 0;
   };
   struct Rerun {
@@ -65,7 +67,6 @@ class Recovery {
   void Need(Key key);
   void Schedule();
   static void Keep(Value& value, std::shared_ptr<Entry> entry);
-  void LetGo(Entry& entry);
   absl::Status RunOp(const Rerun& rerun, const Kernel& recompute, Stream* stream);
   absl::Status Launch(OpIndex index, const std::map<TensorId, std::shared_ptr<Entry>>& operands,
                       const Kernel& recompute, Stream* stream);
@@ -75,6 +76,7 @@ class Recovery {
   const StepHistory step_;
   std::map<Key, Value> values_;
   std::vector<Key> lost_;
+  std::vector<Claim> claims_on_lost_;
   std::vector<Rerun> reruns_;  // The next one last.
 };
 

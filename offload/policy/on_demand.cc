@@ -30,10 +30,10 @@ Range RangeIn(const Block::Member& member, Bytes start) {
 
 bool LiesTogether(const Block& block) {
   if (block.members.empty()) return true;
-  const std::optional<Range>& first = block.members.front().entry->range;
+  const std::optional<Range>& first = block.members.front().entry->range();
   return first && first->offset % kAlignment == 0 &&
          std::ranges::all_of(block.members, [&](const Block::Member& member) {
-           return member.entry->range == RangeIn(member, first->offset);
+           return member.entry->range() == RangeIn(member, first->offset);
          });
 }
 
@@ -46,12 +46,12 @@ std::vector<Block> BlocksToPlace(const Request& request) {
     if (!LiesTogether(group)) blocks.push_back(group);
   }
   for (const Use& use : request.uses) {
-    if (use.entry->range || grouped.contains(use.entry)) continue;
+    if (use.entry->range() || grouped.contains(use.entry)) continue;
     blocks.emplace_back().Add(*use.entry, AlignUp(use.entry->tensor.bytes));
   }
   std::ranges::stable_sort(blocks, std::greater(), [](const Block& block) {
     const bool fixed = std::ranges::any_of(block.members, [](const Block::Member& member) {
-      return member.entry->pins[Tier::kDevice] > 0;
+      return member.entry->pinned(Tier::kDevice);
     });
     // The padding after a packed block is saved only if it comes last.
     return std::tuple(fixed, block.bytes - AlignUp(block.bytes), block.bytes);
@@ -78,12 +78,12 @@ Bytes RoomOf(const Request& request) {
 
 void OnDemand::Place(Entry& entry, Range range) {
   table_.SetRange(entry, range);
-  arena_.Take(range, entry, entry.copies[Tier::kDevice].hazards);
+  arena_.Take(range, entry, entry.hazards(Tier::kDevice));
 }
 
 void OnDemand::Unplace(Entry& entry) {
-  if (!entry.range) return;
-  arena_.GiveUp(*entry.range, entry.copies[Tier::kDevice].hazards);
+  if (!entry.range()) return;
+  arena_.GiveUp(*entry.range(), entry.hazards(Tier::kDevice));
   table_.SetRange(entry, std::nullopt);
 }
 
@@ -92,16 +92,20 @@ void OnDemand::Discard(Entry& entry) {
   for (const Tier tier : kStoreTiers) table_.FreeSlot(entry, tier);
 }
 
-void OnDemand::RemoveIfUnused(Entry& entry) {
-  if (!entry.released || !entry.row || entry.planned || entry.keepers > 0 || entry.pinned()) return;
+void OnDemand::RemoveIfUnwanted(Entry& entry) {
+  if (!entry.unwanted() || !entry.in_table()) return;
   Unplace(entry);
   table_.Remove(entry);
+}
+
+void OnDemand::Sweep() {
+  while (const std::shared_ptr<Entry> entry = table_.NextUnwanted()) RemoveIfUnwanted(*entry);
 }
 
 void OnDemand::HandOver(Entry& from, Entry& to, Tier tier) {
   if (tier == Tier::kDevice) {
     Unplace(to);
-    if (from.range) arena_.SetTenant(*from.range, to);
+    if (from.range()) arena_.SetTenant(*from.range(), to);
   } else {
     table_.FreeSlot(to, tier);
   }
@@ -123,20 +127,20 @@ absl::Status OnDemand::EvictUnlessPinned(Entry& entry) {
 }
 
 absl::Status OnDemand::EvictAllBut(std::span<Entry* const> spared) {
-  const absl::Cleanup spare_no_longer = [this] { ++request_number_; };
-  for (Entry* const entry : spared) entry->spared_by = request_number_;
+  const absl::Cleanup spare_no_longer = [this] { spared_.clear(); };
+  spared_.insert(spared.begin(), spared.end());
   return EvictAll();
 }
 
 absl::Status OnDemand::EvictAll() {
-  for (const Arena::Tenant& tenant : arena_.TenantsOf({.room = table_.arena_bytes()})) {
+  for (const Arena::Tenant& tenant : tenants()) {
     SPILLWAY_RETURN_IF_ERROR(EvictUnlessPinned(*tenant.entry));
   }
   return absl::OkStatus();
 }
 
 absl::Status OnDemand::Move(Entry& entry, Range range) {
-  Copy& copy = entry.copies[Tier::kDevice];
+  Hazards& own = entry.hazards(Tier::kDevice);
   Confirm(entry, Tier::kDevice).IgnoreError();
   if (!entry.current(Tier::kDevice)) {
     Unplace(entry);
@@ -147,7 +151,7 @@ absl::Status OnDemand::Move(Entry& entry, Range range) {
   arena_.Take(range, entry, target);
   Fences waits;
   target.Collect(Access::kWrite, waits);
-  copy.hazards.Collect(Access::kRead, waits);
+  own.Collect(Access::kRead, waits);
   Stream& stream = table_.stream(Queue::kCompute);
   absl::Status status = WaitUntilEnded(waits, &stream);
   if (status.ok()) status = table_.CopyWithin(entry, range, stream);
@@ -156,35 +160,36 @@ absl::Status OnDemand::Move(Entry& entry, Range range) {
     arena_.GiveUp(range, target);
     return moved.status();
   }
-  copy.hazards.NoteRead(*moved);
-  arena_.GiveUp(*entry.range, copy.hazards);
-  copy.hazards.NoteWrite(*moved);
+  own.NoteRead(*moved);
+  arena_.GiveUp(*entry.range(), own);
+  own.NoteWrite(*moved);
   table_.SetRange(entry, range);
   return absl::OkStatus();
 }
 
 bool OnDemand::Evictable(const Entry& entry) const {
-  return entry.pins[Tier::kDevice] == 0 && entry.spared_by != request_number_;
+  return !entry.pinned(Tier::kDevice) && !spared_.contains(&entry);
 }
 
 // The copying that an eviction causes, weighted by how soon the tensor is likely to be back.
 std::optional<double> OnDemand::EvictionCost(Entry& entry) const {
-  const std::lock_guard lock(entry.mutex);
+  const std::unique_lock lock = entry.Lock();
   if (!Evictable(entry)) return std::nullopt;
   if (!entry.current(Tier::kDevice)) return 0;
   const double copies = entry.stored() ? 1 : 2;
-  const auto frequency = static_cast<double>(std::bit_width(static_cast<uint64_t>(entry.uses) + 1));
-  const auto age = static_cast<double>(std::max<Version>(table_.now() - entry.last_use, 1));
+  const auto frequency =
+      static_cast<double>(std::bit_width(static_cast<uint64_t>(entry.uses()) + 1));
+  const auto age = static_cast<double>(std::max<Version>(table_.now() - entry.last_use(), 1));
   return copies * (kLatencyBytes + static_cast<double>(entry.tensor.bytes)) * frequency / age;
 }
 
 absl::StatusOr<bool> OnDemand::Clear(Range range) {
-  const std::vector<Arena::Tenant> tenants = arena_.TenantsOf(range);
-  for (const Arena::Tenant& tenant : tenants) {
+  const std::vector<Arena::Tenant> in_the_way = arena_.TenantsOf(range);
+  for (const Arena::Tenant& tenant : in_the_way) {
     tenant.entry->Close();
     if (!Evictable(*tenant.entry)) return false;
   }
-  for (const Arena::Tenant& tenant : tenants) SPILLWAY_RETURN_IF_ERROR(Evict(*tenant.entry));
+  for (const Arena::Tenant& tenant : in_the_way) SPILLWAY_RETURN_IF_ERROR(Evict(*tenant.entry));
   return true;
 }
 
@@ -204,12 +209,12 @@ absl::StatusOr<bool> OnDemand::PlaceAroundPinned(const Block& block, Bytes start
     return false;
   }
   for (const Block::Member& member : block.members) {
-    if (member.entry->range == RangeIn(member, start)) continue;
-    if (member.entry->pins[Tier::kDevice] > 0) return false;
+    if (member.entry->range() == RangeIn(member, start)) continue;
+    if (member.entry->pinned(Tier::kDevice)) return false;
     SPILLWAY_RETURN_IF_ERROR(Evict(*member.entry));
   }
   for (const Block::Member& member : block.members) {
-    if (member.entry->range) continue;
+    if (member.entry->range()) continue;
     SPILLWAY_ASSIGN_OR_RETURN(const bool cleared, Clear(RangeIn(member, start)));
     if (!cleared) return false;
     Place(*member.entry, RangeIn(member, start));
@@ -219,15 +224,15 @@ absl::StatusOr<bool> OnDemand::PlaceAroundPinned(const Block& block, Bytes start
 
 absl::StatusOr<bool> OnDemand::PlaceBlock(const Block& block) {
   for (const Block::Member& member : block.members) {
-    if (member.entry->pins[Tier::kDevice] == 0 || member.range.room == 0) continue;
-    return PlaceAroundPinned(block, member.entry->range->offset - member.range.offset);
+    if (!member.entry->pinned(Tier::kDevice) || member.range.room == 0) continue;
+    return PlaceAroundPinned(block, member.entry->range()->offset - member.range.offset);
   }
   SPILLWAY_ASSIGN_OR_RETURN(const std::optional<Bytes> start, MakeRoom(block.bytes));
   if (!start) return false;
   for (const Block::Member& member : block.members) {
-    if (!member.entry->range) {
+    if (!member.entry->range()) {
       Place(*member.entry, RangeIn(member, *start));
-    } else if (member.entry->pins[Tier::kDevice] == 0) {
+    } else if (!member.entry->pinned(Tier::kDevice)) {
       SPILLWAY_RETURN_IF_ERROR(Move(*member.entry, RangeIn(member, *start)));
     }
   }
@@ -245,7 +250,7 @@ absl::StatusOr<bool> OnDemand::PlaceBlocks(const std::vector<Block>& blocks) {
 // The request's own tensors split the room that it needs. They leave, and come back side by side.
 absl::Status OnDemand::StartAfresh(const Request& request) {
   for (const Use& use : request.uses) {
-    if (use.entry->pins[Tier::kDevice] == 0) SPILLWAY_RETURN_IF_ERROR(Evict(*use.entry));
+    if (!use.entry->pinned(Tier::kDevice)) SPILLWAY_RETURN_IF_ERROR(Evict(*use.entry));
   }
   const std::vector<Block> blocks = BlocksToPlace(request);
   Bytes room = 0;
@@ -257,11 +262,11 @@ absl::Status OnDemand::StartAfresh(const Request& request) {
 }
 
 absl::Status OnDemand::Bring(const Request& request) {
-  const absl::Cleanup spare_no_longer = [this] { ++request_number_; };
-  for (Entry* const entry : request.spared) entry->spared_by = request_number_;
+  const absl::Cleanup spare_no_longer = [this] { spared_.clear(); };
+  spared_.insert(request.spared.begin(), request.spared.end());
   for (const Use& use : request.uses) {
     use.entry->Close();
-    use.entry->spared_by = request_number_;
+    spared_.insert(use.entry);
     if (use.reads && !use.entry->has_value()) return NoValueError(*use.entry);
   }
   if (RoomOf(request) > table_.arena_bytes()) return OutOfMemory(request);
@@ -285,14 +290,14 @@ absl::Status OnDemand::Acquire(const Request& request, std::vector<Grant>& grant
   }
   const Version version = table_.Tick();
   for (const Use& use : request.uses) {
-    use.entry->copies[Tier::kDevice].hazards.Collect(use.access(), waits);
-    grants.push_back(OpenGrant(*use.entry, Tier::kDevice, use.access(), version));
+    use.entry->hazards(Tier::kDevice).Collect(use.access(), waits);
+    grants.emplace_back(*use.entry, Tier::kDevice, use.access(), version);
   }
   return absl::OkStatus();
 }
 
 absl::Status OnDemand::OutOfMemory(const Request& request) const {
-  std::vector<Arena::Tenant> fixed = arena_.TenantsOf({.room = table_.arena_bytes()});
+  std::vector<Arena::Tenant> fixed = tenants();
   std::erase_if(fixed, [this](const Arena::Tenant& tenant) { return EvictionCost(*tenant.entry); });
   std::ranges::stable_sort(fixed, std::greater(),
                            [](const Arena::Tenant& tenant) { return tenant.range.room; });
@@ -316,24 +321,28 @@ absl::Status OnDemand::OutOfMemory(const Request& request) const {
       FormatBytes(arena_.largest_hole()), owners));
 }
 
-Fences OnDemand::Pending() const {
+Fences OnDemand::Pending(std::span<const std::shared_ptr<Entry>> entries) const {
   Fences fences;
   arena_.CollectPending(fences);
-  for (const std::shared_ptr<Entry>& entry : table_.rows()) {
-    const std::lock_guard lock(entry->mutex);
-    for (const Copy& copy : entry->copies.values) copy.hazards.Collect(Access::kWrite, fences);
+  const auto collect = [&](Entry& entry) {
+    const std::unique_lock lock = entry.Lock();
+    for (const Tier tier : kTiers) entry.hazards(tier).Collect(Access::kWrite, fences);
+  };
+  for (const Arena::Tenant& tenant : tenants()) collect(*tenant.entry);
+  for (const std::shared_ptr<Entry>& entry : entries) {
+    if (!entry->range()) collect(*entry);
   }
   return fences;
 }
 
-void OnDemand::Resume(const Fence& fence) {
+void OnDemand::Resume(std::span<const std::shared_ptr<Entry>> entries, const Fence& fence) {
   Hazards pending;
   pending.NoteWrite(fence);
   arena_ = Arena(table_.arena_bytes(), pending);
-  for (const std::shared_ptr<Entry>& entry : table_.rows()) {
-    if (!entry->range) continue;
-    Hazards& hazards = entry->copies[Tier::kDevice].hazards;
-    arena_.Take(*entry->range, *entry, hazards);
+  for (const std::shared_ptr<Entry>& entry : entries) {
+    if (!entry->range()) continue;
+    Hazards& hazards = entry->hazards(Tier::kDevice);
+    arena_.Take(*entry->range(), *entry, hazards);
     hazards = pending;
   }
 }

@@ -4,11 +4,12 @@
 #ifndef SPILLWAY_OFFLOAD_POLICY_ON_DEMAND_H_
 #define SPILLWAY_OFFLOAD_POLICY_ON_DEMAND_H_
 
-#include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "base/bytes.h"
@@ -39,15 +40,20 @@ class OnDemand {
   void Unplace(Entry& entry);
   // Gives up all of the entry's copies.
   void Discard(Entry& entry);
-  // Also removes it, if nothing needs the row any longer.
-  void RemoveIfUnused(Entry& entry);
+  // For an entry of the engine's own that may never have been claimed.
+  void RemoveIfUnwanted(Entry& entry);
+  // Removes every entry whose last handle and last claim have gone.
+  void Sweep();
   // Gives `to` the copy that `from` has in a tier, in place of its own.
   void HandOver(Entry& from, Entry& to, Tier tier);
 
-  // The work that is pending on the arena or on any copy.
-  Fences Pending() const;
-  // Takes over the table's ranges from a plan, all of whose work ends before `fence`.
-  void Resume(const Fence& fence);
+  std::vector<Arena::Tenant> tenants() const {
+    return arena_.TenantsOf({.room = table_.arena_bytes()});
+  }
+  // The work that is pending on the arena, or on any copy of these entries.
+  Fences Pending(std::span<const std::shared_ptr<Entry>> entries) const;
+  // Takes over the ranges of a plan's entries. All its work ends before `fence`.
+  void Resume(std::span<const std::shared_ptr<Entry>> entries, const Fence& fence);
 
  private:
   bool Evictable(const Entry& entry) const;
@@ -66,7 +72,8 @@ class OnDemand {
 
   Table& table_;
   Arena arena_;
-  int64_t request_number_ = 1;
+  // What the request being served must not evict.
+  absl::flat_hash_set<const Entry*> spared_;
 };
 
 }  // namespace spillway::offload

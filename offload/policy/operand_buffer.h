@@ -19,8 +19,8 @@ class OperandBuffer {
   template <typename EntryOf>
   Operands Fill(const Table& table, const Op& op, EntryOf entry_of, Operands operands) {
     addresses_.clear();
-    for (const TensorId id : op.reads) addresses_.push_back(table.Address(*entry_of(id)->range));
-    for (const TensorId id : op.writes) addresses_.push_back(table.Address(*entry_of(id)->range));
+    for (const TensorId id : op.reads) addresses_.push_back(table.Address(*entry_of(id)->range()));
+    for (const TensorId id : op.writes) addresses_.push_back(table.Address(*entry_of(id)->range()));
     operands.reads = std::span(addresses_).first(op.reads.size());
     operands.writes = std::span(addresses_).subspan(op.reads.size());
     return operands;

@@ -6,7 +6,7 @@
 namespace spillway::offload {
 
 void Request::MergeUses() {
-  std::ranges::sort(uses, {}, [](const Use& use) { return use.entry->serial; });
+  std::ranges::sort(uses, {}, [](const Use& use) { return use.entry->serial(); });
   size_t kept = 0;
   for (const Use& use : uses) {
     if (kept > 0 && uses[kept - 1].entry == use.entry) {

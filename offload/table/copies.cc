@@ -18,8 +18,8 @@ enum class HostSlotWorth : uint8_t { kStale, kSpare, kOnly };
 
 // A write that is open may be undone, and the copy that looks stale is then the only one.
 bool CanLoseHostSlot(const Entry& entry) {
-  return entry.has_room_in(Tier::kHost) && !entry.planned && entry.keepers == 0 &&
-         entry.pins[Tier::kHost] == 0 && entry.writers == 0;
+  return entry.has_room_in(Tier::kHost) && !entry.planned() && !entry.kept() &&
+         !entry.pinned(Tier::kHost) && !entry.being_written();
 }
 
 HostSlotWorth Classify(const Entry& entry) {
@@ -35,10 +35,10 @@ absl::Status ClaimHostSlot(Table& table, Entry& entry, Bytes bytes, HostSlotWort
     return status;
   }
   std::vector<std::tuple<HostSlotWorth, Version, int64_t, Entry*>> victims;
-  for (const std::shared_ptr<Entry>& other : table.rows()) {
-    const std::lock_guard lock(other->mutex);
+  for (Entry* const other : table.on_host()) {
+    const std::unique_lock lock = other->Lock();
     if (!CanLoseHostSlot(*other) || Classify(*other) > most) continue;
-    victims.emplace_back(Classify(*other), other->last_use, other->serial, other.get());
+    victims.emplace_back(Classify(*other), other->last_use(), other->serial(), other);
   }
   std::ranges::sort(victims);
   for (const auto& [cost, last_use, serial, victim] : victims) {
@@ -54,8 +54,8 @@ absl::Status ClaimHostSlot(Table& table, Entry& entry, Bytes bytes, HostSlotWort
 // A failed fence would fail the next file copy too, so the host waits those out first.
 Fences HazardsOfCopy(Entry& entry, Tier from, Tier to) {
   Fences fences;
-  entry.copies[from].hazards.Collect(Access::kRead, fences);
-  entry.copies[to].hazards.Collect(Access::kWrite, fences);
+  entry.hazards(from).Collect(Access::kRead, fences);
+  entry.hazards(to).Collect(Access::kWrite, fences);
   for (Fence& fence : fences) {
     if (fence.can_fail()) std::exchange(fence, Fence()).Wait().IgnoreError();
   }
@@ -67,10 +67,10 @@ absl::Status Swap(Table& table, Entry& entry, Tier from, Tier to) {
   SPILLWAY_ASSIGN_OR_RETURN(const Fence fence, to == Tier::kDevice
                                                    ? table.SwapIn(entry, from, after)
                                                    : table.SwapOut(entry, to, after));
-  entry.copies[to].hazards.NoteWrite(fence);
+  entry.hazards(to).NoteWrite(fence);
   // The source is given up only once the disk is known to have the value.
   if (to == Tier::kDisk) return Confirm(entry, to);
-  entry.copies[from].hazards.NoteRead(fence);
+  entry.hazards(from).NoteRead(fence);
   return absl::OkStatus();
 }
 
@@ -78,13 +78,13 @@ absl::Status CopyBetweenStores(Table& table, Entry& entry, Tier from, Tier to) {
   SPILLWAY_RETURN_IF_ERROR(WaitForCopy(entry, from, Access::kRead));
   SPILLWAY_RETURN_IF_ERROR(WaitForCopy(entry, to, Access::kWrite));
   BackingStore& disk = table.store(Tier::kDisk);
-  const Slot slot = entry.copies[Tier::kDisk].slot->Part(0, entry.tensor.bytes);
+  const Slot slot = entry.slot(Tier::kDisk)->Part(0, entry.tensor.bytes);
   std::byte* const host = table.Address(entry, Tier::kHost);
-  entry.copies[to].version = kNoValue;
+  entry.NoteCopy(to, kNoValue);
   table.device().NoteHostAccess(to == Tier::kHost ? Access::kWrite : Access::kRead, host,
                                 entry.tensor.bytes);
   SPILLWAY_RETURN_IF_ERROR(to == Tier::kDisk ? disk.Write(slot, host) : disk.Read(slot, host));
-  entry.copies[to].version = entry.latest;
+  entry.NoteCopy(to, entry.latest());
   return absl::OkStatus();
 }
 
@@ -95,16 +95,16 @@ absl::Status NoValueError(const Entry& entry) {
 }
 
 absl::Status Confirm(Entry& entry, Tier tier) {
-  absl::Status status = entry.copies[tier].hazards.Confirm();
-  if (!status.ok()) entry.copies[tier].version = kNoValue;
+  absl::Status status = entry.hazards(tier).Confirm();
+  if (!status.ok()) entry.NoteCopy(tier, kNoValue);
   return status;
 }
 
 absl::Status WaitForCopy(Entry& entry, Tier tier, Access access) {
   Fences fences;
-  entry.copies[tier].hazards.Collect(access, fences);
+  entry.hazards(tier).Collect(access, fences);
   SPILLWAY_RETURN_IF_ERROR(WaitUntilEnded(fences, nullptr));
-  if (access == Access::kWrite) entry.copies[tier].hazards.Clear();
+  if (access == Access::kWrite) entry.hazards(tier).Clear();
   return absl::OkStatus();
 }
 
@@ -139,7 +139,7 @@ absl::Status MakeCurrent(Table& table, Entry& entry, Tier tier) {
   const auto* const source = std::ranges::find_if(kTiers, [&](Tier t) { return entry.current(t); });
   if (source == kTiers.end()) return NoValueError(entry);
   if (entry.tensor.bytes == 0) {
-    entry.copies[tier].version = entry.latest;
+    entry.NoteCopy(tier, entry.latest());
     return absl::OkStatus();
   }
   if (*source == Tier::kDevice || tier == Tier::kDevice) return Swap(table, entry, *source, tier);

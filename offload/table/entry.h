@@ -51,75 +51,133 @@ struct Range {
   friend bool operator==(Range, Range) = default;
 };
 
-struct Copy {
-  Version version = kNoValue;
-  std::optional<Slot> slot;  // In a store. It may be larger than the tensor.
-  Hazards hazards;
+class Table;
+
+// Why an entry must stay as it is. The first three pin its copy in the tier of that name.
+enum class ClaimKind : uint8_t {
+  kDevice,
+  kHost,
+  kDisk,
+  kKept,      // A recovery needs its copies.
+  kPlanned,   // The plan being followed decides where it is, and has reserved its slots.
+  kExpected,  // A recording names it. This alone does not keep the row.
 };
 
+// Only the table gives an entry room, and only a Claim or a Grant holds it there. What a policy
+// knows of an entry, it keeps itself.
+//
 // All is guarded by the engine's lock, except while the entry is open. A lease can then be taken or
-// ended under `mutex` alone, and whoever holds the engine's lock takes `mutex` too, or calls Close.
-struct Entry {
-  Entry(Tensor described, int64_t public_id) : tensor(std::move(described)), id(public_id) {}
+// ended under Lock() alone, and whoever holds the engine's lock takes that too, or calls Close.
+class Entry {
+ public:
+  // One that is in no table, and so has no room and no handle.
+  explicit Entry(Tensor described) : tensor(std::move(described)) {}
 
-  bool has_value() const { return latest != kNoValue; }
-  bool current(Tier tier) const { return has_value() && copies[tier].version == latest; }
+  const Tensor tensor;
+  // kNoTensor for the engine's own.
+  int64_t id() const { return id_; }
+  // Entries are numbered as they are made, so that no choice depends on a pointer's value.
+  int64_t serial() const { return serial_; }
+  // Small, and its own for as long as it is in the table, so that others can index by it.
+  size_t row() const { return row_; }
+  bool in_table() const { return table_ != nullptr; }
+  // The last handle is gone. The row goes once it has no claim.
+  bool released() const { return released_; }
+
+  // ---- Where it is
+
+  const std::optional<Range>& range() const { return range_; }
+  // It may be larger than the tensor.
+  const std::optional<Slot>& slot(Tier store) const { return copies_[store].slot; }
+  bool has_room_in(Tier tier) const {
+    return tier == Tier::kDevice ? range_.has_value() : copies_[tier].slot.has_value();
+  }
+  Hazards& hazards(Tier tier) { return copies_[tier].hazards; }
+  // Work that its store does not know of may touch the host slot.
+  void LendHostSlot() { host_slot_lent_ = true; }
+
+  // ---- What it holds
+
+  Version latest() const { return latest_; }
+  Version version(Tier tier) const { return copies_[tier].version; }
+  bool has_value() const { return latest_ != kNoValue; }
+  bool current(Tier tier) const { return has_value() && version(tier) == latest_; }
   bool stored() const { return current(Tier::kHost) || current(Tier::kDisk); }
   // It has a value of which there is no copy, because a plan means to compute it again.
   bool dropped() const { return has_value() && !stored() && !current(Tier::kDevice); }
-  bool pinned() const { return pins[Tier::kDevice] > 0 || pins[Tier::kHost] > 0; }
-  bool has_room_in(Tier tier) const {
-    return tier == Tier::kDevice ? range.has_value() : copies[tier].slot.has_value();
-  }
 
+  // A new value, of which this is the only copy.
+  void NoteWritten(Tier tier, Version version) { latest_ = copies_[tier].version = version; }
+  // The copy now holds this value, which need not be the latest.
+  void NoteCopy(Tier tier, Version version) { copies_[tier].version = version; }
+  // Makes an older value the latest again or, with kNoValue, gives the value up.
+  void RevertTo(Version version) { latest_ = version; }
+
+  // ---- Who uses it
+
+  bool pinned(Tier tier) const { return claims_[static_cast<size_t>(tier)] > 0; }
+  bool pinned() const {
+    return pinned(Tier::kDevice) || pinned(Tier::kHost) || pinned(Tier::kDisk);
+  }
+  bool kept() const { return Has(ClaimKind::kKept); }
+  bool planned() const { return Has(ClaimKind::kPlanned); }
+  bool expected() const { return Has(ClaimKind::kExpected); }
+  bool unwanted() const { return released_ && !planned() && !kept() && !pinned(); }
+  bool being_read() const { return readers_ > 0; }
+  bool being_written() const { return writers_ > 0; }
+  bool constant() const { return constant_; }
+  void MakeConstant() { constant_ = true; }
+
+  Version last_use() const { return last_use_; }
+  int64_t uses() const { return uses_; }
+  // Since it was last on the device.
+  int64_t reads_on_host() const { return reads_on_host_; }
+  void Touch(Version now) { last_use_ = now; }
+
+  // ---- Its own lock
+
+  std::unique_lock<std::mutex> Lock() { return std::unique_lock(mutex_); }
+  // These two need it.
+  bool open() const { return open_; }
+  void Open() { open_ = true; }
   void Close() {
-    const std::lock_guard lock(mutex);
-    open = false;
+    const std::lock_guard lock(mutex_);
+    open_ = false;
   }
 
-  const Tensor tensor;
-  int64_t id;  // kNoTensor for the engine's own.
-  // Rows are numbered as they are made, so that no choice depends on a pointer's value.
-  int64_t serial = 0;
-  std::optional<size_t> row;  // None once it is removed.
+ private:
+  friend class Claim;
+  friend class Grant;
+  friend class Table;
 
-  std::mutex mutex;
-  bool open = false;
+  struct Copy {
+    Version version = kNoValue;
+    std::optional<Slot> slot;
+    Hazards hazards;
+  };
 
-  Version latest = kNoValue;
-  std::optional<Range> range;
-  PerTier<Copy> copies;
+  bool Has(ClaimKind kind) const { return claims_[static_cast<size_t>(kind)] > 0; }
 
-  // Leases, open ops and a graph's pins. A pinned copy stays where it is.
-  PerTier<int> pins;
-  int readers = 0;
-  int writers = 0;
-
-  Version last_use = 0;
-  int64_t uses = 0;
-  int reads_in_place = 0;  // Since it was last on the device.
-  // Work that its store does not know of may touch the host slot.
-  bool host_slot_lent = false;
-  // The request being served, if that must not evict this.
-  int64_t spared_by = 0;
-
-  bool constant = false;
-  // One of its pins on the device is its handle's.
-  bool pinned_until_released = false;
-  // Only ops may write it while a step runs.
-  bool fixed_in_step = false;
-  // Its value does not outlive an aborted step.
-  bool transient = false;
-  // The plan being followed decides where it is, and has reserved its slots.
-  bool planned = false;
-  // The last handle is gone. The row goes once it is not planned, pinned or kept.
-  bool released = false;
-  int keepers = 0;
-  int32_t released_after_ops = 0;
-
-  // Its number in the step being recorded, if `recorded_in` is that step.
-  int64_t recorded_in = 0;
-  TensorId recorded_as;
+  // First, what a planned op looks at.
+  Version latest_ = kNoValue;
+  std::optional<Range> range_;
+  std::array<int32_t, static_cast<size_t>(ClaimKind::kExpected) + 1> claims_ = {};
+  int32_t readers_ = 0;
+  int32_t writers_ = 0;
+  bool released_ = true;
+  bool constant_ = false;
+  bool open_ = false;
+  bool host_slot_lent_ = false;
+  Table* table_ = nullptr;
+  size_t row_ = 0;
+  int64_t id_ = kNoTensor;
+  int64_t serial_ = 0;
+  Version last_use_ = 0;
+  int64_t uses_ = 0;
+  int64_t reads_on_host_ = 0;
+  std::mutex mutex_;
+  PerTier<Copy> copies_;
+  size_t place_on_host_ = 0;  // In Table::on_host().
 };
 
 // A step's tensors.

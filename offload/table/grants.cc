@@ -8,33 +8,31 @@ namespace spillway::offload {
 
 absl::Status CheckNoConflict(const Entry& entry, Access access) {
   const char* problem = nullptr;
-  if (access == Access::kWrite && entry.readers > 0) problem = " is being read";
-  if (entry.writers > 0) problem = " is being written";
-  if (access == Access::kWrite && entry.constant) problem = " is a constant";
+  if (access == Access::kWrite && entry.being_read()) problem = " is being read";
+  if (entry.being_written()) problem = " is being written";
+  if (access == Access::kWrite && entry.constant()) problem = " is a constant";
   if (problem == nullptr) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(Describe(entry), problem, ", so it cannot be ",
                                                     access == Access::kWrite ? "written" : "read"));
 }
 
-void CloseGrant(const Grant& grant, const std::optional<Fence>& work) {
-  CloseGrant(grant);
-  Hazards& hazards = grant.entry->copies[grant.tier].hazards;
+void Grant::End(const std::optional<Fence>& work) {
+  Hazards& hazards = entry()->hazards(tier_);
   if (!work) {
-    if (grant.access == Access::kWrite) hazards.Clear();
-    return;
-  }
-  if (grant.tier == Tier::kHost) grant.entry->host_slot_lent = true;
-  if (grant.access == Access::kWrite) {
+    if (access_ == Access::kWrite) hazards.Clear();
+  } else if (access_ == Access::kWrite) {
     hazards.NoteWrite(*work);
   } else {
     hazards.NoteRead(*work);
   }
+  if (work && tier_ == Tier::kHost) entry()->LendHostSlot();
+  End();
 }
 
-void UndoWrite(const Grant& grant) {
-  if (!grant.replaces) return;
-  grant.entry->latest = grant.replaced;
-  grant.entry->copies[grant.tier].version = kNoValue;
+void Grant::UndoWrite() const {
+  if (!replaced_) return;
+  entry()->RevertTo(*replaced_);
+  entry()->NoteCopy(tier_, kNoValue);
 }
 
 }  // namespace spillway::offload

@@ -4,55 +4,75 @@
 #define SPILLWAY_OFFLOAD_TABLE_GRANTS_H_
 
 #include <optional>
-#include <span>
-#include <vector>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "memory/device.h"
+#include "offload/table/claim.h"
 #include "offload/table/entry.h"
 #include "offload/table/hazards.h"
 
 namespace spillway::offload {
 
-struct Grant {
-  Entry* entry = nullptr;
-  Tier tier = Tier::kDevice;
-  Access access = Access::kRead;
-  // For a write that does not need the old value, and has not found it in this tier: its version.
-  Version replaced = kNoValue;
-  bool replaces = false;
-};
-
 // Many may read a tensor, or one may write it. Waiting for the other user could deadlock.
 absl::Status CheckNoConflict(const Entry& entry, Access access);
 
-// Pins the copy. A write makes it the only current one, at `version`.
-inline Grant OpenGrant(Entry& entry, Tier tier, Access access, Version version) {
-  Grant grant = {.entry = &entry, .tier = tier, .access = access};
-  ++entry.pins[tier];
-  ++entry.uses;
-  entry.last_use = version;
-  if (access == Access::kRead) {
-    ++entry.readers;
-    return grant;
+// Pins one copy, and counts as its reader or writer, until it ends.
+class Grant {
+ public:
+  // A write makes the copy the only current one, at `version`.
+  Grant(Entry& entry, Tier tier, Access access, Version version)
+      : pin_(Claim::Pin(entry, tier)), tier_(tier), access_(access) {
+    ++entry.uses_;
+    entry.last_use_ = version;
+    if (access == Access::kRead) {
+      ++entry.readers_;
+      if (tier == Tier::kHost) ++entry.reads_on_host_;
+      return;
+    }
+    ++entry.writers_;
+    if (!entry.current(tier)) replaced_ = entry.latest();
+    entry.NoteWritten(tier, version);
   }
-  ++entry.writers;
-  grant.replaces = !entry.current(tier);
-  grant.replaced = entry.latest;
-  entry.latest = entry.copies[tier].version = version;
-  return grant;
-}
+  // For a user that may write, and gives the entry a new version itself if it does.
+  static Grant Exclusive(Entry& entry, Tier tier) { return {entry, tier}; }
+  Grant(Grant&& other) noexcept = default;
+  Grant& operator=(Grant&& other) noexcept {
+    End();
+    pin_ = std::move(other.pin_);
+    tier_ = other.tier_;
+    access_ = other.access_;
+    replaced_ = other.replaced_;
+    return *this;
+  }
+  ~Grant() { End(); }
 
-inline void CloseGrant(const Grant& grant) {
-  --grant.entry->pins[grant.tier];
-  --(grant.access == Access::kRead ? grant.entry->readers : grant.entry->writers);
-}
+  // Null once it has ended.
+  Entry* entry() const { return pin_.entry(); }
+  Tier tier() const { return tier_; }
 
-// Also books the work that used the copy. There is none if the host did it.
-void CloseGrant(const Grant& grant, const std::optional<Fence>& work);
+  void End() {
+    if (entry() == nullptr) return;
+    --(access_ == Access::kRead ? entry()->readers_ : entry()->writers_);
+    pin_.End();
+  }
+  // Also books the work that used the copy. There is none if the host did it.
+  void End(const std::optional<Fence>& work);
+  // For a write that may not have happened: goes back to the old value, if it is in another tier.
+  void UndoWrite() const;
 
-// For a write that may not have happened: goes back to the old value, if it is in another tier.
-void UndoWrite(const Grant& grant);
+ private:
+  Grant(Entry& entry, Tier tier)
+      : pin_(Claim::Pin(entry, tier)), tier_(tier), access_(Access::kWrite) {
+    ++entry.writers_;
+  }
+
+  Claim pin_;
+  Tier tier_;
+  Access access_;
+  // For a write that does not need the old value, and has not found it in this tier: its version.
+  std::optional<Version> replaced_;
+};
 
 }  // namespace spillway::offload
 

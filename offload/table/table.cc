@@ -39,7 +39,7 @@ absl::Status CheckOptions(const Device& device, const MemoryOptions& options) {
 }  // namespace
 
 std::string Describe(const Entry& entry) {
-  const std::string number = entry.id == kNoTensor ? "" : absl::StrCat(" ", entry.id);
+  const std::string number = entry.id() == kNoTensor ? "" : absl::StrCat(" ", entry.id());
   if (entry.tensor.name.empty()) return absl::StrCat("tensor", number);
   return absl::StrCat("tensor", number, " (", Printable(entry.tensor.name), ")");
 }
@@ -93,7 +93,9 @@ absl::Status Table::OpenStreams() {
 }
 
 Table::~Table() {
-  while (!rows_.empty()) Remove(*rows_.back());
+  for (const std::shared_ptr<Entry>& entry : rows_) {
+    if (entry != nullptr) Remove(*entry);
+  }
   for (const std::unique_ptr<Stream>& stream : streams_.values) {
     if (stream != nullptr) stream->Synchronize().IgnoreError();
   }
@@ -103,59 +105,76 @@ Table::~Table() {
 }
 
 std::shared_ptr<Entry> Table::Add(Tensor tensor, int64_t id) {
-  auto entry = std::make_shared<Entry>(std::move(tensor), id);
-  entry->serial = rows_made_++;
-  entry->row = rows_.size();
-  entry->released = id == kNoTensor;
-  rows_.push_back(entry);
+  auto entry = std::make_shared<Entry>(std::move(tensor));
+  if (free_rows_.empty()) {
+    free_rows_.push_back(rows_.size());
+    rows_.emplace_back();
+  }
+  entry->table_ = this;
+  entry->row_ = free_rows_.back();
+  entry->id_ = id;
+  entry->serial_ = rows_made_++;
+  entry->released_ = id == kNoTensor;
+  free_rows_.pop_back();
+  return rows_[entry->row_] = entry;
+}
+
+void Table::Release(Entry& entry) {
+  entry.released_ = true;
+  if (entry.unwanted()) NoteUnwanted(entry);
+}
+
+std::shared_ptr<Entry> Table::NextUnwanted() {
+  if (unwanted_.empty()) return nullptr;
+  std::shared_ptr<Entry> entry = std::move(unwanted_.back());
+  unwanted_.pop_back();
   return entry;
 }
 
 void Table::Renew(Entry& entry) {
-  entry.id = entry.serial = rows_made_++;
-  entry.released = false;
-  entry.latest = kNoValue;
-  entry.uses = 0;
+  entry.id_ = entry.serial_ = rows_made_++;
+  entry.released_ = false;
+  entry.latest_ = kNoValue;
+  entry.uses_ = 0;
   NoteAddress(entry);
 }
 
 void Table::Remove(Entry& entry) {
   for (const Tier tier : kStoreTiers) FreeSlot(entry, tier);
   // A recording may keep the entry for longer than the stores that its fences belong to.
-  entry.copies = {};
-  const size_t row = *entry.row;
-  rows_.back()->row = row;
-  entry.row.reset();
-  std::swap(rows_[row], rows_.back());
-  rows_.pop_back();
+  entry.copies_ = {};
+  entry.table_ = nullptr;
+  const size_t row = entry.row_;
+  free_rows_.push_back(row);
+  rows_[row].reset();
 }
 
 std::byte* Table::Address(const Entry& entry, Tier tier) const {
-  if (tier == Tier::kDevice) return Address(*entry.range);
-  return entry.tensor.bytes == 0 ? nullptr : store(tier).Address(*entry.copies[tier].slot);
+  if (tier == Tier::kDevice) return Address(*entry.range_);
+  return entry.tensor.bytes == 0 ? nullptr : store(tier).Address(*entry.copies_[tier].slot);
 }
 
 void Table::NoteAddress(const Entry& entry) const {
-  if (!options_.observer || entry.released) return;
+  if (!options_.observer || entry.released_) return;
   Notify({.kind = Notice::Kind::kAddress,
-          .tensor = entry.id,
+          .tensor = entry.id_,
           .name = entry.tensor.name,
           .bytes = entry.tensor.bytes,
-          .address = entry.range ? Address(*entry.range) : nullptr});
+          .address = entry.range_ ? Address(*entry.range_) : nullptr});
 }
 
 void Table::SetRange(Entry& entry, std::optional<Range> range) {
-  if (entry.range) counters_.device_bytes -= entry.range->room;
+  if (entry.range_) counters_.device_bytes -= entry.range_->room;
   if (range) {
     counters_.device_bytes += range->room;
     counters_.peak_device_bytes = std::max(counters_.peak_device_bytes, counters_.device_bytes);
     ++counters_.allocations;
-    entry.reads_in_place = 0;
+    entry.reads_on_host_ = 0;
   } else {
-    entry.copies[Tier::kDevice].version = kNoValue;
-    entry.copies[Tier::kDevice].hazards.Clear();
+    entry.copies_[Tier::kDevice].version = kNoValue;
+    entry.copies_[Tier::kDevice].hazards.Clear();
   }
-  entry.range = range;
+  entry.range_ = range;
   NoteAddress(entry);
 }
 
@@ -170,19 +189,23 @@ absl::Status Table::AllocateSlot(Entry& entry, Tier tier, Bytes bytes) {
     Stream& first_user = stream(Queue::kDeviceToHost);
     SPILLWAY_ASSIGN_OR_RETURN(
         slot, AllocatePinnedSlot(*options_.pinned_pool, bytes, entry.tensor.name, first_user));
-    entry.copies[tier].hazards.NoteWrite(FenceAfter(&first_user).value_or(Fence()));
+    entry.copies_[tier].hazards.NoteWrite(FenceAfter(&first_user).value_or(Fence()));
   } else if (bytes > 0) {
     SPILLWAY_ASSIGN_OR_RETURN(slot, store(tier).Allocate(bytes, entry.tensor.name));
   }
-  entry.copies[tier].slot = slot;
+  entry.copies_[tier].slot = slot;
+  if (tier == Tier::kHost) {
+    entry.place_on_host_ = on_host_.size();
+    on_host_.push_back(&entry);
+  }
   slot_bytes(tier) += AlignUp(slot.bytes);
   return absl::OkStatus();
 }
 
 void Table::FreeSlot(Entry& entry, Tier tier) {
-  Copy& copy = entry.copies[tier];
+  Entry::Copy& copy = entry.copies_[tier];
   if (!copy.slot) return;
-  if (tier == Tier::kHost && std::exchange(entry.host_slot_lent, false)) {
+  if (tier == Tier::kHost && std::exchange(entry.host_slot_lent_, false)) {
     Fences users;
     copy.hazards.Collect(Access::kWrite, users);
     // The pool holds the block back for a stream that follows those users, so nobody waits here.
@@ -190,6 +213,11 @@ void Table::FreeSlot(Entry& entry, Tier tier) {
     absl::Status deferred = WaitUntilEnded(users, &behind);
     deferred.Update(options_.pinned_pool->RecordUse(store(tier).Address(*copy.slot), behind));
     if (!deferred.ok()) WaitUntilEnded(users, nullptr).IgnoreError();
+  }
+  if (tier == Tier::kHost) {
+    on_host_.back()->place_on_host_ = entry.place_on_host_;
+    on_host_[entry.place_on_host_] = on_host_.back();
+    on_host_.pop_back();
   }
   slot_bytes(tier) -= AlignUp(copy.slot->bytes);
   if (copy.slot->bytes > 0) store(tier).Free(*copy.slot).IgnoreError();
@@ -212,10 +240,14 @@ void Table::ReshapeHostPool(Bytes wanted) {
 }
 
 void Table::HandOver(Entry& from, Entry& to, Tier tier) {
-  to.copies[tier] = std::exchange(from.copies[tier], {});
-  if (tier == Tier::kHost) to.host_slot_lent = std::exchange(from.host_slot_lent, false);
-  if (tier != Tier::kDevice || !from.range) return;
-  to.range = std::exchange(from.range, std::nullopt);
+  to.copies_[tier] = std::exchange(from.copies_[tier], {});
+  if (tier == Tier::kHost && to.has_room_in(tier)) {
+    to.host_slot_lent_ = std::exchange(from.host_slot_lent_, false);
+    to.place_on_host_ = from.place_on_host_;
+    on_host_[to.place_on_host_] = &to;
+  }
+  if (tier != Tier::kDevice || !from.range_) return;
+  to.range_ = std::exchange(from.range_, std::nullopt);
   NoteAddress(from);
   NoteAddress(to);
 }
@@ -225,33 +257,33 @@ void Table::NoteSwap(Notice::Kind kind, const Entry& entry, Tier tier, Traffic& 
   traffic.bytes += entry.tensor.bytes;
   if (!options_.observer) return;
   Notify({.kind = kind,
-          .tensor = entry.id,
+          .tensor = entry.id_,
           .name = entry.tensor.name,
           .bytes = entry.tensor.bytes,
-          .address = Address(*entry.range),
+          .address = Address(*entry.range_),
           .store = tier == Tier::kHost ? Store::kHost : Store::kDisk});
 }
 
 absl::StatusOr<Fence> Table::SwapIn(Entry& entry, Tier from, std::span<const Fence> after) {
   const bool host = from == Tier::kHost;
-  const Copy& source = entry.copies[from];
+  const Entry::Copy& source = entry.copies_[from];
   SPILLWAY_ASSIGN_OR_RETURN(
       Fence fence,
-      store(from).CopyIn(source.slot->Part(0, entry.tensor.bytes), Address(*entry.range),
+      store(from).CopyIn(source.slot->Part(0, entry.tensor.bytes), Address(*entry.range_),
                          stream(host ? Queue::kHostToDevice : Queue::kDiskRead), after));
-  entry.copies[Tier::kDevice].version = source.version;
+  entry.copies_[Tier::kDevice].version = source.version;
   NoteSwap(Notice::Kind::kSwapIn, entry, from, host ? counters_.from_host : counters_.from_disk);
   return fence;
 }
 
 absl::StatusOr<Fence> Table::SwapOut(Entry& entry, Tier to, std::span<const Fence> after) {
   const bool host = to == Tier::kHost;
-  Copy& target = entry.copies[to];
+  Entry::Copy& target = entry.copies_[to];
   SPILLWAY_ASSIGN_OR_RETURN(
       Fence fence,
-      store(to).CopyOut(target.slot->Part(0, entry.tensor.bytes), Address(*entry.range),
+      store(to).CopyOut(target.slot->Part(0, entry.tensor.bytes), Address(*entry.range_),
                         stream(host ? Queue::kDeviceToHost : Queue::kDiskWrite), after));
-  target.version = entry.copies[Tier::kDevice].version;
+  target.version = entry.copies_[Tier::kDevice].version;
   NoteSwap(Notice::Kind::kSwapOut, entry, to, host ? counters_.to_host : counters_.to_disk);
   return fence;
 }
@@ -259,7 +291,7 @@ absl::StatusOr<Fence> Table::SwapOut(Entry& entry, Tier to, std::span<const Fenc
 absl::Status Table::CopyWithin(const Entry& entry, Range to, Stream& stream) {
   if (entry.tensor.bytes == 0) return absl::OkStatus();
   SPILLWAY_RETURN_IF_ERROR(stream.Copy(CopyKind::kDeviceToDevice, Address(to),
-                                       Address(*entry.range), entry.tensor.bytes));
+                                       Address(*entry.range_), entry.tensor.bytes));
   ++counters_.moved.copies;
   counters_.moved.bytes += entry.tensor.bytes;
   return absl::OkStatus();

@@ -50,9 +50,16 @@ class Table {
   std::shared_ptr<Entry> Add(Tensor tensor, int64_t id = kNoTensor);
   // Makes a released entry that of a new tensor, in the same places.
   void Renew(Entry& entry);
-  // The entry is off the device. Its slots are freed.
+  // Its last handle is gone.
+  void Release(Entry& entry);
+  // The entry is unwanted, and off the device. Its slots are freed.
   void Remove(Entry& entry);
-  const std::vector<std::shared_ptr<Entry>>& rows() const { return rows_; }
+  const std::shared_ptr<Entry>& Share(const Entry& entry) const { return rows_[entry.row()]; }
+  // Entries that may have become unwanted since the last call. Null when there are no more.
+  std::shared_ptr<Entry> NextUnwanted();
+  // Those with a host slot. Nothing but the checker walks all rows, since a program may keep
+  // millions of tensors that no step uses.
+  std::vector<Entry*> on_host() const { return on_host_; }
   int64_t rows_made() const { return rows_made_; }
 
   std::byte* Address(Range range) const { return arena_ + range.offset; }
@@ -76,6 +83,15 @@ class Table {
   // Enqueues a copy within the arena. The caller books the new range.
   absl::Status CopyWithin(const Entry& entry, Range to, Stream& stream);
 
+  // What must hold between calls, whatever the policy. Also lists the entries that have a range, in
+  // its order, and says whether any is planned or dropped.
+  struct Survey {
+    std::vector<const Entry*> placed;
+    bool any_planned = false;
+    bool any_dropped = false;
+  };
+  absl::StatusOr<Survey> CheckInvariants() const;
+
   Counters& counters() { return counters_; }
   void Notify(const Notice& notice) const {
     if (options_.observer) options_.observer(notice);
@@ -85,12 +101,16 @@ class Table {
   void NoteStall(double microseconds);
 
  private:
+  friend class Claim;
+
   Table(Device& device, MemoryOptions options);
 
   absl::Status OpenArena();
   absl::Status OpenStores();
   absl::Status OpenStreams();
   Bytes& slot_bytes(Tier tier);
+  void NoteUnwanted(const Entry& entry) { unwanted_.push_back(Share(entry)); }
+  absl::Status CheckRow(size_t row) const;
   void NoteAddress(const Entry& entry) const;
   void NoteSwap(Notice::Kind kind, const Entry& entry, Tier tier, Traffic& traffic) const;
 
@@ -104,7 +124,10 @@ class Table {
   PerTier<std::unique_ptr<BackingStore>> stores_;
 
   std::atomic<Version> clock_ = kNoValue + 1;
-  std::vector<std::shared_ptr<Entry>> rows_;
+  std::vector<std::shared_ptr<Entry>> rows_;  // Null where free.
+  std::vector<size_t> free_rows_;
+  std::vector<std::shared_ptr<Entry>> unwanted_;
+  std::vector<Entry*> on_host_;
   int64_t rows_made_ = 0;
   Counters counters_;
 };

@@ -152,6 +152,12 @@ Prediction Simulate(const Graph& graph, const Plan& plan, const Hardware& hardwa
   return prediction;
 }
 
+double SimulateAlone(const Graph& graph, const Plan& plan, const Hardware& hardware) {
+  Clock clock(graph, plan, hardware);
+  clock.RunSteps(1);
+  return std::ranges::max(clock.queue_ends_us().values);
+}
+
 IndexedVector<EventIndex, EventTime> SimulateTimeline(const Graph& graph, const Plan& plan,
                                                       const Hardware& hardware) {
   Clock clock(graph, plan, hardware);

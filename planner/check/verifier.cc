@@ -312,7 +312,13 @@ class Replay {
 
   // A dropped value is due as the op that replaces it, or ends its hold, is about to run.
   absl::Status CheckRestored(OpIndex op) {
-    for (const TensorId id : graph_.ops[op].writes) SPILLWAY_RETURN_IF_ERROR(CheckHold(id));
+    for (const TensorId id : graph_.ops[op].writes) {
+      SPILLWAY_RETURN_IF_ERROR(CheckHold(id));
+      if (IsPersistent(graph_.tensors[id].kind) && !plan_.may_drop_persistent_values &&
+          !state_[id].has_latest_somewhere()) {
+        return Invalid(Name(id), " has been dropped, so an abort before this op would lose it");
+      }
+    }
     while (holds_ended_ < restorable_holds_.size() && restorable_holds_[holds_ended_].first == op) {
       SPILLWAY_RETURN_IF_ERROR(CheckHold(restorable_holds_[holds_ended_++].second));
     }

@@ -9,14 +9,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <thread>
+#include <future>
 
 namespace spillway::search {
 
+// What either job throws, such as std::bad_alloc, reaches the caller. If no thread can be started,
+// the caller runs both.
 template <typename Job>
 void OnBothThreads(const Job& job) {
-  const std::jthread second(job, size_t{1});
+  std::future<void> second = std::async(std::launch::async | std::launch::deferred, job, size_t{1});
   job(size_t{0});
+  second.get();
 }
 
 // Keeps count of the work done, and passes it on to the user's callback.

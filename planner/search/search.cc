@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "planner/search/late_copies.h"
 #include "planner/search/problem.h"
 #include "planner/search/recompute/recompute_search.h"
 #include "planner/search/recompute/versions.h"
@@ -112,7 +113,8 @@ absl::StatusOr<Plan> FindPlan(const Graph& graph, const PlanOptions& options) {
   progress.Advance(total_work);
   if (progress.cancelled()) return absl::CancelledError("planning was cancelled");
   if (!best) return failure;
-  return std::move(best->plan);
+  if (!options.drains_between_steps) return std::move(best->plan);
+  return DeferLateCopies(graph, std::move(best->plan), options.hardware);
 }
 
 }  // namespace spillway::search

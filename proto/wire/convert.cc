@@ -139,7 +139,8 @@ absl::Status ToMessage(const Graph& graph, format::Graph& message) {
 absl::StatusOr<Plan> FromMessage(const format::Plan& message) {
   Plan plan{.graph_fingerprint = message.graph_fingerprint(),
             .budget_bytes = message.budget_bytes(),
-            .starts_on_disk = ToIds(message.starts_on_disk())};
+            .starts_on_disk = ToIds(message.starts_on_disk()),
+            .may_drop_persistent_values = message.format_version() < 2};
   if (message.has_host_budget_bytes()) plan.host_budget_bytes = message.host_budget_bytes();
   for (const format::Resident& entry : message.resident()) {
     plan.resident.push_back({TensorId(entry.tensor()), entry.offset(), entry.packed_bytes()});

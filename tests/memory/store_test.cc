@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -199,6 +200,65 @@ TEST_P(SwapFileTest, NothingOrderedAfterAFailedWriteTouchesItsSource) {
   EXPECT_TRUE(Holds(source.data(), kLarge, 1));
   ASSERT_OK(Must(store->CopyOut(evicted, source.data(), *out)).Wait());
   EXPECT_TRUE(SlotHolds(evicted, 1));
+}
+
+TEST_P(SwapFileTest, AReplacementThatFailsAnywhereLeavesTheOldBytes) {
+  const Slot slot = Must(store->Allocate(kLarge, ""));
+  const Data fresh = Pattern(kLarge, 2);
+  for (const Slot part : {slot, slot.Part(5000, kLarge - 9000)}) {
+    // With every later write failing too, not even the old bytes can be put back.
+    for (const int64_t times : {1, 1000}) {
+      for (int64_t after = 0;; ++after) {
+        ASSERT_OK(store->Write(slot, Pattern(kLarge, 1).data()));
+        faults.Fail(Fault::kFileShortTransfer, 0, 1000);
+        faults.Fail(Fault::kFileWrite, after, times);
+        const bool replaced = store->Replace(part, fresh.data()).ok();
+        ASSERT_TRUE(replaced ? SlotHolds(part, 2) : SlotHolds(slot, 1));
+        faults.Clear();
+        if (replaced) break;
+        ASSERT_OK(Must(store->CopyIn(slot, target.data(), *in)).Wait());
+        ASSERT_TRUE(Holds(target.data(), kLarge, 1));
+      }
+    }
+  }
+}
+
+TEST_P(SwapFileTest, WhatCannotBeCommittedIsKeptUntilTheDiskTakesIt) {
+  const Slot slot = Must(store->Allocate(kLarge, ""));
+  ASSERT_OK(store->Write(slot, Pattern(kLarge, 1).data()));
+  std::unique_ptr<SlotMapping> mapping = Must(store->Map(slot));
+  std::ranges::copy(Pattern(kLarge, 2), mapping->data());
+  faults.Fail(Fault::kFileWrite, 2, 1000);
+  EXPECT_TRUE(Fails(mapping->Commit(), kInternal, "disk"));
+  mapping.reset();
+  EXPECT_TRUE(SlotHolds(slot, 2));
+  faults.Clear();
+  EXPECT_TRUE(Holds(Must(store->Map(slot))->data(), kLarge, 2));
+}
+
+TEST_P(SwapFileTest, AChildKeepsWhatWasMappedWhenItWasForked) {
+  const Slot slot = Must(store->Allocate(kLarge, ""));
+  ASSERT_OK(store->Write(slot, Pattern(kLarge, 1).data()));
+  std::unique_ptr<SlotMapping> mapping = Must(store->Map(slot));
+  const Data expected = Pattern(kLarge, 1);
+  std::array<int, 2> go_on = {};
+  ASSERT_EQ(pipe(go_on.data()), 0);
+  const pid_t child = fork();
+  if (child == 0) {
+    char byte = 0;
+    const bool told = read(go_on[0], &byte, 1) == 1;
+    _exit(told && std::equal(expected.begin(), expected.end(), mapping->data()) ? 0 : 1);
+  }
+  mapping.reset();
+  ASSERT_OK(store->Write(slot.Part(0, 100), Pattern(100, 2).data()));
+  EXPECT_TRUE(SlotHolds(slot.Part(0, 100), 2));
+  EXPECT_GT(store->stats().pending, kLarge);
+  ASSERT_EQ(write(go_on[1], "", 1), 1);
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  ASSERT_OK(store->Free(slot));
+  EXPECT_EQ(store->stats().pending, 0);
 }
 
 TEST_P(SwapFileTest, ShortTransfersAreResumed) {

@@ -98,6 +98,7 @@ class Allocating : public testing::TestWithParam<uint64_t> {
       extra_address = workspace;
     }
     EXPECT_OK(runtime->EndOp());
+    EXPECT_OK(runtime->tensors().CheckInvariants());
     return output;
   }
 
@@ -256,6 +257,54 @@ TEST_P(Allocating, ExposedTensorsShowTheirValuesAndKeepWrites) {
   }
 }
 
+TEST_P(Allocating, ATensorAtRestStaysExposedWhileStepsRun) {
+  Open(/*recompute=*/false, /*host_budget=*/0);
+  Value kept = Supply();
+  Step();
+  ASSERT_TRUE(Must(kept.tensor.state()).at_rest);
+  ASSERT_FALSE(Must(weight.tensor.state()).at_rest);
+  Exposure exposure = Must(runtime->tensors().Expose({&kept.tensor, 1}));
+  for (int step = 0; step < 2; ++step) {
+    Step();
+    EXPECT_TRUE(Holds(exposure.addresses()[0], kUnit, kept.seed));
+    std::ranges::copy(Pattern(kUnit, kept.seed = ++seeds),
+                      static_cast<std::byte*>(exposure.addresses()[0]));
+    exposure.NoteWritten(0);
+    ASSERT_OK(exposure.Save());
+  }
+  EXPECT_EQ(runtime->counters().planned_steps, 2);
+  ASSERT_OK(exposure.End());
+  ASSERT_OK(runtime->BeginStep(stream.get()));
+  Check(kept);
+}
+
+TEST_P(Allocating, NoOpBeginsWhileATensorOfTheStepIsExposed) {
+  Open(/*recompute=*/true);
+  Step();
+  ASSERT_OK(runtime->BeginStep(stream.get()));
+  Exposure exposure = Must(runtime->tensors().Expose({&weight.tensor, 1}));
+  EXPECT_TRUE(Holds(exposure.addresses()[0], kUnit, weight.seed));
+  EXPECT_TRUE(Fails(runtime->BeginOp({}).status(), StatusCode::kFailedPrecondition, "exposed"));
+  ASSERT_OK(exposure.End());
+  Body();
+  ASSERT_OK(runtime->EndStep());
+  EXPECT_EQ(runtime->counters().planned_steps, 1);
+}
+
+TEST_P(Allocating, AnOpCanBeCancelledAfterItsOperandsLastHandleHasGone) {
+  Open(/*recompute=*/false);
+  for (int step = 0; step < 3; ++step) {
+    ASSERT_OK(runtime->BeginStep(stream.get()));
+    Value made = Layer(weight);
+    ASSERT_OK(runtime->BeginOp({.name = "fails", .reads = {made.tensor}}).status());
+    made = {};
+    ASSERT_OK(runtime->CancelOp());
+    ASSERT_OK(runtime->EndStep());
+    ASSERT_OK(runtime->tensors().CheckInvariants());
+    EXPECT_EQ(Must(runtime->RecordedGraph()).ops.size(), 1);
+  }
+}
+
 TEST_P(Allocating, MisuseIsNamedAndChangesNothing) {
   Open(/*recompute=*/false);
   Step();
@@ -263,7 +312,6 @@ TEST_P(Allocating, MisuseIsNamedAndChangesNothing) {
   EXPECT_TRUE(Fails(runtime->Allocate(1).status(), StatusCode::kFailedPrecondition, "no op"));
   EXPECT_TRUE(Fails(runtime->CancelOp(), StatusCode::kFailedPrecondition, "no op"));
   ASSERT_OK(runtime->BeginStep(stream.get()));
-  EXPECT_TRUE(Fails(runtime->tensors().Expose({}).status(), StatusCode::kFailedPrecondition));
   EXPECT_TRUE(Fails(runtime->BeginOp({.pins = {tensor}}).status(), StatusCode::kInvalidArgument));
   EXPECT_TRUE(Fails(runtime->BeginOp({.reads = {tensor}, .unpins = {tensor}}).status(),
                     StatusCode::kFailedPrecondition));
@@ -271,6 +319,7 @@ TEST_P(Allocating, MisuseIsNamedAndChangesNothing) {
       .name = "layer", .reads = {tensor}, .recomputable = true, .allocates = true};
   ASSERT_OK(runtime->BeginOp(layer, [](const Operands&) { return absl::OkStatus(); }).status());
   EXPECT_TRUE(Fails(runtime->tensors().Flush(), StatusCode::kFailedPrecondition, "inside an op"));
+  EXPECT_TRUE(Fails(runtime->tensors().Expose({}).status(), StatusCode::kFailedPrecondition));
   EXPECT_TRUE(Fails(runtime->Allocate(0).status(), StatusCode::kInvalidArgument));
   EXPECT_TRUE(Fails(runtime->Free(&layer), StatusCode::kInvalidArgument, "did not allocate"));
   EXPECT_TRUE(Fails(runtime->Allocate(8 * kUnit).status(), StatusCode::kResourceExhausted));

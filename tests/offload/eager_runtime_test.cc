@@ -110,6 +110,7 @@ class EagerRig {
       ASSERT_OK(retry_([&] { return value.tensor.Read(data); }));
       ASSERT_TRUE(data == Pattern(value.tensor.bytes(), value.seed));
     }
+    ASSERT_OK(runtime->tensors().CheckInvariants());
     ASSERT_OK(device.CheckRaces());
   }
 
@@ -198,6 +199,7 @@ class EagerRig {
       return kernel(operands);
     };
     ASSERT_OK(retry_([&] { return runtime->Run(eager, checked); }));
+    ASSERT_OK(runtime->tensors().CheckInvariants());
   }
 
   void Detour() {

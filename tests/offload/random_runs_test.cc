@@ -13,6 +13,7 @@
 #include "offload/engine/host_copies.h"
 #include "offload/plan/program.h"
 #include "planner/check/footprint.h"
+#include "planner/check/simulator.h"
 #include "planner/mem_offload_strategy.h"
 #include "tests/memory/test_util.h"
 #include "tests/offload/rig.h"
@@ -36,10 +37,33 @@ Graph WithoutPins(Graph graph) {
   return graph;
 }
 
+Graph WithPinsOutsideGroups(Graph graph) {
+  for (const Op& op : graph.ops) {
+    for (const ContiguousGroup& group : op.contiguous) {
+      std::erase_if(graph.pins, [&](const Pin& pin) {
+        return std::ranges::count(group.tensors, pin.tensor) > 0;
+      });
+    }
+  }
+  return graph;
+}
+
+// However the pinned tensors split it, some piece has the budget.
+Bytes RoomAroundPins(const Graph& graph, Bytes budget) {
+  IndexedVector<OpIndex, Bytes> pins(graph.ops.size());
+  for (const Pin& pin : graph.pins) {
+    for (OpIndex op = pin.first_op; op <= pin.last_op; ++op) ++pins[op];
+  }
+  return (std::ranges::max(pins) + 1) * AlignUp(budget);
+}
+
 // Steps take turns, by the seed's bits, on the stream and on the executor's thread.
 void ExpectRightSteps(Rig& rig, uint64_t seed) {
   for (unsigned step = 0; step < kSteps; ++step) {
-    ASSERT_OK(rig.RunStep(/*on_stream=*/((seed >> (step + 1)) & 1U) == 0));
+    ASSERT_OK(rig.BeginStep(/*on_stream=*/((seed >> (step + 1)) & 1U) == 0));
+    for (const OpIndex op : rig.graph.ops.ids()) ASSERT_OK(rig.RunOp(op));
+    ASSERT_OK(rig.runtime->EndStep());
+    ASSERT_OK(rig.runtime->CheckInvariants());
   }
   ASSERT_OK(rig.Check());
 }
@@ -101,6 +125,70 @@ TEST(RandomRuns, OnDemandDownToTheLeastBudget) {
     ASSERT_NO_FATAL_FAILURE(ExpectRightSteps(rig, seed));
     EXPECT_LE(rig.runtime->counters().host_bytes, memory.host_budget_bytes.value_or(kMaxBytes));
   }
+}
+
+TEST(RandomRuns, OnDemandAroundPins) {
+  size_t pins = 0;
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    SCOPED_TRACE(seed);
+    Rig rig(WithPinsOutsideGroups(GraphWithEveryFeature(seed, 30)), seed);
+    const Bytes budget = RoomAroundPins(rig.graph, FindLeastBudget(rig.graph).bytes);
+    ASSERT_OK(rig.RunOnDemand({.budget_bytes = budget}));
+    ASSERT_NO_FATAL_FAILURE(ExpectRightSteps(rig, seed));
+    pins += rig.graph.pins.size();
+  }
+  EXPECT_GT(pins, 30);
+}
+
+TEST(RandomRuns, AnAbortOfThePlannersPlanLosesNothingAndKeepsToItsPrediction) {
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    Graph graph = RandomGraph(seed, {.ops = 14, .training = true, .groups = 0});
+    // Each update of persistent state overwrites it instead.
+    for (Op& op : graph.ops) {
+      std::erase_if(op.reads, [&](TensorId id) {
+        return IsPersistent(graph.tensors[id].kind) && std::ranges::count(op.writes, id) > 0;
+      });
+    }
+    const MemOffloadStrategy strategy = Must(MemOffloadStrategy::Create(
+        graph, {.budget_bytes = RandomBudget(graph, seed), .effort = 0}));
+    Rig rig(graph, seed);
+    ASSERT_OK(rig.Follow(strategy.plan()));
+    ASSERT_OK(rig.BeginStep());
+    const Bytes stored = rig.runtime->counters().to_host.bytes;
+    for (const OpIndex op : graph.ops.ids()) ASSERT_OK(rig.RunOp(op));
+    ASSERT_OK(rig.runtime->EndStep());
+    ASSERT_EQ(rig.runtime->counters().to_host.bytes - stored, strategy.prediction().d2h_bytes);
+    for (const OpIndex last : graph.ops.ids()) {
+      ASSERT_OK(rig.BeginStep());
+      for (const OpIndex op : IndexRange(last)) ASSERT_OK(rig.RunOp(op));
+      ASSERT_OK(rig.runtime->AbortStep());
+      ASSERT_OK(rig.CheckPersistent());
+    }
+  }
+}
+
+TEST(RandomRuns, PlansWhoseLateCopiesAreDeferredRunRightlyAndFasterAlone) {
+  int faster = 0;
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    SCOPED_TRACE(seed);
+    const Graph graph = RandomGraph(seed, WithEveryFeature({.ops = 30, .training = true}));
+    PlanOptions options = {.budget_bytes = RandomBudget(graph, (3 * seed) + 1),
+                           .hardware = {.h2d_bytes_per_s = 1e9, .d2h_bytes_per_s = 1e9},
+                           .effort = 0};
+    const absl::StatusOr<MemOffloadStrategy> usual = MemOffloadStrategy::Create(graph, options);
+    if (!usual.ok()) continue;
+    options.drains_between_steps = true;
+    const Plan deferred = Must(MemOffloadStrategy::Create(graph, options)).plan();
+    const double gain_us = SimulateAlone(graph, usual->plan(), options.hardware) -
+                           SimulateAlone(graph, deferred, options.hardware);
+    ASSERT_GE(gain_us, 0);
+    faster += gain_us > 0 ? 1 : 0;
+    Rig rig(graph, seed);
+    ASSERT_OK(rig.Follow(deferred));
+    ASSERT_NO_FATAL_FAILURE(ExpectRightSteps(rig, seed));
+  }
+  EXPECT_GT(faster, 10);
 }
 
 TEST(RandomRuns, PinnedTensorsKeepTheirAddressOnDemand) {
@@ -185,7 +273,7 @@ TEST(RandomRuns, DroppingAnyNeededWaitIsCaught) {
       if (tensor.kind == TensorKind::kInput) tensor.kind = TensorKind::kParameter;
     }
     const auto shared = std::make_shared<const Graph>(graph);
-    const offload::Program program = Must(offload::Compile(shared, RandomPlan(seed, graph)));
+    const offload::Program program = offload::Compile(shared, RandomPlan(seed, graph));
     ASSERT_FALSE(Races(program, seed));
     for (const EventIndex event : program.instructions.ids()) {
       for (size_t wait = 0; wait < program.instructions[event].waits.size(); ++wait) {
@@ -203,7 +291,7 @@ TEST(RandomRuns, DroppingAnyNeededWaitIsCaught) {
 
 TEST(RandomRuns, AnAbortAtAnyOpKeepsThePersistentTensors) {
   for (uint64_t seed = 0; seed < 60; ++seed) {
-    Rig rig(WithoutPins(GraphWithEveryFeature(seed, 12)), seed);
+    Rig rig(GraphWithEveryFeature(seed, 12), seed);
     ASSERT_OK(rig.Follow(RandomPlan(seed, rig.graph, {.disk = seed % 5 == 0 ? 0.4 : 0})));
     for (const OpIndex last : rig.graph.ops.ids()) {
       SCOPED_TRACE(testing::Message() << "seed " << seed << ", op " << last.value());
@@ -236,9 +324,10 @@ std::vector<TensorId> LiveBefore(const Graph& graph, OpIndex next) {
 
 TEST(RandomRuns, AnyLiveValueCanBeReadMidStep) {
   int64_t fallbacks = 0;
-  for (uint64_t seed = 0; seed < 60; ++seed) {
-    Rig rig(WithoutPins(GraphWithEveryFeature(seed)), seed);
-    ASSERT_OK(rig.Follow(RandomPlan(seed, rig.graph, {.recomputations = 0.8})));
+  for (uint64_t seed = 0; seed < 90; ++seed) {
+    Rig rig(WithPinsOutsideGroups(GraphWithEveryFeature(seed)), seed);
+    const Plan plan = RandomPlan(seed, rig.graph, {.recomputations = 0.8});
+    ASSERT_OK(rig.Follow(plan, {.budget_bytes = RoomAroundPins(rig.graph, plan.budget_bytes)}));
     for (const OpIndex pause : rig.graph.ops.ids()) {
       SCOPED_TRACE(testing::Message() << "seed " << seed << ", op " << pause.value());
       ASSERT_OK(rig.BeginStep(/*on_stream=*/seed % 3 != 0));

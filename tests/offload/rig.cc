@@ -53,13 +53,16 @@ absl::Status Rig::RunOnDemand(MemoryOptions memory) {
 
 absl::Status Rig::BeginStep(bool on_stream) {
   SPILLWAY_RETURN_IF_ERROR(executor->SupplyInputs(*runtime));
-  return runtime->BeginStep(on_stream ? stream.get() : nullptr);
+  SPILLWAY_RETURN_IF_ERROR(runtime->BeginStep(on_stream ? stream.get() : nullptr));
+  return runtime->CheckInvariants();
 }
 
 absl::Status Rig::RunOp(OpIndex op) {
   SPILLWAY_ASSIGN_OR_RETURN(const Operands operands, runtime->BeginOp(op));
+  SPILLWAY_RETURN_IF_ERROR(runtime->CheckInvariants());
   SPILLWAY_RETURN_IF_ERROR(executor->kernel()(operands));
-  return runtime->EndOp();
+  SPILLWAY_RETURN_IF_ERROR(runtime->EndOp());
+  return runtime->CheckInvariants();
 }
 
 absl::Status Rig::RunStep(bool on_stream) {
@@ -68,6 +71,7 @@ absl::Status Rig::RunStep(bool on_stream) {
 }
 
 absl::Status Rig::CheckPersistent() {
+  SPILLWAY_RETURN_IF_ERROR(runtime->CheckInvariants());
   for (const TensorId id : graph.tensors.ids()) {
     if (!IsPersistent(graph.tensors[id].kind)) continue;
     SPILLWAY_RETURN_IF_ERROR(executor->CheckValue(*runtime, id));

@@ -31,7 +31,8 @@ struct Rig {
   absl::Status Follow(const Plan& plan, MemoryOptions memory = {});
   absl::Status RunOnDemand(MemoryOptions memory);
 
-  // Supplies the inputs, and begins a step on the stream or on this thread.
+  // Supplies the inputs, and begins a step on the stream or on this thread. These two also check
+  // the invariants after each call.
   absl::Status BeginStep(bool on_stream = true);
   absl::Status RunOp(OpIndex op);
   absl::Status RunStep(bool on_stream = true);

@@ -9,6 +9,9 @@
 #include "gtest/gtest.h"
 #include "memory/pool/pool.h"
 #include "offload/measure_hardware.h"
+#include "planner/check/upgrade.h"
+#include "planner/graph_mem_statistic.h"
+#include "planner/mem_offload_strategy.h"
 #include "proto/fingerprint.h"
 #include "tests/memory/test_util.h"
 #include "tests/offload/rig.h"
@@ -182,20 +185,46 @@ TEST(Runtime, AResidentWeightCanBeReplacedBetweenSteps) {
   EXPECT_EQ(rig.runtime->counters().host_bytes, kSize);
 }
 
-TEST(Runtime, AnAbortKeepsAWeightThatThePlanDropsBeforeOverwritingIt) {
+TEST(Runtime, APlanThatDropsAWeightBeforeOverwritingItIsRefusedOrUpgraded) {
   Graph graph = Chain();
   graph.ops = {MakeOp({0}, {2}), MakeOp({2}, {3}), MakeOp({3}, {0})};
   Rig rig(graph, 0);
-  ASSERT_OK(rig.Follow({.budget_bytes = 2 * kSize,
-                        .resident = {{kWeight, 0}},
-                        .events = {Malloc(2, kSize), Compute(0), Free(0), Malloc(3, 0), Compute(1),
-                                   Free(2), by_hand::Move(3, kSize), Malloc(0, 0), Compute(2)}}));
+  Plan plan = {.budget_bytes = 2 * kSize,
+               .host_budget_bytes = 0,
+               .resident = {{kWeight, 0}},
+               .events = {Malloc(2, kSize), Compute(0), Free(0), Malloc(3, 0), Compute(1), Free(2),
+                          by_hand::Move(3, kSize), Malloc(0, 0), Compute(2)}};
+  EXPECT_TRUE(Fails(rig.Follow(plan), absl::StatusCode::kInvalidArgument, "an abort before"));
+  plan.may_drop_persistent_values = true;
+  const Plan upgraded = Must(UpgradePlan(graph, plan));
+  EXPECT_EQ(upgraded.events[EventIndex(2)], Out(0));
+  EXPECT_EQ(upgraded.host_budget_bytes, kSize);
+  ASSERT_OK(rig.Follow(plan));
   ASSERT_OK(rig.RunStep());
   ASSERT_OK(rig.BeginStep());
   ASSERT_OK(rig.RunOp(OpIndex(0)));
   ASSERT_OK(rig.RunOp(OpIndex(1)));
   ASSERT_OK(rig.runtime->AbortStep());
   EXPECT_OK(rig.CheckPersistent());
+}
+
+TEST(Runtime, GivesAnAddressForEachUseThatWasRecorded) {
+  using enum GraphMemStatistic::Access;
+  GraphMemStatistic statistic;
+  ASSERT_OK(statistic.Init(0, {"a", kSize, TensorKind::kParameter}).status());
+  ASSERT_OK(statistic.Init(1, {"b", kSize, TensorKind::kBuffer}).status());
+  for (const int key : {0, 0, 1}) ASSERT_OK(statistic.Get(key, kRead));
+  for (const int key : {1, 1}) ASSERT_OK(statistic.Get(key, kWrite));
+  ASSERT_OK(statistic.Compute({}).status());
+  Rig rig(Must(statistic.ToGraph()), 0);
+  ASSERT_OK(rig.Follow(Must(MemOffloadStrategy::Create(rig.graph, {2 * kSize})).plan()));
+  ASSERT_OK(rig.BeginStep());
+  const Operands operands = Must(rig.runtime->BeginOp(OpIndex(0)));
+  void* const a = operands.reads.front();
+  void* const b = operands.reads.back();
+  EXPECT_NE(a, b);
+  EXPECT_TRUE(std::ranges::equal(operands.reads, std::vector({a, a, b})));
+  EXPECT_TRUE(std::ranges::equal(operands.writes, std::vector({b, b})));
 }
 
 TEST(Runtime, AValueUnderARestorableHoldCanBeReadWhileItIsDropped) {

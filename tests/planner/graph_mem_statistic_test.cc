@@ -65,7 +65,7 @@ TEST(GraphMemStatisticTest, RecordsAnExecutorThatReusesAnAddress) {
   Graph expected{.name = "step"};
   expected.tensors = {
       {"w", 512, TensorKind::kParameter}, {"a", 100}, {"b", 60}, {"y", 8, TensorKind::kOutput}};
-  expected.ops = {MakeOp({0}, {1}), MakeOp({1}, {1, 2}, 7, true), MakeOp({}, {3})};
+  expected.ops = {MakeOp({0}, {1}), MakeOp({1, 1}, {1, 2}, 7, true), MakeOp({}, {3})};
   expected.ops[OpIndex(1)].contiguous = {{Ids({2, 1}), {64, 100}}};
   expected.pins = {{TensorId(0), OpIndex(1), OpIndex(1)}, {TensorId(1), OpIndex(2), OpIndex(2)}};
   EXPECT_TRUE(statistic.ToGraph().value() == expected);

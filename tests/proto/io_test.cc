@@ -51,9 +51,11 @@ class IoTest : public ScratchTest {
 };
 
 TEST_F(IoTest, ReadsVersionOne) {
+  Plan old_plan = SamplePlan();
+  old_plan.may_drop_persistent_values = true;
   for (const std::string_view extension : kEncodings) {
     EXPECT_TRUE(Holds(ReadGraph(Sample("graph", extension)), SampleGraph())) << extension;
-    EXPECT_TRUE(Holds(ReadPlan(Sample("plan", extension)), SamplePlan())) << extension;
+    EXPECT_TRUE(Holds(ReadPlan(Sample("plan", extension)), old_plan)) << extension;
     EXPECT_TRUE(Holds(ReadHardware(Sample("hardware", extension)), SampleHardware())) << extension;
   }
 }
@@ -62,6 +64,7 @@ TEST_F(IoTest, ReadsVersionTwo) {
   for (const std::string_view extension : kEncodings) {
     EXPECT_TRUE(Holds(ReadGraph(Sample("graph", extension, 2)), SampleGraphOfVersionTwo()))
         << extension;
+    EXPECT_TRUE(Holds(ReadPlan(Sample("plan", extension, 2)), SamplePlan())) << extension;
   }
 }
 
@@ -106,7 +109,7 @@ TEST_F(IoTest, ReadsFilesOfManyBlocks) {
 TEST_F(IoTest, WritesJsonThatOtherToolsExpect) {
   ASSERT_TRUE(WritePlan(SamplePlan(), Path("a.json")).ok());
   EXPECT_TRUE(Mentions(absl::StrReplaceAll(Contents(Path("a.json")), {{" ", ""}, {"\n", ""}}),
-                       {R"("format_version":1)", R"("budget_bytes":6000000000)",
+                       {R"("format_version":2)", R"("budget_bytes":6000000000)",
                         R"({"type":"MALLOC","tensor":1,"offset":8192})",
                         R"({"type":"COMPUTE","op":0})", R"({"type":"SWAP_OUT","tensor":0})"}));
 }
@@ -195,7 +198,6 @@ TEST_F(IoTest, ANewerVersionIsTheReasonEvenAfterUnknownFields) {
     EXPECT_TRUE(Refuses(ReadHardware(path).status(), {path, "format version 3 is newer"}));
   }
   const std::string second = Put("a.json", R"({"format_version": 2})");
-  EXPECT_TRUE(Refuses(ReadPlan(second).status(), {"format version 2 is newer"}));
   EXPECT_TRUE(Refuses(ReadHardware(second).status(), {"format version 2 is newer"}));
 }
 

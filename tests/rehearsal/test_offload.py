@@ -189,6 +189,31 @@ def test_a_weight_that_is_shared_with_a_process_stays_on_the_device() -> None:
         assert (weight.data_ptr(), rehearsal.place_of(address)) == (address, "device")
 
 
+def test_tensors_on_the_disk_can_be_used_between_steps(tmp_path: Path) -> None:
+    # Copies of this size move their bytes.
+    values = [torch.randn(256, 256) for _ in range(16)]
+    weights = [nn.Parameter(each.cuda(), requires_grad=False) for each in values]
+    step = spillway.torch.offload(
+        lambda: [each.sum() for each in weights], "1MiB", host_budget=0, swap_dir=tmp_path
+    )
+    for _ in range(3):
+        step()
+    assert step.stats().disk_bytes >= 3 * MIB
+    assert all(
+        torch.equal(weight.cpu(), value) for weight, value in zip(weights, values, strict=True)
+    )
+    for weight, value in zip(weights, values, strict=True):
+        weight.copy_(value.neg_())
+    step()
+    torch.save(weights, file := io.BytesIO())
+    saved = torch.load(io.BytesIO(file.getvalue()), map_location="cpu")
+    assert all(map(torch.equal, saved, values))
+    step.close()
+    assert all(
+        torch.equal(weight.cpu(), value) for weight, value in zip(weights, values, strict=True)
+    )
+
+
 def test_a_plan_is_made_again_if_the_first_call_was_slow() -> None:
     model, inputs = network().requires_grad_(False), batch()
     loaded = threading.Event()

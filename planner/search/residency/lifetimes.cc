@@ -120,12 +120,11 @@ class Builder {
     return track.has_value && track.last_position < out_.held_through[tensor];
   }
 
-  // Whether a hold keeps the value until the op at `write` overwrites it.
+  // Whether the value is kept until the op at `write` overwrites it.
   bool IsKeptUntilWrite(TensorId tensor, Position write) const {
-    if (!IsHeld(tensor)) return false;
-    // Its store may be one of the step before, and only a gap that reaches the write waits for
-    // that.
+    // The step may be aborted before that op.
     if (IsPersistent(problem_.kind(tensor))) return true;
+    if (!IsHeld(tensor)) return false;
     // An op is repeated within a hold only if the hold is restorable.
     return write <= out_.held_through[tensor] && first_runs_[out_.sequence[write]] == write;
   }

@@ -11,6 +11,7 @@
 #include "planner/check/verifier.h"
 #include "planner/mem_offload_strategy.h"
 #include "planner/search/residency/profile.h"
+#include "planner/search/rounds.h"
 #include "tests/support/random_graph.h"
 
 namespace spillway {
@@ -158,6 +159,19 @@ TEST(PlannerPropertyTest, TheSameInputGivesTheSamePlan) {
   const auto second = MemOffloadStrategy::Create(graph, options);
   ASSERT_TRUE(first.ok() && second.ok());
   EXPECT_TRUE(first->plan() == second->plan());
+}
+
+TEST(PlannerTest, RunningOutOfMemoryOnEitherThreadIsAnError) {
+  for (const size_t failing : {0, 1}) {
+    const auto job = [=](size_t side) {
+      if (side == failing) throw std::bad_alloc();
+    };
+    EXPECT_THROW(search::OnBothThreads(job), std::bad_alloc);
+  }
+  const PlanOptions options = {.budget_bytes = kGiB,
+                               .progress = [](double) -> bool { throw std::bad_alloc(); }};
+  const absl::Status status = MemOffloadStrategy::Create(RandomGraph(1, {}), options).status();
+  EXPECT_EQ(status, absl::ResourceExhaustedError("out of host memory while planning"));
 }
 
 TEST(ProfileTest, AgreesWithAPlainArray) {

@@ -68,8 +68,7 @@ def test_a_model_is_loaded_onto_the_disk(tmp_path):
     for _ in range(3):
         assert_same(expected, step(inputs))
     assert step.stats().disk_bytes > 0
-    with step.managing():
-        assert_same(weights, {name: each.cpu() for name, each in model.state_dict().items()})
+    assert_same(dict(weights), {name: each.cpu() for name, each in model.state_dict().items()})
 
 
 def test_ops_on_another_stream_keep_their_order():

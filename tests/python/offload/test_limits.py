@@ -99,6 +99,9 @@ def forward_derivative(values):
         lambda values: torch.func.grad(lambda rows: rows.cumprod(1).prod(0).sum())(values),
         lambda values: torch.linalg.svdvals(values[:48, :48]),
         forward_derivative,
+        lambda values: (
+            torch.empty(0).set_(values) + torch.empty(0).set_(values.untyped_storage())[5]
+        ),
     ],
     ids=[
         "resize",
@@ -116,6 +119,7 @@ def forward_derivative(values):
         "gradients of products",
         "singular values",
         "forward AD",
+        "set_",
     ],
 )
 def test_unusual_ops(function):
@@ -146,7 +150,10 @@ def test_operands_that_split_the_arena_are_laid_out_afresh():
     ("function", "name"),
     [
         (lambda values: values[:4].to_sparse(), "sparse_coo"),
-        (lambda values: values.untyped_storage().data_ptr(), "without a PyTorch op"),
+        (
+            lambda values: values.tensor_split(torch.zeros(1024, dtype=torch.long)),
+            "without a PyTorch op",
+        ),
         (lambda values: offload(lambda: values + 1, "2MiB")(), "other options"),
     ],
 )

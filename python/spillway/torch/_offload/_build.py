@@ -56,7 +56,7 @@ def built_library() -> Path:
     check_version(torch.__version__)
     cuda = cuda_includes()
     digest = hashlib.sha256(
-        f"{torch.__version__} {_TORCH} {installed_at_ns()} {bool(cuda)}".encode()
+        f"{torch.__version__} {_TORCH} {installed_at_ns()} {bool(cuda)} {_compiler()}".encode()
     )
     sources = [*PYTORCH_PATH.rglob("*.cc"), *PYTORCH_PATH.rglob("*.h"), *INCLUDE_PATH.rglob("*.h")]
     for source in sorted(sources):
@@ -95,12 +95,16 @@ def _build(library: Path, cuda: list[Path]) -> None:
             built.replace(library)
 
 
+def _compiler() -> list[str]:
+    return shlex.split(os.environ.get("CXX") or "c++")
+
+
 def _compile_command(output: Path, cuda: list[Path]) -> list[str]:
     """It sets no search path: every library that it needs is loaded before it is."""
     extensions = importlib.import_module("torch.utils.cpp_extension")  # It is slow to import.
     includes = [*cuda, *extensions.include_paths("cpu"), INCLUDE_PATH]
     return [
-        *shlex.split(os.environ.get("CXX") or "c++"),
+        *_compiler(),
         *["-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden"],
         "-fno-access-control",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",

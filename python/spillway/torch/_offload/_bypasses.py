@@ -1,106 +1,151 @@
-"""Covers the methods of a tensor that reach its bytes without an op.
+"""Covers the functions that reach a tensor's bytes without an op.
 
 They stay installed once anything has been offloaded, and change nothing for other tensors.
 """
 
 import functools
-import weakref
+import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-import torch.utils.dlpack
 
 from spillway._errors import UnsupportedError
-from spillway.torch._offload._internals import address_of, wrap_sharing_of_cuda_storages
+from spillway.torch._offload import _viewers
+from spillway.torch._offload._exports import early_views
+from spillway.torch._offload._internals import Method, address_of, wrap, wrap_private
 from spillway.torch._offload._library import Standing, library
 from spillway.torch._offload._session import Session
+from spillway.torch._offload._viewers import Lifetime, Memory, Viewer, storage_of
 
-_Method = Callable[..., Any]
-
-
-def _standing(tensor: torch.Tensor) -> int:
-    standing: int = library().standing(address_of(tensor))
-    return standing
+_Memory = TypeVar("_Memory", torch.Tensor, torch.UntypedStorage)
 
 
-def leave_to_pytorch(tensor: torch.Tensor) -> None:
-    """Moves the tensor out of any budget, and keeps it out."""
-    library().leave_to_pytorch(address_of(tensor))
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.saves = 0
+        # It goes when its thread ends.
+        self.lifetime = Lifetime()
 
 
-def _reading(method: _Method) -> _Method:
-    """For a method that has done with the bytes when it returns."""
+_thread = _ThreadState()
 
-    def read(tensor: torch.Tensor) -> Any:
-        if _standing(tensor) != Standing.SEALED:
-            return method(tensor)
-        visit = library().begin_visit()
-        try:
-            return method(tensor.detach().clone())
-        finally:
-            library().end_visit(visit)
+
+def _holds_still(memory: Memory) -> bool:
+    """Whether its address has its bytes until this thread begins a step."""
+    standing = library().standing(storage_of(memory))
+    return bool(
+        standing == Standing.ORDINARY
+        or (standing == Standing.EXPOSED and Session.only_this_thread_steps())
+    )
+
+
+def _read(memory: _Memory, reader: Callable[[_Memory], Any]) -> Any:
+    """For a reader that has done with the bytes when it returns. If need be it gets a copy."""
+    storage = storage_of(memory)
+    if storage is None:
+        return reader(memory)
+    library().bar(storage)
+    try:
+        ordinary = library().standing(storage) == Standing.ORDINARY
+        if ordinary or (memory.device.type == "cpu" and _holds_still(memory)):
+            return reader(memory)
+    finally:
+        library().unbar(storage)
+    try:
+        library().set_visiting(True)
+        copy = (memory.detach() if isinstance(memory, torch.Tensor) else memory).clone()  # type: ignore[no-untyped-call]
+    finally:
+        library().set_visiting(False)
+    return reader(copy)
+
+
+def _reading(method: Method) -> Method:
+    def read(memory: Any, *args: Any, **kwargs: Any) -> Any:
+        return _read(memory, lambda readable: method(readable, *args, **kwargs))
 
     return read
 
 
-def _asking_if_shared(method: _Method) -> _Method:
-    def is_shared(tensor: torch.Tensor) -> Any:
-        # PyTorch counts all of a GPU's memory as shared.
-        return tensor.is_cuda if _standing(tensor) == Standing.SEALED else method(tensor)
-
-    return is_shared
-
-
-def _copying(method: _Method) -> _Method:
-    """For a method that leaves the storage to be read later, as by torch.save."""
-
-    def copy(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        if _standing(tensor) == Standing.SEALED:
-            library().move_out(address_of(tensor))
-        return method(tensor, *args, **kwargs)
+def _copying_by_op(method: Method) -> Method:
+    def copy(to: torch.UntypedStorage, source: Any, *args: Any, **kwargs: Any) -> Any:
+        both = [to, source] if isinstance(source, torch.UntypedStorage) else []
+        # An ordinary one may be taken over at any moment, so it is copied by an op too.
+        if not any(each.nbytes() >= _viewers.SMALLEST_MANAGED_BYTES for each in both):
+            return method(to, source, *args, **kwargs)
+        if to.nbytes() != source.nbytes():
+            raise RuntimeError(f"cannot copy {source.nbytes()} bytes to a storage of {to.nbytes()}")
+        _bytes_of(to).copy_(_bytes_of(source), *args, **kwargs)
+        return to
 
     return copy
 
 
-def _pointing(method: _Method) -> _Method:
-    """Between steps an address holds until the next step, and is mostly used as an identity."""
+def _bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
-    def point(tensor: torch.Tensor) -> Any:
-        if _standing(tensor) == Standing.SEALED:
-            leave_to_pytorch(tensor)
-        return method(tensor)
+
+def _writing_record(method: Method) -> Method:
+    def write(archive: object, name: str, data: object, size: int) -> Any:
+        if not isinstance(data, torch.UntypedStorage):
+            return method(archive, name, data, size)
+        return _read(data, lambda readable: method(archive, name, readable, size))
+
+    return write
+
+
+def _saving(method: Method) -> Method:
+    def save(*args: Any, **kwargs: Any) -> Any:
+        outer = _thread.saves
+        try:
+            _thread.saves = outer + 1
+            return method(*args, **kwargs)
+        finally:
+            _thread.saves = outer
+
+    return save
+
+
+def _asking_if_shared(method: Method) -> Method:
+    def is_shared(memory: Memory) -> Any:
+        if library().standing(storage_of(memory)) == Standing.ORDINARY:
+            return method(memory)
+        # PyTorch counts all of a GPU's memory as shared.
+        return memory.is_cuda
+
+    return is_shared
+
+
+def _pointing(method: Method) -> Method:
+    """An address is mostly used as an identity, so a tensor leaves its budget only if it must."""
+
+    def point(memory: Memory) -> Any:
+        if _thread.saves and isinstance(memory, torch.UntypedStorage):
+            # torch.save only tells storages apart by it, and takes zero for an empty one.
+            if library().standing(address_of(memory)) != Standing.ORDINARY:
+                return address_of(memory)
+        elif not _holds_still(memory):
+            viewer = Viewer(memory)
+            if not Session.this_thread_steps():
+                viewer.end_with(_thread.lifetime)
+        return method(memory)
 
     return point
 
 
-def _sharing(method: _Method) -> _Method:
-    """For a method whose result shares the tensor's memory."""
+def _sharing_for_good(method: Method) -> Method:
+    """Nothing tells when the other side has let go."""
 
-    def share(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        if _standing(tensor) == Standing.ORDINARY:
-            return method(tensor, *args, **kwargs)
-        leave_to_pytorch(tensor)
-        try:
-            shared = method(tensor, *args, **kwargs)
-        except BaseException:
-            _let_back(tensor)
-            raise
-        if method.__name__ == "numpy":  # Nothing tells when any other consumer has let go.
-            weakref.finalize(shared, _let_back, tensor).atexit = False  # type: ignore[misc]
-        return shared
+    def share(memory: Memory, *args: Any, **kwargs: Any) -> Any:
+        Viewer(memory)
+        return method(memory, *args, **kwargs)
 
     return share
 
 
-def _let_back(tensor: torch.Tensor) -> None:
-    library().let_back(address_of(tensor))
-    Session.returnable += 1
-
-
 def _cover_array_interface() -> None:
     describe = vars(torch.Tensor)["__cuda_array_interface__"].fget
-    share = _sharing(describe)
+    share = _sharing_for_good(describe)
 
     # Libraries ask any tensor whether it has one.
     @functools.wraps(describe)
@@ -110,19 +155,29 @@ def _cover_array_interface() -> None:
     torch.Tensor.__cuda_array_interface__ = property(interface)  # type: ignore[method-assign, assignment]
 
 
-def _sharing_with_processes(share: _Method) -> _Method:
-    @functools.wraps(share)
-    def share_cuda(storage: torch.UntypedStorage) -> Any:
-        whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-        if _standing(whole) != Standing.ORDINARY:
-            leave_to_pytorch(whole)
-        return share(storage)
+def _changing_in_place(method: Method) -> Method:
+    """For a method that works on the memory of its tensors, and has done when it returns."""
 
-    return share_cuda
+    def change(*args: Any, **kwargs: Any) -> Any:
+        viewers = [Viewer(each) for each in args if isinstance(each, Memory)]
+        try:
+            return method(*args, **kwargs)
+        finally:
+            for viewer in viewers:
+                viewer.end()
+
+    return change
 
 
-def _refusing(replay: _Method) -> _Method:
-    @functools.wraps(replay)
+def _starting_profiler(method: Method) -> Method:
+    def start() -> Any:
+        library().relax_seals()
+        return method()
+
+    return start
+
+
+def _refusing(replay: Method) -> Method:
     def refuse(graph: torch.cuda.CUDAGraph) -> Any:
         if Session.any_on("cuda"):
             raise UnsupportedError(
@@ -134,21 +189,34 @@ def _refusing(replay: _Method) -> _Method:
 
 
 @functools.cache
-def install() -> None:
-    covers = {
-        "tolist": _reading,
-        "is_shared": _asking_if_shared,
-        "__deepcopy__": _copying,
-        "__reduce_ex__": _copying,
-        "data_ptr": _pointing,
-        "numpy": _sharing,
-        "__dlpack__": _sharing,
-    }
-    for name, cover in covers.items():
-        method = getattr(torch.Tensor, name)
-        setattr(torch.Tensor, name, functools.wraps(method)(cover(method)))
-    for module in torch, torch.utils.dlpack:
-        vars(module)["to_dlpack"] = _sharing(vars(module)["to_dlpack"])
+def _wrap_all() -> None:
+    for owner in torch.Tensor, torch.UntypedStorage:
+        wrap(owner, "is_shared", _asking_if_shared)
+        wrap(owner, "data_ptr", _pointing)
+    for name in "apply_", "map_", "map2_":
+        wrap(torch.Tensor, name, _changing_in_place)
+    for name in "resize_", "byteswap", "fill_", "__getitem__", "__setitem__":
+        wrap(torch.UntypedStorage, name, _changing_in_place)
+    wrap(torch.UntypedStorage, "copy_", _copying_by_op)
+    wrap(torch.Tensor, "tolist", _reading)
+    wrap(torch.cuda.CUDAGraph, "replay", _refusing)
     _cover_array_interface()
-    wrap_sharing_of_cuda_storages(_sharing_with_processes)
-    torch.cuda.CUDAGraph.replay = _refusing(torch.cuda.CUDAGraph.replay)  # type: ignore[method-assign]
+    wrap_private(
+        {
+            "send a CUDA storage to a process": _sharing_for_good,
+            "move a storage to shared memory": _changing_in_place,
+            "save": _saving,
+            "write a storage to a file": _reading,
+            "write a record of an archive": _writing_record,
+            "start a profiler": _starting_profiler,
+        }
+    )
+
+
+_installing = threading.Lock()
+
+
+def install() -> None:
+    with _installing:
+        _wrap_all()
+        early_views.declare()

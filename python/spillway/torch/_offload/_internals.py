@@ -1,5 +1,6 @@
 """Python's share of PyTorch's private interface. pytorch/internals.h has the rest."""
 
+import functools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 import torch
 
 from spillway._errors import UnavailableError
+
+Method = Callable[..., Any]
 
 # The releases for which both are known to be right.
 _OLDEST, _NEWEST = (2, 10), (2, 16)
@@ -27,9 +30,18 @@ def installed_at_ns() -> int:
     return Path(torch._C.__file__).stat().st_mtime_ns
 
 
-def address_of(tensor: torch.Tensor) -> int:
-    """That of its TensorImpl. The caller keeps the tensor alive."""
-    return tensor._cdata
+def address_of(thing: torch.Tensor | torch.UntypedStorage) -> int:
+    """That of its TensorImpl or StorageImpl. The caller keeps it alive."""
+    return thing._cdata
+
+
+def holders_in_cpp(tensor: torch.Tensor) -> int:
+    count: int = tensor._use_count()  # type: ignore[attr-defined]
+    return count - 1
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    return tensor._base
 
 
 def is_profiling() -> bool:
@@ -40,7 +52,33 @@ def may_have_compiled_code() -> bool:
     return "torch._dynamo" in sys.modules
 
 
-def wrap_sharing_of_cuda_storages(wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
-    """Wraps the method by which a storage is sent to another process."""
-    storage: Any = torch.UntypedStorage
-    storage._share_cuda_ = wrap(storage._share_cuda_)
+def compiler_stance() -> object:
+    return getattr(sys.modules.get("torch._dynamo.eval_frame"), "_stance", None)
+
+
+def restore_compiler_stance(stance: object) -> None:
+    if stance is not None:
+        vars(sys.modules["torch._dynamo.eval_frame"])["_stance"] = stance
+
+
+def wrap(owner: object, name: str, wrapper: Callable[[Method], Method]) -> None:
+    method = getattr(owner, name)
+    setattr(owner, name, functools.wraps(method)(wrapper(method)))
+
+
+def wrap_private(wrappers: dict[str, Callable[[Method], Method]]) -> None:
+    """Wraps the functions that do each of these jobs."""
+    functions: dict[str, list[tuple[object, str]]] = {
+        "send a CUDA storage to a process": [(torch.UntypedStorage, "_share_cuda_")],
+        "move a storage to shared memory": [
+            (torch.UntypedStorage, "_share_fd_cpu_"),
+            (torch.UntypedStorage, "_share_filename_cpu_"),
+        ],
+        "save": [(torch.serialization, "_save"), (torch.serialization, "_legacy_save")],
+        "write a storage to a file": [(torch.UntypedStorage, "_write_file")],
+        "write a record of an archive": [(torch._C.PyTorchFileWriter, "write_record")],
+        "start a profiler": [(torch.autograd.profiler, "_run_on_profiler_start")],
+    }
+    for job, wrapper in wrappers.items():
+        for owner, name in functions[job]:
+            wrap(owner, name, wrapper)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import enum
-import functools
 import os
 import threading
 from ctypes import POINTER, c_bool, c_char_p, c_int64, c_size_t, c_void_p
@@ -42,17 +41,17 @@ class Usage(ctypes.Structure):
 
 class Standing(enum.IntEnum):
     ORDINARY = 0
-    BARRED = 1
-    EXPOSED = 2
-    SEALED = 3
+    EXPOSED = 1
+    SEALED = 2
 
 
 class Library:
-    """Functions that can fail raise. A tensor is passed as its `address_of`."""
+    """Functions that can fail raise. A tensor or a storage is passed as its `address_of`."""
 
     def __init__(self) -> None:
-        self._library = ctypes.CDLL(str(built_library()))
-        session = tensor = c_void_p
+        path = str(built_library())
+        self._library = ctypes.CDLL(path)
+        session = tensor = storage = c_void_p
         answer = POINTER(c_bool)
         self.create = self._checked("create", POINTER(SessionOptions), POINTER(c_void_p))
         self.destroy = self._plain("destroy", None, session)
@@ -60,23 +59,31 @@ class Library:
         self.fallback = self._plain("fallback", c_char_p, session)
         self.save_graph = self._checked("save_graph", session, c_char_p)
         self.is_inside = self._checked("is_inside", session, answer)
+        self.is_helping = self._plain("is_helping", c_bool)
         self.enter = self._checked("enter", session, c_void_p, c_size_t, c_int64, c_int64, c_bool)
         self.leave = self._checked("leave", session, c_bool)
         self.note_parameter = self._checked("note_parameter", session, tensor)
         self.can_adopt = self._checked("can_adopt", session, tensor, c_bool, answer)
         self.adopt = self._checked("adopt", session, tensor, c_bool, c_char_p)
         self.move_all_out = self._checked("move_all_out", session)
-        self.move_out = self._checked("move_out", tensor)
-        self.leave_to_pytorch = self._checked("leave_to_pytorch", tensor)
-        self.let_back = self._plain("let_back", None, tensor)
-        self.standing = self._plain("standing", ctypes.c_uint8, tensor)
-        self.begin_visit = self._plain("begin_visit", c_void_p)
-        self.end_visit = self._plain("end_visit", None, c_void_p)
+        self.relax_seals = self._checked("relax_seals")
+        self.storage_of = self._plain("storage_of", storage, tensor, c_size_t)
+        self.bar = self._plain("bar", None, storage)
+        self.unbar = self._plain("unbar", None, storage)
+        self.standing = self._plain("standing", ctypes.c_uint8, storage)
+        self.move_out = self._checked("move_out", storage)
+        self.set_visiting = self._plain("set_visiting", None, c_bool)
 
+        install = ctypes.PyDLL(path).spillway_pytorch_install  # It keeps the GIL.
+        install.restype, install.argtypes = c_void_p, (ctypes.py_object, c_size_t, c_bool)
         # The pointer to an object's type is the last part of its head.
         type_offset = object.__basicsize__ - ctypes.sizeof(c_void_p)
-        self._checked("install", ctypes.py_object, c_size_t)(torch.nn.Parameter, type_offset)
-        os.register_at_fork(after_in_child=self._plain("after_fork", None))
+        check(install(torch.nn.Parameter, type_offset, threading.active_count() > 1))
+        os.register_at_fork(
+            before=self._plain("before_fork", None),
+            after_in_parent=self._plain("after_fork_in_parent", None),
+            after_in_child=self._plain("after_fork_in_child", None),
+        )
         self._ops = torch.library.Library("spillway", "FRAGMENT")  # type: ignore[no-untyped-call]
         self._ops.define("raise_error(int code, str message) -> ()")  # type: ignore[no-untyped-call]
         self._ops.impl("raise_error", _raise_error, "CPU")  # type: ignore[no-untyped-call]
@@ -97,14 +104,13 @@ def _raise_error(code: int, message: str) -> NoReturn:
 
 
 _loading = threading.Lock()
+_loaded: list[Library] = []
 
 
 def library() -> Library:
     """Builds and loads it on first use."""
-    with _loading:
-        return _loaded()
-
-
-@functools.cache
-def _loaded() -> Library:
-    return Library()
+    if not _loaded:
+        with _loading:
+            if not _loaded:
+                _loaded.append(Library())
+    return _loaded[0]

@@ -8,9 +8,9 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_bool, c_void_p
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import torch
 
@@ -20,6 +20,7 @@ from spillway.torch._offload._build import cuda_includes
 from spillway.torch._offload._internals import address_of, is_profiling
 from spillway.torch._offload._library import SessionOptions, Usage, library
 
+_R = TypeVar("_R")
 _log = logging.getLogger("spillway")
 
 # The kind of a stretch of ops that is no step, and so is never recorded.
@@ -54,12 +55,21 @@ class Session:
     # A child has the tensors, but not the threads that copy.
     os.register_at_fork(after_in_child=_by_options.clear)
 
-    # How often a tensor that had to leave a budget has become free to return.
-    returnable: ClassVar[int] = 0
+    _making: ClassVar[threading.RLock] = threading.RLock()
+    _stepping_threads: ClassVar[set[int]] = set()
 
     @staticmethod
     def shared(options: Options) -> Session:
-        return Session._by_options.get(options) or Session(options)
+        with Session._making:
+            return Session._by_options.get(options) or Session(options)
+
+    @staticmethod
+    def this_thread_steps() -> bool:
+        return threading.get_ident() in Session._stepping_threads or bool(library().is_helping())
+
+    @staticmethod
+    def only_this_thread_steps() -> bool:
+        return Session._stepping_threads == {threading.get_ident()}
 
     @staticmethod
     def any_on(device_type: str) -> bool:
@@ -103,24 +113,41 @@ class Session:
         self._library.is_inside(self._handle, inside)
         return inside.value
 
-    @contextlib.contextmanager
-    def step(self, call: Call) -> Iterator[None]:
-        """Seals the session's tensors, and exposes them again however the step ends."""
-        inputs = (c_void_p * len(call.inputs))(*map(address_of, call.inputs))
-        strictly = _may_seal_strictly()
+    def run(self, call: Call, body: Callable[[], _R]) -> _R:
+        """Seals the session's tensors for `body`, and exposes them again however that ends."""
         with self._step_lock:
-            failed = True
+            # Ctrl-C can come between any two lines, so there is a second attempt to leave.
             try:
-                self._library.enter(
-                    self._handle, inputs, len(inputs), call.kind, call.size, strictly
-                )
-                yield
-                failed = False
-            finally:
-                self._library.leave(self._handle, failed)
+                try:
+                    self._enter(call)
+                    result = body()
+                    self._library.leave(self._handle, False)
+                except BaseException:
+                    self._library.leave(self._handle, True)
+                    raise
+            except BaseException:
+                self._library.leave(self._handle, True)
+                raise
             if call.kind != _UNRECORDED and (cause := self._library.fallback(self._handle)):
                 self.last_fallback = cause.decode(errors="replace")
                 _log.info("a step ran on demand: %s", self.last_fallback)
+            return result
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """The same for a block that is no step."""
+        with self._step_lock:
+            try:
+                self._enter(Call())
+                yield
+            finally:
+                self._library.leave(self._handle, True)
+
+    def _enter(self, call: Call) -> None:
+        Session._stepping_threads.add(threading.get_ident())
+        inputs = (c_void_p * len(call.inputs))(*map(address_of, call.inputs))
+        strictly = _may_seal_strictly()
+        self._library.enter(self._handle, inputs, len(inputs), call.kind, call.size, strictly)
 
     def note_parameter(self, parameter: torch.Tensor) -> None:
         self._library.note_parameter(self._handle, address_of(parameter))
@@ -135,8 +162,7 @@ class Session:
         self._library.adopt(self._handle, address_of(tensor), forced, name.encode(errors="replace"))
 
     def move_all_out(self) -> None:
-        with self.step(Call()):
-            self._library.move_all_out(self._handle)
+        self.run(Call(), lambda: self._library.move_all_out(self._handle))
 
 
 def _may_seal_strictly() -> bool:

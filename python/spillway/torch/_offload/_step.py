@@ -20,18 +20,20 @@ from spillway._errors import InvalidArgumentError, UnsupportedError
 from spillway._graph import Graph, load
 from spillway._hardware import Hardware, HardwareLike, as_typed
 from spillway._sizes import Size, parse_size
-from spillway.torch._offload import _bypasses
+from spillway.torch._offload import _bypasses, _viewers
 from spillway.torch._offload._discovery import reachable
-from spillway.torch._offload._internals import may_have_compiled_code
+from spillway.torch._offload._exports import early_views
+from spillway.torch._offload._internals import (
+    compiler_stance,
+    may_have_compiled_code,
+    restore_compiler_stance,
+)
 from spillway.torch._offload._session import Call, Options, Session
 from spillway.torch._offload._stats import OffloadStats
 from spillway.torch._offload._takeover import device_of, supported, take_over
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-
-# Smaller storages are left to PyTorch: keeping track of one takes about as much memory as it does.
-SMALLEST_MANAGED_BYTES = 4096
 
 # What PyTorch says when it is asked for the bytes of a sealed storage.
 _SEALED = ("Cannot access data pointer", "its data is not allocated yet")
@@ -58,7 +60,7 @@ def offload(
     """
     if not callable(step):
         raise InvalidArgumentError(f"the step must be callable, not {type(step).__name__}")
-    if parse_size(budget) < SMALLEST_MANAGED_BYTES:
+    if parse_size(budget) < _viewers.SMALLEST_MANAGED_BYTES:
         raise InvalidArgumentError(f"a budget of {parse_size(budget)} bytes holds no tensor")
     if swap_dir is not None and not Path(swap_dir).expanduser().is_dir():
         raise InvalidArgumentError(f"swap_dir {os.fspath(swap_dir)!r} is not a folder")
@@ -87,13 +89,15 @@ class Offloaded(Generic[_P, _R]):
         self._session: Session | None = None
         self._kind = next(_kinds)
         self._modules: list[torch.nn.Module] = []
-        # While steps follow a plan there is no new state to look for. Holds Session.returnable.
+        # While steps follow a plan there is no new state to look for. Holds Viewer.ended.
         self._settled_at: int | None = None
         self._warned = False
 
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         given = list(reachable([*args, *kwargs.values()]))
-        settled = self._settled_at == Session.returnable
+        if self._session is not None:
+            early_views.declare()
+        settled = self._settled_at == _viewers.Viewer.ended
         found = given if settled else [*reachable([self._step]), *given]
         session = self._session_for(found)
         if session.is_inside():
@@ -107,11 +111,10 @@ class Offloaded(Generic[_P, _R]):
         size = sum(tensor.numel() for tensor in inputs)
         call = Call(inputs, abs(hash((self._kind, *flags))), size)
         before = session.usage()
-        with _running(session, call):
-            result = self._step(*args, **kwargs)
+        result = session.run(call, lambda: _run_eagerly(lambda: self._step(*args, **kwargs)))
         after = session.usage()
         self._settled_at = (
-            Session.returnable if after.planned_steps > before.planned_steps else None
+            _viewers.Viewer.ended if after.planned_steps > before.planned_steps else None
         )
         self._warn_of(after.unmanaged_bytes + after.overflow_bytes - before.overflow_bytes)
         return result
@@ -127,8 +130,15 @@ class Offloaded(Generic[_P, _R]):
     def managing(self) -> Iterator[None]:
         """Runs a block within the budget, on demand: to build, load or evaluate a model."""
         session = self._session_for(list(reachable([self._step])))
-        with contextlib.nullcontext() if session.is_inside() else _running(session, Call()):
+        if session.is_inside():
             yield
+            return
+        with session.entered(), _eager_stance() or contextlib.nullcontext():
+            try:
+                yield
+            except RuntimeError as error:
+                _explain(error)
+                raise
 
     def manage(self, *state: torch.nn.Module | torch.optim.Optimizer | torch.Tensor) -> None:
         """Moves these into the budget now, even if they share memory with an array or a file."""
@@ -161,8 +171,9 @@ class Offloaded(Generic[_P, _R]):
 
     def _session_for(self, found: Sequence[object]) -> Session:
         if self._session is None:
-            self._session = Session.shared(self._options_for(self._device or device_of(found)))
+            session = Session.shared(self._options_for(self._device or device_of(found)))
             _bypasses.install()
+            self._session = session
         return self._session
 
     def _warn_of(self, outside_bytes: int) -> None:
@@ -190,25 +201,31 @@ def _options_for(
         swap_dir = swap_dir or os.environ.get("TMPDIR") or "/var/tmp"
         host_budget = host_budget or 0
     return Options(
-        device, budget, host_budget, swap_dir, hardware, recompute, SMALLEST_MANAGED_BYTES
+        device, budget, host_budget, swap_dir, hardware, recompute, _viewers.SMALLEST_MANAGED_BYTES
     )
 
 
-@contextlib.contextmanager
-def _running(session: Session, call: Call) -> Iterator[None]:
-    # Compiled code allocates and computes without ops.
-    with contextlib.ExitStack() as stack:
-        if may_have_compiled_code():
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        stack.enter_context(session.step(call))
-        try:
-            yield
-        except RuntimeError as error:
-            if not any(words in str(error) for words in _SEALED):
-                raise
-            raise UnsupportedError(
-                "a tensor's memory was reached without a PyTorch op, as by an extension, a "
-                "storage, apply_, tensor_split or torch.tensor of a list of tensors (use "
-                "torch.stack), which cannot be offloaded. Do that between steps or in a custom op, "
-                "or call the tensor's data_ptr() first, which moves it out of the budget"
-            ) from error
+def _eager_stance() -> Any:
+    """Compiled code allocates and computes without ops. This takes effect as it is made."""
+    return torch.compiler.set_stance("force_eager") if may_have_compiled_code() else None
+
+
+def _run_eagerly(step: Callable[[], _R]) -> _R:
+    before = compiler_stance()
+    try:
+        with _eager_stance() or contextlib.nullcontext():
+            return step()
+    except BaseException as error:
+        # Ctrl-C may have come while the stance was being changed.
+        restore_compiler_stance(before)
+        _explain(error)
+        raise
+
+
+def _explain(error: BaseException) -> None:
+    if isinstance(error, RuntimeError) and any(words in str(error) for words in _SEALED):
+        raise UnsupportedError(
+            "a tensor's memory was reached without a PyTorch op, as by an extension or by "
+            "tensor_split with many indices, which cannot be offloaded. Do that between steps or "
+            "in a custom op, or first call its data_ptr(), which moves it out of the budget"
+        ) from error

@@ -1,14 +1,14 @@
 """Chooses the device for the state that a step reaches, and moves that state into its budget."""
 
-import contextlib
 from collections.abc import Sequence
 
 import torch
 
 from spillway._errors import InvalidArgumentError, UnsupportedError
-from spillway.torch._offload._bypasses import leave_to_pytorch
 from spillway.torch._offload._discovery import named_state
+from spillway.torch._offload._exports import early_views
 from spillway.torch._offload._session import Call, Session
+from spillway.torch._offload._viewers import Viewer
 
 
 def supported(device: torch.device) -> torch.device:
@@ -51,10 +51,19 @@ def take_over(session: Session, found: Sequence[object], forced: bool, in_step: 
     for _, tensor in state:
         if isinstance(tensor, torch.nn.Parameter):
             session.note_parameter(tensor)
-    if any(session.can_adopt(tensor, forced) for _, tensor in state):
-        with contextlib.nullcontext() if in_step else session.step(Call()):
-            for name, tensor in state:
-                session.adopt(name, tensor, forced)
+    if forced:
+        early_views.clear([tensor for _, tensor in state])
+
+    def adopt_all() -> None:
+        for name, tensor in state:
+            session.adopt(name, tensor, forced)
+
+    if not any(session.can_adopt(tensor, forced) for _, tensor in state):
+        return
+    if in_step:
+        adopt_all()
+    else:
+        session.run(Call(), adopt_all)
 
 
 def _prepare(model: torch.nn.Module) -> None:
@@ -66,4 +75,4 @@ def _prepare(model: torch.nn.Module) -> None:
         if isinstance(module, torch.nn.RNNBase):
             for parameter in module.parameters():
                 if parameter.is_cuda:
-                    leave_to_pytorch(parameter)
+                    Viewer(parameter)

@@ -1,0 +1,166 @@
+"""Follows NumPy's and DLPack's views of tensors, so that no storage is taken over under one.
+
+Views that are made before the first step count too, so this watches from the moment it is imported.
+Still earlier ones are told by the references that they hold.
+"""
+
+import collections
+import contextlib
+import gc
+import sys
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.utils.dlpack
+from torch.utils.weak import WeakIdKeyDictionary
+
+from spillway.torch._offload import _viewers
+from spillway.torch._offload._internals import Method, base_of, holders_in_cpp, wrap
+from spillway.torch._offload._viewers import Lifetime, Viewer, storage_of
+
+
+class _EarlyViews:
+    """The views that exist, or may, from before the library could be told of them."""
+
+    def __init__(self) -> None:
+        # From what lasts as long as a view, to its tensor.
+        self.exported: Any = WeakIdKeyDictionary()
+        self.declared = False
+        self._lock = threading.Lock()
+        # Each with its count of holders, and its viewer once there is a library.
+        self._suspects: list[tuple[weakref.ref[torch.Tensor], int, Viewer | None]] = [
+            (weakref.ref(each), holders_in_cpp(each), None) for each in _held_by_strangers()
+        ]
+
+    def declare(self) -> None:
+        """Before any storage is taken over, and again whenever a suspect may have been cleared."""
+        if self.declared and not self._suspects:
+            return
+        with self._lock:
+            first = not self.declared
+            self.declared = True
+            if first:
+                for owner, viewed in list(self.exported.items()):
+                    Viewer(viewed).end_with(owner)
+            changed = any(
+                (tensor := known()) is None or holders_in_cpp(tensor) < holders
+                for known, holders, _ in self._suspects
+            )
+            if self._suspects and (first or changed):
+                self._review()
+
+    def clear(self, tensors: list[torch.Tensor]) -> None:
+        """The user has handed these over."""
+        storages = set(map(storage_of, tensors))
+        with self._lock:
+            for known, _, viewer in self._suspects:
+                if viewer and (tensor := known()) is not None and storage_of(tensor) in storages:
+                    viewer.end()
+
+    def _review(self) -> None:
+        still = {id(each) for each in _held_by_strangers()}
+        suspects, self._suspects = self._suspects, []
+        for known, holders, viewer in suspects:
+            # An array's own tensor has no holder in C++, and goes with the array.
+            if (tensor := known()) is not None and (id(tensor) in still or holders == 0):
+                self._suspects.append((known, holders_in_cpp(tensor), viewer or Viewer(tensor)))
+            elif viewer is not None:
+                viewer.end()
+                Viewer.ended += 1
+
+
+def _held_by_strangers() -> Iterator[torch.Tensor]:
+    """Large tensors with references that neither Python's nor PyTorch's structures explain."""
+    objects = gc.get_objects()
+    tensors = [each for each in objects if type(each) in (torch.Tensor, torch.nn.Parameter)]
+    explained = collections.Counter(id(base_of(each)) for each in tensors)
+    explained.update(id(each.grad) for each in tensors if each.is_leaf)
+    for module in objects:
+        if issubclass(type(module), torch.jit.RecursiveScriptModule):  # type: ignore[attr-defined]
+            explained.update(map(id, [*module.parameters(False), *module.buffers(False)]))
+    large = [each for each in tensors if each.is_leaf and _is_large(each)]
+    for tensor in large:
+        if holders_in_cpp(tensor) > explained[id(tensor)] and not _is_in_a_graph(tensor):
+            yield tensor
+    # An array makes its storage lose its resizability, but one from torch.load never had any. The
+    # array has a tensor of its own, to which the collector knows of no reference.
+    fixed = {
+        id(each): each
+        for each in large
+        if not explained[id(each)] and not each.untyped_storage().resizable()
+    }
+    if fixed:
+        for referent in gc.get_referents(*objects):
+            fixed.pop(id(referent), None)
+    yield from fixed.values()
+
+
+def _is_large(tensor: torch.Tensor) -> bool:
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
+        return False
+    with contextlib.suppress(NotImplementedError):  # Of functorch's wrappers.
+        return tensor.untyped_storage().nbytes() >= _viewers.SMALLEST_MANAGED_BYTES
+    return False
+
+
+def _is_in_a_graph(leaf: torch.Tensor) -> bool:
+    """Autograd and DistributedDataParallel then hold it, any number of times."""
+    if not leaf.requires_grad:
+        return False
+    before = holders_in_cpp(leaf)
+    with torch.inference_mode(False):
+        accumulator = torch.autograd.graph.get_gradient_edge(leaf)
+    return holders_in_cpp(leaf) == before and accumulator is not None
+
+
+def _exporting(method: Method) -> Method:
+    """The consumer is given a tensor of its own, whose end shows when it has let go."""
+
+    def export(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(tensor, torch.Tensor):
+            return method(tensor, *args, **kwargs)
+        view = tensor.detach().requires_grad_(tensor.requires_grad)
+        _watch(view, tensor)
+        return method(view, *args, **kwargs)
+
+    return export
+
+
+def _viewing_as_array(method: Method) -> Method:
+    def numpy(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        # It stands for the array until there is one.
+        meanwhile = Lifetime()
+        _watch(meanwhile, tensor)
+        array = method(tensor, *args, **kwargs)
+        _watch(array, tensor)
+        return array
+
+    return numpy
+
+
+def _watch(owner: object, tensor: torch.Tensor) -> None:
+    if not early_views.declared:
+        early_views.exported[owner] = tensor
+    # Another thread may have declared them in between.
+    if early_views.declared:
+        Viewer(tensor).end_with(owner)
+
+
+def _watch_exports() -> None:
+    wrap(torch.Tensor, "numpy", _viewing_as_array)
+    wrap(torch.Tensor, "__dlpack__", _exporting)
+    home = vars(torch.utils.dlpack)
+    builtin = home["to_dlpack"]
+    wrap(torch.utils.dlpack, "to_dlpack", _exporting)
+    # Programs import it by name.
+    for module in list(sys.modules.values()):
+        names = getattr(module, "__dict__", {})
+        if names.get("to_dlpack") is builtin:
+            names["to_dlpack"] = home["to_dlpack"]
+
+
+early_views = _EarlyViews()
+_watch_exports()

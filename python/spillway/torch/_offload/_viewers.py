@@ -1,0 +1,57 @@
+"""Keeps a storage out of every budget while something other than PyTorch may look at its memory."""
+
+import weakref
+from typing import ClassVar
+
+import torch
+
+from spillway.torch._offload._internals import address_of
+from spillway.torch._offload._library import Standing, library
+
+# Smaller storages are left to PyTorch: keeping track of one takes about as much memory as it does.
+SMALLEST_MANAGED_BYTES = 4096
+
+Memory = torch.Tensor | torch.UntypedStorage
+
+
+def storage_of(memory: Memory) -> int | None:
+    """None if it can never be managed."""
+    if isinstance(memory, torch.UntypedStorage):
+        return address_of(memory)
+    storage: int | None = library().storage_of(address_of(memory), SMALLEST_MANAGED_BYTES)
+    return storage
+
+
+class Lifetime:
+    """For a viewer to end with, where nothing else has the right one."""
+
+
+class Viewer:
+    """From its making until `end`, the memory is PyTorch's own."""
+
+    # How many have ended, each of which may let a storage come back.
+    ended: ClassVar[int] = 0
+
+    def __init__(self, memory: Memory) -> None:
+        self._storage = storage_of(memory)
+        # The tensor itself may be given another storage.
+        keeps = self._storage is not None and isinstance(memory, torch.Tensor)
+        self._keeper = memory.untyped_storage() if keeps else memory  # type: ignore[union-attr]
+        self._library = library()
+        self._library.bar(self._storage)
+        self._moved = self._library.standing(self._storage) != Standing.ORDINARY
+        try:
+            if self._moved:
+                self._library.move_out(self._storage)
+        except BaseException:
+            self.end()
+            raise
+
+    def end(self) -> None:
+        self._library.unbar(self._storage)
+        self._storage = None
+        Viewer.ended += self._moved
+
+    def end_with(self, owner: object) -> None:
+        if self._storage is not None:
+            weakref.finalize(owner, self.end).atexit = False  # type: ignore[misc]
