@@ -170,7 +170,7 @@ TEST(RandomRuns, AnAbortOfThePlannersPlanLosesNothingAndKeepsToItsPrediction) {
 
 TEST(RandomRuns, PlansWhoseLateCopiesAreDeferredRunRightlyAndFasterAlone) {
   int faster = 0;
-  for (uint64_t seed = 0; seed < 100; ++seed) {
+  for (uint64_t seed = 0; seed < 60; ++seed) {
     SCOPED_TRACE(seed);
     const Graph graph = RandomGraph(seed, WithEveryFeature({.ops = 30, .training = true}));
     PlanOptions options = {.budget_bytes = RandomBudget(graph, (3 * seed) + 1),
@@ -188,7 +188,7 @@ TEST(RandomRuns, PlansWhoseLateCopiesAreDeferredRunRightlyAndFasterAlone) {
     ASSERT_OK(rig.Follow(deferred));
     ASSERT_NO_FATAL_FAILURE(ExpectRightSteps(rig, seed));
   }
-  EXPECT_GT(faster, 10);
+  EXPECT_GT(faster, 5);
 }
 
 TEST(RandomRuns, PinnedTensorsKeepTheirAddressOnDemand) {

@@ -2,9 +2,10 @@
 
     tools/python tests/python/offload/random_programs.py FIRST_SEED COUNT
 
-A program repeats a list of actions for some steps, so that it gets plans, and does others in between.
-Both runs meet the same exceptions. The offloaded one also meets Ctrl-C inside Spillway's own code and
-a disk that refuses writes, and then tries the action again, so each action is pure or a single op.
+A program repeats a list of actions for some steps, so that it gets plans, and does others in
+between. Both runs meet the same exceptions. The offloaded one also meets Ctrl-C inside Spillway's
+own code and a disk that refuses writes, and then tries the action again. So each action is pure, or
+a single op.
 """
 
 import collections
@@ -245,8 +246,9 @@ class Executor:
     def execute(self):
         step = offload(self.body, **self.program.options) if self.offloaded else self.body
         with ThreadPoolExecutor(2) as self.pool, self.watcher():
-            for self.step in self.program.steps:
-                for action in self.step.before:
+            for described in self.program.steps:
+                self.step = described
+                for action in described.before:
                     self.act(action, disk_is_full=False)
                 self.call(step)
                 self.run.see(*self.run.slots.values())
