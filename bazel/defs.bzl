@@ -52,19 +52,24 @@ def cc_binary(name, copts = [], deps = [], **kwargs):
         **kwargs
     )
 
-def spillway_test(name, deps = [], threaded = False, tags = [], **kwargs):
+def spillway_test(name, deps = [], threaded = False, too_slow_for_tsan = [], tags = [], **kwargs):
     """A GoogleTest binary built from NAME.cc, unless srcs is given.
 
     Args:
       name: the target's name.
       deps: libraries under test.
       threaded: whether it starts threads, so that CI also runs it under ThreadSanitizer.
+      too_slow_for_tsan: patterns for the cases that ThreadSanitizer leaves out.
       tags: further tags.
       **kwargs: passed to cc_test.
     """
     native.cc_test(
         name = name,
         srcs = kwargs.pop("srcs", [name + ".cc"]),
+        args = kwargs.pop("args", []) + select({
+            Label("//bazel:tsan"): ["--gtest_filter=-" + ":".join(too_slow_for_tsan)],
+            "//conditions:default": [],
+        }),
         size = kwargs.pop("size", "medium"),
         copts = TEST_COPTS + _copts_with("test_headers") + kwargs.pop("copts", []),
         tags = tags + (["threaded"] if threaded else []),

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
+#include <thread>
 
 #include "pytorch/bars.h"
 #include "pytorch/bystanders.h"
@@ -112,10 +114,6 @@ spillway_error* spillway_pytorch_usage(const Handle* session, Usage* usage) {
   });
 }
 
-const char* spillway_pytorch_fallback(const Handle* session) {
-  return (*session)->fallback().c_str();
-}
-
 spillway_error* spillway_pytorch_save_graph(const Handle* session, const char* path) {
   return Locked([&] {
     spillway_graph* graph = nullptr;
@@ -141,20 +139,27 @@ spillway_error* spillway_pytorch_is_inside(const Handle* session, bool* inside) 
 }
 
 // Whether this thread works for a step, as autograd's do.
-bool spillway_pytorch_is_helping() { return HasThreadMark(); }
+bool spillway_pytorch_is_helping() { return Session::OfThisThread() != nullptr || HasThreadMark(); }
 
-spillway_error* spillway_pytorch_enter(const Handle* session, const c10::TensorImpl* const* inputs,
-                                       size_t count, int64_t kind, int64_t size, bool strictly) {
+spillway_error* spillway_pytorch_enter(const Handle* session, CallerId caller,
+                                       const c10::TensorImpl* const* inputs, size_t count,
+                                       int64_t kind, int64_t size, bool strictly) {
   return Locked([&] {
     if ((*session)->inherited()) Refuse("a forked process cannot run its parent's offloaded step");
     Visit::Set(false);
-    (*session)->Enter({{inputs, inputs + count}, kind, size, strictly});
+    (*session)->Enter(caller, {{inputs, inputs + count}, kind, size, strictly});
   });
 }
 
-// Does nothing if this thread has not entered.
-spillway_error* spillway_pytorch_leave(const Handle* session, bool abort) {
-  return Locked([&] { (*session)->Leave(abort); });
+// `fallback` gets Session::fallback, which lasts until this thread leaves a step again.
+spillway_error* spillway_pytorch_leave(const Handle* session, CallerId caller, bool abort,
+                                       const char** fallback) {
+  thread_local std::string cause;
+  return Locked([&] {
+    (*session)->Leave(caller, abort);
+    cause = (*session)->fallback();
+    *fallback = cause.c_str();
+  });
 }
 
 // ---- Tensors
@@ -162,7 +167,8 @@ spillway_error* spillway_pytorch_leave(const Handle* session, bool abort) {
 spillway_error* spillway_pytorch_note_parameter(const Handle* session, c10::TensorImpl* tensor) {
   return Locked([&] {
     using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
-    (*session)->parameters().Add(at::Tensor(Pointer::reclaim_copy(tensor)));
+    (*session)->parameters().Add(at::Tensor(Pointer::reclaim_copy(tensor)),
+                                 std::this_thread::get_id());
   });
 }
 

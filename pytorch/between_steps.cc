@@ -11,10 +11,14 @@
 #include <vector>
 
 #include "pytorch/bystanders.h"
+#include "pytorch/collectives.h"
+#include "pytorch/interpreter.h"
+#include "pytorch/loan.h"
 #include "pytorch/op_lock.h"
 #include "pytorch/operand_list.h"
 #include "pytorch/pieces.h"
 #include "pytorch/session.h"
+#include "pytorch/transfers.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -127,6 +131,7 @@ void RunUnlocked(const Call& call) {
   const Bystander bystander(call);
   const OpLock::Pause may_block;
   call.Run();
+  if (call.traits().has(kCollective)) WaitFor(WorkOf(call));
 }
 
 // Whether its operands need neither staging nor memory for what is written.
@@ -139,20 +144,37 @@ bool TakesNoMemory(const Call& call) {
   return none;
 }
 
+void CommunicateUnderLock(const Call& call) {
+  OperandList buffers;
+  ForEachBlock(call, [&](c10::StorageImpl& storage, const Block& /*block*/, bool written) {
+    AddOperand(buffers, storage, /*read=*/true, written);
+  });
+  const Loan to_the_back_end(buffers);
+  call.Run();
+  const WithoutGil waiting;
+  WaitFor(WorkOf(call));
+}
+
 void RunStaged(const Call& call) {
   const OperandList off_device = NoteUses(call);
   std::deque<Staging> staged;
   for (const Operand& operand : off_device) {
     staged.emplace_back(operand, *Block::Of(*operand.storage));
   }
-  call.Run();
+  if (call.traits().has(kCollective)) {
+    CommunicateUnderLock(call);
+  } else {
+    call.Run();
+  }
   for (const Staging& each : staged) each.SaveWrites();
 }
 
 }  // namespace
 
 void RunBetweenSteps(const Call& call) {
-  if (call.traits().has(kByPosition) && !TakesNoMemory(call)) {
+  if (call.may_outlast_call()) {
+    StartTransfer(call);
+  } else if (call.traits().has(kByPosition) && !TakesNoMemory(call)) {
     RunInPieces(call, kMostStagedBytes, RunStaged);
   } else if (!call.op().is_aten && NoteUses(call).empty()) {
     RunUnlocked(call);

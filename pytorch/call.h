@@ -74,6 +74,13 @@ class Call {
     return dropout == nullptr || !dropout->isDouble() || dropout->toDouble() != 0;
   }
 
+  // Whether it is a collective that the program may leave running.
+  bool may_outlast_call() const {
+    if (!traits().has(kCollective)) return false;
+    const c10::IValue* const async = Argument(op_.async_argument);
+    return async == nullptr || async->toBool();
+  }
+
   // Until the call has run.
   std::span<c10::IValue> arguments() const { return std::span(stack_).subspan(first_); }
   const c10::IValue* Argument(std::optional<size_t> position) const {

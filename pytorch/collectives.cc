@@ -7,25 +7,24 @@
 
 namespace spillway::pytorch {
 
+c10::intrusive_ptr<c10d::Work> WorkOf(const Call& call) {
+  if (call.results().empty() || !call.results().back().isObject()) return nullptr;
+  return c10::static_intrusive_pointer_cast<c10d::Work>(
+      call.results().back().toObjectRef().getSlot(0).toCapsule());
+}
+
 // Unlike the work, its future is complete while its callbacks run, and they may be what calls.
-// Its failure is for the step to meet, when it waits.
-void Collective::Wait() const {
-  if (!work.isObject()) return;
-  const auto capsule = work.toObjectRef().getSlot(0).toCapsule();
-  if (!capsule) return;
-  const auto started = c10::static_intrusive_pointer_cast<c10d::Work>(capsule);
+// Its failure is for the program to meet, when it waits.
+void WaitFor(const c10::intrusive_ptr<c10d::Work>& work) {
+  if (!work) return;
   c10::intrusive_ptr<c10::ivalue::Future> future;
   try {
-    future = started->getFuture();
+    future = work->getFuture();
   } catch (const c10::Error&) {
-    started->wait();  // A back end without futures has no callbacks either.
+    work->wait();  // A back end without futures has no callbacks either.
     return;
   }
   future->wait();
-}
-
-void Collective::NoteStarted(const Call& call) {
-  if (!call.results().empty()) work = call.results().back();
 }
 
 bool Collectives::Remove(const std::shared_ptr<Collective>& collective) {

@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <torch/csrc/distributed/c10d/Work.hpp>
 #include <utility>
 #include <vector>
 
@@ -20,17 +21,16 @@
 
 namespace spillway::pytorch {
 
+// Of a call that has just started a collective. Null if it has none.
+c10::intrusive_ptr<c10d::Work> WorkOf(const Call& call);
+// Must not hold the op lock if the collective has callbacks, which may need it.
+void WaitFor(const c10::intrusive_ptr<c10d::Work>& work);
+
 struct Collective {
-  // Needs no lock, and must not hold the op lock, which the collective's callbacks may need.
-  void Wait() const;
-
-  // Takes its work from a call that has just started it.
-  void NoteStarted(const Call& call);
-
   OperandList buffers;
   // The back end's threads run ops on the buffers.
   std::optional<Loan> loan;
-  c10::IValue work;
+  c10::intrusive_ptr<c10d::Work> work;
 };
 
 class Collectives {

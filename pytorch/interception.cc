@@ -13,12 +13,16 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <type_traits>
 #include <unordered_set>
 #include <utility>
 #include <vector>
 
+#include "pytorch/direct_access.h"
+#include "pytorch/errors.h"
 #include "pytorch/internals.h"
+#include "pytorch/interpreter.h"
 #include "pytorch/operator.h"
 #include "pytorch/routing.h"
 
@@ -108,6 +112,25 @@ class RecurrentAutocast final : public c10::OperatorKernel {
   const c10::SafeKernelFunction original_;
 };
 
+class DirectlyAccessing final : public c10::OperatorKernel {
+ public:
+  explicit DirectlyAccessing(c10::SafeKernelFunction original) : original_(std::move(original)) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
+    DirectAccess access;
+    try {
+      if (!IsInKernel())
+        access.AllowToIntegers(std::span(*stack).last(op.schema().arguments().size()));
+    } catch (const Failure& failure) {
+      Raise(failure);
+    }
+    original_.callBoxed(op, keys, stack);
+  }
+
+ private:
+  const c10::SafeKernelFunction original_;
+};
+
 // PyTorch warns of a kernel that takes the place of another.
 class Silence final : public c10::WarningHandler {
  public:
@@ -141,6 +164,17 @@ void WrapRecurrentAutocast() {
                std::make_unique<RecurrentAutocast>(op.getComputedKernelForDispatchKey(kAutocast))));
 }
 
+void WrapDirectAccesses() {
+  constexpr c10::DispatchKey kParts = c10::DispatchKey::CompositeImplicitAutograd;
+  for (const auto& [name, overload] : kDirectlyAccessingOps) {
+    const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
+    if (!op.hasKernelForDispatchKey(kParts)) continue;
+    Register(op, kParts,
+             c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<DirectlyAccessing>(
+                 op.getComputedKernelForDispatchKey(c10::DispatchKey::CPU))));
+  }
+}
+
 void Install() {
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard silenced(&silence);
@@ -162,6 +196,7 @@ void Install() {
     }
   }
   WrapRecurrentAutocast();
+  WrapDirectAccesses();
   ReplaceBackendSelectFallback(c10::KernelFunction::makeFromBoxedFunction<&Intercept>());
 }
 

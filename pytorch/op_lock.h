@@ -5,6 +5,8 @@
 #ifndef SPILLWAY_PYTORCH_OP_LOCK_H_
 #define SPILLWAY_PYTORCH_OP_LOCK_H_
 
+#include <chrono>
+#include <condition_variable>
 #include <memory>
 #include <mutex>
 
@@ -34,6 +36,13 @@ class OpLock {
 
   // By this thread.
   static bool held() { return held_here; }
+
+  // Like a Pause, for a thread that does not have the GIL.
+  static void WaitFor(std::condition_variable& signal, std::chrono::milliseconds longest) {
+    std::unique_lock lock(mutex, std::adopt_lock);
+    signal.wait_for(lock, longest);
+    lock.release();
+  }
 
   // In a forked child, where the thread that had the lock may not exist.
   static void AfterFork() {

@@ -59,7 +59,7 @@ bool OpMemory::IsOpenOnThisThread() { return memory_of_this_thread != nullptr; }
 
 void* OpMemory::AllocateIfInOp(c10::Device device, size_t bytes) {
   OpMemory* const memory = memory_of_this_thread;
-  const bool ours = memory != nullptr && bytes >= memory->options_.smallest_bytes &&
+  const bool ours = memory != nullptr && IsManagedSize(bytes, memory->options_.smallest_bytes) &&
                     device == memory->options_.device;
   return ours ? memory->Allocate(bytes) : nullptr;
 }

@@ -24,6 +24,12 @@ inline int64_t RoomFor(size_t bytes) {
   return static_cast<int64_t>((bytes + kPage - 1) / kPage * kPage);
 }
 
+// A generator takes its state through an address, in a method that cannot be wrapped.
+inline bool IsManagedSize(size_t bytes, size_t smallest_bytes) {
+  constexpr size_t kGeneratorStateBytes = 5056;
+  return bytes >= smallest_bytes && bytes != kGeneratorStateBytes;
+}
+
 // It lives under the op lock, and a recomputation comes before its op's own, so there is at most
 // one at a time.
 class OpMemory {

@@ -127,7 +127,8 @@ Operator::Operator(const c10::OperatorHandle& handle)
       returns(handle.schema().returns().size()),
       is_aten(schema.space == "aten"),
       is_record_stream(is_aten && schema.name == "record_stream"),
-      sets_storage(is_aten && schema.name == "set_") {
+      sets_storage(is_aten && schema.name == "set_"),
+      works_per_channel(schema.name.find("per_channel") != std::string::npos) {
   const std::string& overload = handle.operator_name().overload_name;
   name = schema.space + "." + schema.name + "." + (overload.empty() ? "default" : overload);
   for (size_t position = 0; position < schema.arguments.size(); ++position) {
@@ -136,6 +137,7 @@ Operator::Operator(const c10::OperatorHandle& handle)
     if (Mentions(argument, "Device")) device_argument = position;
     if (Mentions(argument, "Generator")) generator_argument = position;
     if (argument.name() == "dropout_p") dropout_argument = position;
+    if (argument.name() == "async_op") async_argument = position;
     has_out |= argument.is_out();
   }
   makes_tensors = has_out || schema.name.starts_with("resize");

@@ -37,10 +37,13 @@ struct Operator {
   std::optional<size_t> device_argument;
   std::optional<size_t> generator_argument;
   std::optional<size_t> dropout_argument;
+  std::optional<size_t> async_argument;
   bool is_aten = false;
   bool is_record_stream = false;
   // Tensor.set_, which compares storages and so needs care although it touches no data.
   bool sets_storage = false;
+  // It may make a quantized tensor with scales of its own.
+  bool works_per_channel = false;
   bool has_out = false;
   // It can make or resize a tensor.
   bool makes_tensors = false;

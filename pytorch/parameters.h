@@ -8,26 +8,29 @@
 #include <c10/core/TensorImpl.h>
 #include <c10/core/UndefinedTensorImpl.h>
 
-#include <unordered_set>
+#include <thread>
+#include <unordered_map>
 #include <vector>
 
 namespace spillway::pytorch {
 
 class Parameters {
  public:
-  // False if it is known already.
-  bool Add(const at::Tensor& parameter) {
-    if (!known_.insert(parameter.unsafeGetTensorImpl()).second) return false;
+  // `thread` runs the step that uses it. False if it is known already.
+  bool Add(const at::Tensor& parameter, std::thread::id thread) {
+    if (!users_.insert_or_assign(parameter.unsafeGetTensorImpl(), thread).second) return false;
     in_order_.emplace_back(parameter.getIntrusivePtr());
     return true;
   }
 
+  // Nothing guards a gradient against the thread that drops it, so other threads' are left alone.
   template <typename Visit>
-  void ForEachGradient(const Visit& visit) {
+  void ForEachGradient(std::thread::id thread, const Visit& visit) {
     std::erase_if(in_order_, [&](const Weak& weak) {
       const auto parameter = weak.lock();
-      if (!parameter) return known_.erase(weak._unsafe_get_target()) > 0;
-      if (parameter->autograd_meta() == nullptr) return false;
+      if (!parameter) return users_.erase(weak._unsafe_get_target()) > 0;
+      if (users_.at(parameter.get()) != thread || parameter->autograd_meta() == nullptr)
+        return false;
       if (const at::Tensor& gradient = parameter->grad(); gradient.defined()) visit(gradient);
       return false;
     });
@@ -38,7 +41,7 @@ class Parameters {
 
   std::vector<Weak> in_order_;
   // The weak references keep these addresses from naming other tensors.
-  std::unordered_set<const c10::TensorImpl*> known_;
+  std::unordered_map<const c10::TensorImpl*, std::thread::id> users_;
 };
 
 }  // namespace spillway::pytorch

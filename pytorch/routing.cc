@@ -54,7 +54,7 @@ bool MayUseBlocks(const Call& call) {
 }
 
 bool RunIfBystander(const Call& call) {
-  if (MayUseBlocks(call)) return false;
+  if (MayUseBlocks(call) || call.may_outlast_call()) return false;
   const Bystander bystander(call);
   // An operand may have been taken over in between.
   if (MayUseBlocks(call)) return false;

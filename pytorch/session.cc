@@ -1,24 +1,20 @@
 #include "pytorch/session.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "pytorch/internals.h"
 #include "pytorch/interpreter.h"
-#include "pytorch/op_lock.h"
+#include "pytorch/transfers.h"
 
 namespace spillway::pytorch {
 namespace {
 
 constexpr int32_t kPlansKept = 8;
-
-thread_local Session* entered_here = nullptr;
 
 std::vector<Session*>& RunningSessions() {
   static auto* const running = new std::vector<Session*>();
@@ -27,14 +23,11 @@ std::vector<Session*>& RunningSessions() {
 
 }  // namespace
 
-Session* Session::OfThisThread() { return entered_here; }
-
 std::span<Session* const> Session::Running() { return RunningSessions(); }
 
 void Session::AfterFork() {
   RunningSessions().clear();
-  entered_here = nullptr;
-  SetThreadMark(false);
+  Callers::AfterFork();
 }
 
 Session::Session(const SessionOptions& options)
@@ -87,13 +80,20 @@ void Session::CreateRuntime(const SessionOptions& options) {
   eager_.reset(eager);
 }
 
-void Session::Enter(StepOptions options) {
-  while (unlocked_ops_.size() > unlocked_ops_.count(std::this_thread::get_id())) {
-    if (InterruptIsPending()) throw Failure(SPILLWAY_CANCELLED, "the step was interrupted");
-    const OpLock::Pause waiting;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+void Session::Enter(CallerId caller, StepOptions options) {
+  if (OfThisThread() != nullptr) {
+    throw Failure(SPILLWAY_FAILED_PRECONDITION, "the last step has not ended");
   }
-  if (step_) throw Failure(SPILLWAY_FAILED_PRECONDITION, "the last step has not ended");
+  callers_.AwaitTurn(caller);
+  if (step_) {
+    step_->Share();
+  } else {
+    BeginStep(std::move(options));
+  }
+  callers_.Add(caller);
+}
+
+void Session::BeginStep(StepOptions options) {
   if (Error failed{Guard([&] { exposures_.SealAll(options.seals_strictly); })}) {
     // A block that cannot be exposed is still within reach of every op.
     if (spillway_error_code(failed.get()) != SPILLWAY_UNIMPLEMENTED) {
@@ -101,13 +101,12 @@ void Session::Enter(StepOptions options) {
     }
     Check(failed.release());
   }
+  ForgetEndedTransfers();
   UseCurrentStream();
   unmanaged_.clear();
   fallback_.clear();
   step_.emplace(*this, std::move(options));
   RunningSessions().push_back(this);
-  entered_here = this;
-  SetThreadMark(true);
 }
 
 void Session::RelaxSeals() {
@@ -126,10 +125,8 @@ void Session::UseCurrentStream() {
   stream_ = current;
 }
 
-void Session::Leave(bool abort) {
-  if (entered_here != this) return;
-  entered_here = nullptr;
-  SetThreadMark(false);
+void Session::Leave(CallerId caller, bool abort) {
+  if (inherited() || !callers_.Remove(caller) || !callers_.empty()) return;
   Error failed(Guard([&] { step_->End(abort); }));
   step_.reset();
   std::erase(RunningSessions(), this);

@@ -21,6 +21,7 @@
 #include <unordered_set>
 
 #include "pytorch/block.h"
+#include "pytorch/callers.h"
 #include "pytorch/errors.h"
 #include "pytorch/exposures.h"
 #include "pytorch/op_memory.h"
@@ -53,7 +54,7 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
  public:
   static Session& Of(const Block& block) { return static_cast<Session&>(*block.owner()); }
   // The one whose step this thread has entered, if any. Safe without the lock.
-  static Session* OfThisThread();
+  static Session* OfThisThread() { return Callers::SessionOfThisThread(); }
   // Those that have a step.
   static std::span<Session* const> Running();
   static void AfterFork();
@@ -61,9 +62,11 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   explicit Session(const SessionOptions& options);
   ~Session();
 
-  void Enter(StepOptions options);
-  // On the thread that entered. Exposes the blocks however the step ends.
-  void Leave(bool abort);
+  // Begins a step, or joins one. See Callers.
+  void Enter(CallerId caller, StepOptions options);
+  // Does nothing if the caller is not inside. The last to leave ends the step, and exposes the
+  // blocks however that goes.
+  void Leave(CallerId caller, bool abort);
   // Null between steps.
   Step* step() { return step_ ? &*step_ : nullptr; }
   Exposures& exposures() { return exposures_; }
@@ -85,7 +88,7 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
 
   // Whether the storage is of the kind that the budget is for.
   bool IsLarge(const c10::StorageImpl& storage) const {
-    return storage.nbytes() >= smallest_bytes_ && storage.device() == device_;
+    return IsManagedSize(storage.nbytes(), smallest_bytes_) && storage.device() == device_;
   }
   // In a step: null unless the storage has a block of this session, which is then open or sealed.
   Block* OwnBlock(c10::StorageImpl& storage) {
@@ -114,6 +117,7 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
 
  private:
   void CreateRuntime(const SessionOptions& options);
+  void BeginStep(StepOptions options);
   void UseCurrentStream();
 
   const c10::Device device_;
@@ -126,6 +130,7 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   Owned<spillway_stream, spillway_stream_destroy> runtime_stream_;
   Owned<spillway_eager, spillway_eager_destroy> eager_;
 
+  Callers callers_{*this};
   std::optional<Step> step_;
   Exposures exposures_{*this};
   std::multiset<std::thread::id> unlocked_ops_;

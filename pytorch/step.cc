@@ -24,16 +24,24 @@ constexpr int64_t kMostUnrecordedOps = 10'000;
 Step::Step(Session& session, StepOptions options)
     : session_(session), options_(std::move(options)) {}
 
-void Step::Begin() {
+std::vector<spillway_tensor*> Step::Inputs() {
   std::vector<spillway_tensor*> inputs;
+  // When another thread's op is the first, the step's own thread may be dropping gradients.
+  if (Session::OfThisThread() != &session_ && !HasThreadMark()) NoteVisit();
+  if (visited_ || options_.kind == StepOptions::kUnrecorded) return inputs;
   std::unordered_set<const Block*> seen;
   const auto add = [&](c10::StorageImpl* storage) {
     const Block* const block = storage != nullptr ? session_.OwnBlock(*storage) : nullptr;
     if (block != nullptr && seen.insert(block).second) inputs.push_back(block->tensor());
   };
   for (const c10::TensorImpl* const input : options_.inputs) add(StorageOf(*input));
-  session_.parameters().ForEachGradient([&](const at::Tensor& each) { add(StorageOf(each)); });
+  session_.parameters().ForEachGradient(thread_,
+                                        [&](const at::Tensor& each) { add(StorageOf(each)); });
+  return inputs;
+}
 
+void Step::Begin() {
+  const std::vector<spillway_tensor*> inputs = Inputs();
   const int64_t plans = session_.usage().plans_made;
   Check(spillway_eager_begin_step(session_.eager(), session_.runtime_stream(), inputs.data(),
                                   inputs.size(), options_.kind, options_.size));
@@ -88,7 +96,7 @@ void Step::Recompute(const spillway_operands& operands) {
 void Step::Finish(Session& session, const std::shared_ptr<Collective>& collective) {
   {
     const OpLock::Pause waiting;
-    collective->Wait();
+    WaitFor(collective->work);
   }
   Step* const step = session.step();
   if (step == nullptr || !step->collectives_.Remove(collective)) return;

@@ -10,6 +10,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -43,6 +44,11 @@ class Step {
   void RelaxSeals() { options_.seals_strictly = false; }
   // Another thread's op comes at no fixed place, so a step that has one is not worth a plan.
   void NoteVisit() { visited_ = true; }
+  // For a second caller. The first may now leave, and take its inputs along.
+  void Share() { options_.kind = StepOptions::kUnrecorded; }
+  // The one that began it.
+  std::thread::id thread() const { return thread_; }
+  int64_t ops() const { return ops_; }
 
   // The result lasts as long as the step.
   Repeat& AddRepeat(int32_t op, const Call& call, const OperandList& managed);
@@ -50,13 +56,15 @@ class Step {
 
   Collectives& collectives() { return collectives_; }
   // Waits for one of the session's collectives, and unpins its buffers. It lets go of the op lock
-  // meanwhile, so only the thread that entered the step can be sure that the step is still there.
+  // meanwhile, so the step may have ended when it returns.
   static void Finish(Session& session, const std::shared_ptr<Collective>& collective);
 
  private:
+  std::vector<spillway_tensor*> Inputs();
   void Begin();
 
   Session& session_;
+  const std::thread::id thread_ = std::this_thread::get_id();
   StepOptions options_;
   bool visited_ = false;
   bool begun_ = false;

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "pytorch/bystanders.h"
+#include "pytorch/direct_access.h"
 #include "pytorch/errors.h"
 #include "pytorch/interpreter.h"
 #include "pytorch/kernel_scope.h"
@@ -20,6 +21,7 @@
 #include "pytorch/open_op.h"
 #include "pytorch/pieces.h"
 #include "pytorch/takeover.h"
+#include "pytorch/transfers.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -65,7 +67,7 @@ const at::TensorBase* ParameterBehind(const at::Tensor& tensor) {
 void AdoptIfState(Session& session, const at::Tensor& tensor, bool written) {
   c10::StorageImpl& storage = *StorageOf(tensor);
   if (const at::TensorBase* const parameter = ParameterBehind(tensor)) {
-    const bool is_new = session.parameters().Add(at::Tensor(*parameter));
+    const bool is_new = session.parameters().Add(at::Tensor(*parameter), session.step()->thread());
     if (CanAdopt(session, storage, is_new ? Claim::kUnsharedOrMapped : Claim::kUnshared)) {
       AdoptAndTrim(session, storage, "parameter");
     }
@@ -89,7 +91,8 @@ Block* ManageOwnOperand(Session& session, const at::Tensor& tensor, uint8_t role
   if (block != nullptr) {
     const at::TensorBase* const parameter =
         block->TakeFirstReuse() ? ParameterBehind(tensor) : nullptr;
-    if (parameter != nullptr) session.parameters().Add(at::Tensor(*parameter));
+    if (parameter != nullptr)
+      session.parameters().Add(at::Tensor(*parameter), session.step()->thread());
     return block;
   }
   if (!session.IsLarge(storage)) return nullptr;
@@ -232,15 +235,15 @@ void Communicate(Session& session, const Call& call, bool own) {
   if (schema.space != "c10d") {
     Refuse("the functional collective " + call.op().name + " cannot be offloaded");
   }
-  const auto collective = std::make_shared<Collective>();
+  const KernelScope scope(call.op());
   if (schema.name.starts_with("send") || schema.name.starts_with("recv")) {
     // Waiting for these early could deadlock, and gloo lets each be waited for only once.
-    call.ForEachStorage([](c10::StorageImpl& storage, uint8_t) { LeaveToPyTorch(storage); });
-  } else {
-    if (own) FinishCollectives(session, session.budget_bytes() / kPinnedPartsInBudget);
-    collective->buffers = Describe(session, call, own).operands;
+    StartTransfer(call);
+    return;
   }
-  const KernelScope scope(call.op());
+  if (own) FinishCollectives(session, session.budget_bytes() / kPinnedPartsInBudget);
+  const auto collective = std::make_shared<Collective>();
+  collective->buffers = Describe(session, call, own).operands;
   if (collective->buffers.empty()) {
     const OpLock::Pause may_block;
     call.Run();
@@ -250,9 +253,16 @@ void Communicate(Session& session, const Call& call, bool own) {
             collective->buffers);
   collective->loan.emplace(collective->buffers);
   call.Run();
-  collective->NoteStarted(call);
+  collective->work = WorkOf(call);
   op.End();
   session.step()->collectives().Add(collective);
+}
+
+// They are no operands of the ops that use them.
+void LeaveScalesToPyTorch(const at::Tensor& result) {
+  if (!result.is_quantized() || result.qscheme() == c10::kPerTensorAffine) return;
+  LeaveToPyTorch(*StorageOf(result.q_per_channel_scales()));
+  LeaveToPyTorch(*StorageOf(result.q_per_channel_zero_points()));
 }
 
 void Run(Session& session, const Call& call, bool own) {
@@ -268,7 +278,18 @@ void Run(Session& session, const Call& call, bool own) {
 
 }  // namespace
 
-void RunOwnOp(Session& session, const Call& call) { Run(session, call, /*own=*/true); }
+void RunOwnOp(Session& session, const Call& call) {
+  Run(session, call, /*own=*/true);
+  if (DirectAccess* const access = DirectAccess::OfThisThread()) {
+    if (call.op().tensor_arguments.empty()) {
+      access->AllowToAll(call.results());
+    } else {
+      access->AllowToIntegers(call.results());
+    }
+  }
+  if (!call.op().works_per_channel) return;
+  for (const c10::IValue& result : call.results()) ForEachTensor(result, LeaveScalesToPyTorch);
+}
 
 void RunVisitingOp(Session& session, const Call& call) { Run(session, call, /*own=*/false); }
 

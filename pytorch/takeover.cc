@@ -38,6 +38,13 @@ bool IsInPrivateMapping(const void* memory) {
   return false;
 }
 
+// Arrays, buffers, DLPack and extensions all give PyTorch their memory through from_blob.
+bool IsBorrowed(const c10::DataPtr& memory) {
+  static const c10::DeleterFnPtr from_blob =
+      c10::InefficientStdFunctionContext::makeDataPtr(nullptr, nullptr, c10::kCPU).get_deleter();
+  return memory.get_context() == nullptr || memory.get_deleter() == from_blob;
+}
+
 // From a storage that is ordinary or has an address, or is sealed while its session has no step.
 void CopyBytes(c10::StorageImpl& storage, void* to) {
   const Block* const block = Block::Of(storage);
@@ -75,7 +82,7 @@ bool CanAdopt(const Session& session, c10::StorageImpl& storage, Claim claim) {
                         (storage.resizable() || storage.allocator() == nullptr);
   return unshared || claim == Claim::kForced ||
          (claim == Claim::kUnsharedOrMapped && storage.nbytes() <= session.budget_bytes() / 2 &&
-          IsInPrivateMapping(memory.get()));
+          !IsBorrowed(memory) && IsInPrivateMapping(memory.get()));
 }
 
 void Adopt(Session& session, c10::StorageImpl& storage, const char* name) {

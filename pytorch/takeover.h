@@ -16,7 +16,7 @@ namespace spillway::pytorch {
 enum class Claim : uint8_t {
   // PyTorch allocated it, and has not shared it.
   kUnshared,
-  // Or it is a private mapping of a file, such as a checkpoint, which is as good as a copy.
+  // Or it is PyTorch's private mapping of a file, such as a checkpoint, which is as good as a copy.
   kUnsharedOrMapped,
   // The user has handed it over.
   kForced,

@@ -65,7 +65,7 @@ absl::Status ExposedTensors::Add(const ManagedTensor& tensor, Fences& waits) {
 
 absl::StatusOr<std::optional<Fence>> ExposedTensors::FinishWork() {
   if (!stream_) return std::nullopt;
-  const Fence work = stream_->Mark().value_or(Fence());
+  Fence work = stream_->Mark().value_or(Fence());
   const auto mapped = [](const ExposedCopy& copy) { return copy.mapping != nullptr; };
   if (std::ranges::any_of(copies_, mapped)) SPILLWAY_RETURN_IF_ERROR(work.Wait());
   return work;

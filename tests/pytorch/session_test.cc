@@ -26,6 +26,10 @@
 #include "pytorch/op_lock.h"
 #include "pytorch/takeover.h"
 
+// OpenMP keeps a block for each thread that has ended.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" const char* __lsan_default_suppressions() { return "leak:__kmp_allocate"; }
+
 namespace spillway::pytorch {
 namespace {
 
@@ -88,12 +92,12 @@ class SessionTest : public testing::Test {
   void RunStep(const std::function<void()>& body) {
     {
       const OpLock lock;
-      session_->Enter({.kind = 0});
+      session_->Enter(/*caller=*/0, {.kind = 0});
     }
     bool failed = true;
     const auto leave = c10::make_scope_exit([&] {
       const OpLock lock;
-      session_->Leave(failed);
+      session_->Leave(/*caller=*/0, failed);
     });
     body();
     failed = false;

@@ -49,6 +49,30 @@ def reading(twin, inputs, labels):
     return total.numpy().tobytes(), objects[0][0], objects[1][-1]
 
 
+def overlapping_the_next_step(twin, aside):
+    """Rank 1 starts no collective until rank 0 has pushed its results out of the arena."""
+    results, works = [], []
+
+    def start(result):
+        if len(works) % 2 == 0:
+            works.append(dist.all_reduce(result, async_op=True))
+        else:
+            works.append(dist.isend(result, 0) if dist.get_rank() else dist.irecv(result, 1))
+
+    for index in range(6):
+        results.append(twin.step(own_share(vectors)(index)[0]))
+        if dist.get_rank() == 0:
+            start(results[-1])
+    dist.barrier(aside)
+    for result in results[len(works) :]:
+        start(result)
+    for work in works:
+        work.wait()
+    for parameter in twin.model.parameters():
+        dist.all_reduce(parameter.detach())
+    return results
+
+
 def main():
     dist.init_process_group("gloo")
     for options in {}, {"gradient_as_bucket_view": True}, {"find_unused_parameters": True}:
@@ -63,6 +87,9 @@ def main():
 
     twins = Twins(mlp, "1MiB", reading)
     twins.both(lambda twin: twin.step(*own_share(vectors)(0)))
+
+    twins = Twins(mlp, "1MiB", lambda twin, inputs: twin.model(inputs).detach())
+    twins.both(functools.partial(overlapping_the_next_step, aside=dist.new_group()))
 
     sharded = Twins(mlp, "2MiB", train)
     torch.distributed.fsdp.fully_shard(sharded.offloaded.model)

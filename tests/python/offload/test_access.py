@@ -253,3 +253,17 @@ def test_a_thread_that_loads_data_meanwhile_is_left_alone():
         stop.set()
         thread.join()
     assert not wrong
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_frozen_script_module_is_a_step():
+    model, inputs = torch.jit.freeze(torch.jit.script(mlp(2).eval())), torch.randn(16, 256)
+    assert_same(model(inputs), spillway.torch.offload(model, "4MiB")(inputs))
+
+
+def test_compiled_code_may_call_a_step():
+    model, inputs = mlp().requires_grad_(False), torch.randn(16, 256)
+    expected, step = model(inputs * 2) + 1, spillway.torch.offload(model, "1MiB")
+    compiled = torch.compile(lambda values: step(values * 2) + 1, backend="eager")
+    assert_same([expected] * 4, [compiled(inputs) for _ in range(4)])
+    assert step.stats().planned_steps > 0

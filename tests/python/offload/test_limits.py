@@ -151,7 +151,7 @@ def test_operands_that_split_the_arena_are_laid_out_afresh():
     [
         (lambda values: values[:4].to_sparse(), "sparse_coo"),
         (
-            lambda values: values.tensor_split(torch.zeros(1024, dtype=torch.long)),
+            lambda values: torch._C._pickle_save(values),
             "without a PyTorch op",
         ),
         (lambda values: offload(lambda: values + 1, "2MiB")(), "other options"),

@@ -2,14 +2,16 @@
 
 import contextlib
 import copy
+import functools
 import io
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from twins import RECOMPUTING, assert_same, mlp, vectors
+from twins import RECOMPUTING, Twins, assert_same, mlp, train, vectors
 
 from spillway.torch import offload
 
@@ -136,3 +138,94 @@ def test_no_write_of_another_thread_is_lost_while_a_tensor_is_taken_over():
         with meanwhile(lambda counter=counter, writes=writes: writes.append(counter.add_(1))):
             step()
         assert_same(torch.full_like(counter, len(writes)), counter)
+
+
+@pytest.mark.parametrize("host", ["a step", "managing"])
+def test_a_step_may_wait_for_threads_that_call_one(host):
+    model, inputs = mlp(8).requires_grad_(False), torch.randn(6, 32, 256)
+    step = offload(model, "1MiB")
+
+    def ask_the_pool():
+        with ThreadPoolExecutor(2) as pool:
+            return list(pool.map(step, inputs, timeout=60))
+
+    waiting = offload(ask_the_pool, "1MiB", device="cpu") if host == "a step" else None
+    for _ in range(3):
+        with contextlib.nullcontext() if waiting else step.managing():
+            assert_same([model(each) for each in inputs], (waiting or ask_the_pool)())
+    planned = step.stats().planned_steps
+    assert_same([model(each) for each in inputs], [step(each.clone()) for each in inputs])
+    assert step.stats().planned_steps > planned
+
+
+def test_a_call_that_joined_a_step_keeps_the_budget_when_the_first_has_left():
+    joined, first_left = threading.Event(), threading.Event()
+
+    def late(inputs):
+        joined.set()
+        assert first_left.wait(60)
+        return [inputs * factor for factor in range(16)]
+
+    inputs, step = torch.randn(256, 256), offload(late, "1MiB")
+    with ThreadPoolExecutor(1) as pool:
+        with step.managing():
+            results = pool.submit(step, inputs)
+            assert joined.wait(60)
+        first_left.set()
+        assert_same([inputs * factor for factor in range(16)], results.result())
+    assert step.stats().swapped_out_bytes >= 12 * inputs.nbytes
+
+
+def test_a_generator_may_leave_its_block_on_another_thread():
+    model, inputs = mlp(8).requires_grad_(False), torch.randn(32, 256)
+    expected, step = model(inputs), offload(model, "1MiB")
+
+    def stream():
+        with step.managing():
+            for _ in range(3):
+                yield model(inputs)
+
+    results = stream()
+    first = next(results)
+    with ThreadPoolExecutor(1) as pool:
+        assert_same([expected] * 3, [first, *pool.submit(list, results).result()])
+    assert_same([expected] * 4, [step(inputs) for _ in range(4)])
+    assert step.stats().planned_steps > 0
+
+
+def test_steps_that_overlap_leave_the_compiler_on():
+    is_compiled = torch.compile(lambda x: x + torch.compiler.is_compiling(), backend="eager")
+    first, second = (offload(lambda: None, size, device="cpu") for size in ("1MiB", "2MiB"))
+    with ThreadPoolExecutor(1) as pool:
+        other = second.managing()
+        with first.managing():
+            pool.submit(other.__enter__).result()
+        assert is_compiled(torch.zeros(1)) == 0
+        pool.submit(other.__exit__, None, None, None).result()
+    assert is_compiled(torch.zeros(1)) == 1
+
+
+def test_another_threads_op_may_begin_a_step_that_is_dropping_its_gradients():
+    def logged(twin, *batch):
+        logging = pool.submit(twin.constant.sum)
+        time.sleep(1e-5)
+        return train(twin, *batch), logging.result()
+
+    def many_layers():
+        return torch.nn.Sequential(*[torch.nn.Linear(64, 64) for _ in range(40)])
+
+    twins = Twins(many_layers, "1MiB", logged, functools.partial(torch.optim.SGD, lr=0.01))
+    twins.plain.constant, twins.offloaded.constant = torch.ones(2048), torch.ones(2048)
+    twins.step.manage(twins.offloaded.constant)
+    with ThreadPoolExecutor(1) as pool:
+        twins.run(lambda _: (torch.randn(32, 64), torch.randint(64, (32,))), steps=30)
+
+
+@pytest.mark.filterwarnings("ignore:.*outside its budget")
+def test_a_step_may_be_closed_while_another_thread_calls_it():
+    model, inputs = mlp(2).requires_grad_(False), torch.randn(32, 256)
+    expected, step = model(inputs), offload(model, "1MiB")
+    with meanwhile(step.close):
+        for _ in range(40):
+            assert_same(expected, step(inputs))
+            assert step.stats().peak_device_bytes <= 2**20

@@ -19,6 +19,9 @@ VIEWS = {
     "a slice of an array": lambda weight: np.asarray(weight.detach())[:],
     "dlpack": lambda weight: np.from_dlpack(weight.detach()),
     "capsule": lambda weight: torch.from_dlpack(to_dlpack(weight)),
+    "a slice of a storage": lambda weight: torch.empty(0).set_(
+        weight.untyped_storage()[:], 0, weight.shape
+    ),
 }
 
 
@@ -35,12 +38,23 @@ def test_a_view_follows_its_weight_which_comes_back_once_it_has_gone(view, steps
     assert twins.run(vectors, steps=2).unmanaged_bytes == outside - 256 * 256 * 4
 
 
+@pytest.mark.parametrize("mode", ["c", "r+"])
+def test_a_mapped_array_follows_the_weight_that_was_made_of_it(mode, tmp_path):
+    twins = Twins(mlp, "1.5MiB")
+    weight = twins.offloaded.model[0].weight
+    np.save(tmp_path / "weight.npy", weight.detach().clone().numpy())
+    array = np.load(tmp_path / "weight.npy", mmap_mode=mode)
+    weight.data = torch.from_numpy(array)
+    twins.run(vectors, steps=3)
+    assert_same(twins.plain.model[0].weight, torch.tensor(array.tolist()))
+
+
 def test_views_from_before_the_import_are_found(tmp_path):
     script = f"""
 import numpy as np, torch
 from torch.utils.dlpack import to_dlpack
 def network():
-    return torch.nn.Sequential(*[torch.nn.Linear(256, 256, bias=False) for _ in range(6)])
+    return torch.nn.Sequential(*[torch.nn.Linear(256, 256, bias=False) for _ in range(7)])
 model = network()
 torch.save(model[2].weight.detach(), "{tmp_path}/weight.pt")
 model[2].weight.data = torch.load("{tmp_path}/weight.pt")
@@ -48,11 +62,12 @@ views = [
     np.from_dlpack(model[0].weight.detach()),
     torch.from_dlpack(to_dlpack(model[1].weight)),
     model[2].weight.detach().numpy(),
+    torch.empty(0).set_(model[3].weight.untyped_storage()[:], 0, (256, 256)),
 ]
-state, graph = model.state_dict(), model[3:](torch.ones(256))
+state, graph = model.state_dict(), model[4:](torch.ones(256))
 
 import spillway.torch
-views.append(torch.from_dlpack(to_dlpack(model[3].weight.detach())))
+views.append(torch.from_dlpack(to_dlpack(model[4].weight.detach())))
 @torch.no_grad()
 def double():
     for weight in model.parameters():
@@ -66,7 +81,7 @@ step()
 print(step.stats().unmanaged_bytes >> 18)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout.split() == ["4", "0"], done.stderr
+    assert done.stdout.split() == ["5", "0"], done.stderr
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,10 @@
 They stay installed once anything has been offloaded, and change nothing for other tensors.
 """
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -13,7 +14,7 @@ import torch
 from spillway._errors import UnsupportedError
 from spillway.torch._offload import _viewers
 from spillway.torch._offload._exports import early_views
-from spillway.torch._offload._internals import Method, address_of, wrap, wrap_private
+from spillway.torch._offload._internals import Method, address_of, tensors_of, wrap, wrap_private
 from spillway.torch._offload._library import Standing, library
 from spillway.torch._offload._session import Session
 from spillway.torch._offload._viewers import Lifetime, Memory, Viewer, storage_of
@@ -31,13 +32,15 @@ class _ThreadState(threading.local):
 _thread = _ThreadState()
 
 
+def _is_exposed_for_now(memory: Memory) -> bool:
+    exposed = library().standing(storage_of(memory)) == Standing.EXPOSED
+    return exposed and Session.only_this_thread_steps()
+
+
 def _holds_still(memory: Memory) -> bool:
     """Whether its address has its bytes until this thread begins a step."""
-    standing = library().standing(storage_of(memory))
-    return bool(
-        standing == Standing.ORDINARY
-        or (standing == Standing.EXPOSED and Session.only_this_thread_steps())
-    )
+    ordinary = library().standing(storage_of(memory)) == Standing.ORDINARY
+    return ordinary or _is_exposed_for_now(memory)
 
 
 def _read(memory: _Memory, reader: Callable[[_Memory], Any]) -> Any:
@@ -155,18 +158,30 @@ def _cover_array_interface() -> None:
     torch.Tensor.__cuda_array_interface__ = property(interface)  # type: ignore[method-assign, assignment]
 
 
+@contextlib.contextmanager
+def _viewing(memories: Iterable[Memory]) -> Iterator[None]:
+    with contextlib.ExitStack() as viewers:
+        for memory in memories:
+            viewers.callback(Viewer(memory).end)
+        yield
+
+
 def _changing_in_place(method: Method) -> Method:
     """For a method that works on the memory of its tensors, and has done when it returns."""
 
     def change(*args: Any, **kwargs: Any) -> Any:
-        viewers = [Viewer(each) for each in args if isinstance(each, Memory)]
-        try:
+        with _viewing(each for each in args if isinstance(each, Memory)):
             return method(*args, **kwargs)
-        finally:
-            for viewer in viewers:
-                viewer.end()
 
     return change
+
+
+def _saving_script(method: Method) -> Method:
+    def save(module: object, *args: Any, **kwargs: Any) -> Any:
+        with _viewing(each for each in tensors_of(module) if not _is_exposed_for_now(each)):
+            return method(module, *args, **kwargs)
+
+    return save
 
 
 def _starting_profiler(method: Method) -> Method:
@@ -195,7 +210,7 @@ def _wrap_all() -> None:
         wrap(owner, "data_ptr", _pointing)
     for name in "apply_", "map_", "map2_":
         wrap(torch.Tensor, name, _changing_in_place)
-    for name in "resize_", "byteswap", "fill_", "__getitem__", "__setitem__":
+    for name in "resize_", "byteswap", "fill_", "__setitem__":
         wrap(torch.UntypedStorage, name, _changing_in_place)
     wrap(torch.UntypedStorage, "copy_", _copying_by_op)
     wrap(torch.Tensor, "tolist", _reading)
@@ -206,6 +221,7 @@ def _wrap_all() -> None:
             "send a CUDA storage to a process": _sharing_for_good,
             "move a storage to shared memory": _changing_in_place,
             "save": _saving,
+            "save a script module": _saving_script,
             "write a storage to a file": _reading,
             "write a record of an archive": _writing_record,
             "start a profiler": _starting_profiler,

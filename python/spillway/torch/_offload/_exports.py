@@ -1,4 +1,4 @@
-"""Follows NumPy's and DLPack's views of tensors, so that no storage is taken over under one.
+"""Follows arrays, DLPack views and slices of storages, so that no storage is taken over under one.
 
 Views that are made before the first step count too, so this watches from the moment it is imported.
 Still earlier ones are told by the references that they hold.
@@ -19,15 +19,17 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from spillway.torch._offload import _viewers
 from spillway.torch._offload._internals import Method, base_of, holders_in_cpp, wrap
-from spillway.torch._offload._viewers import Lifetime, Viewer, storage_of
+from spillway.torch._offload._viewers import Lifetime, Memory, Viewer, storage_of
 
 
 class _EarlyViews:
     """The views that exist, or may, from before the library could be told of them."""
 
     def __init__(self) -> None:
-        # From what lasts as long as a view, to its tensor.
+        # From what lasts as long as a view, to a function that gives what it views.
         self.exported: Any = WeakIdKeyDictionary()
+        for part, whole in _sliced_storages():
+            self.exported[part] = weakref.ref(whole)
         self.declared = False
         self._lock = threading.Lock()
         # Each with its count of holders, and its viewer once there is a library.
@@ -44,7 +46,8 @@ class _EarlyViews:
             self.declared = True
             if first:
                 for owner, viewed in list(self.exported.items()):
-                    Viewer(viewed).end_with(owner)
+                    if (memory := viewed()) is not None:
+                        Viewer(memory).end_with(owner)
             changed = any(
                 (tensor := known()) is None or holders_in_cpp(tensor) < holders
                 for known, holders, _ in self._suspects
@@ -98,6 +101,23 @@ def _held_by_strangers() -> Iterator[torch.Tensor]:
     yield from fixed.values()
 
 
+def _sliced_storages() -> Iterator[tuple[torch.UntypedStorage, torch.UntypedStorage]]:
+    """Each with the storage in whose memory it lies."""
+    starts: list[tuple[int, torch.UntypedStorage]] = []
+    for each in gc.get_objects():
+        if type(each) is torch.UntypedStorage and each.device.type != "meta":
+            with contextlib.suppress(RuntimeError):  # Of tensor subclasses.
+                starts.append((each.data_ptr(), each))
+    # A slice cannot be resized.
+    starts.sort(key=lambda each: (each[0], -each[1].nbytes(), not each[1].resizable()))
+    end, whole = 0, None
+    for start, storage in starts:
+        if whole is not None and start < end:
+            yield storage, whole
+        elif start != 0:
+            end, whole = start + storage.nbytes(), storage
+
+
 def _is_large(tensor: torch.Tensor) -> bool:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
         return False
@@ -141,17 +161,32 @@ def _viewing_as_array(method: Method) -> Method:
     return numpy
 
 
-def _watch(owner: object, tensor: torch.Tensor) -> None:
+def _indexing(method: Method) -> Method:
+    def index(storage: torch.UntypedStorage, *args: Any) -> Any:
+        meanwhile = Lifetime()
+        _watch(meanwhile, storage)
+        found = method(storage, *args)
+        if isinstance(found, torch.UntypedStorage):
+            _watch(found, storage)
+        return found
+
+    return index
+
+
+def _watch(owner: object, memory: Memory) -> None:
     if not early_views.declared:
-        early_views.exported[owner] = tensor
+        # A slice of a mapped checkpoint may be taken over, and must then let go of the whole.
+        is_tensor = isinstance(memory, torch.Tensor)
+        early_views.exported[owner] = (lambda: memory) if is_tensor else weakref.ref(memory)
     # Another thread may have declared them in between.
     if early_views.declared:
-        Viewer(tensor).end_with(owner)
+        Viewer(memory).end_with(owner)
 
 
 def _watch_exports() -> None:
     wrap(torch.Tensor, "numpy", _viewing_as_array)
     wrap(torch.Tensor, "__dlpack__", _exporting)
+    wrap(torch.UntypedStorage, "__getitem__", _indexing)
     home = vars(torch.utils.dlpack)
     builtin = home["to_dlpack"]
     wrap(torch.utils.dlpack, "to_dlpack", _exporting)

@@ -44,12 +44,24 @@ def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor._base
 
 
+def tensors_of(script_module: Any) -> list[torch.Tensor]:
+    """Among its attributes and those of its parts."""
+    attributes = torch._C._jit_debug_module_iterators(script_module)["named_attributes_r"]  # type: ignore[attr-defined]
+    leaves = torch.utils._pytree.tree_leaves(attributes)
+    return [each for each in leaves if isinstance(each, torch.Tensor)]
+
+
 def is_profiling() -> bool:
     return torch._C._autograd._profiler_enabled()
 
 
 def may_have_compiled_code() -> bool:
     return "torch._dynamo" in sys.modules
+
+
+def untraced(function: Method) -> Method:
+    """Unlike torch.compiler.disable, this may be called from code that is being traced."""
+    return torch._compile._disable_dynamo(functools.partial(function))
 
 
 def compiler_stance() -> object:
@@ -75,6 +87,10 @@ def wrap_private(wrappers: dict[str, Callable[[Method], Method]]) -> None:
             (torch.UntypedStorage, "_share_filename_cpu_"),
         ],
         "save": [(torch.serialization, "_save"), (torch.serialization, "_legacy_save")],
+        "save a script module": [
+            (torch._C.ScriptModule, name)
+            for name in ("save", "save_to_buffer", "_save_for_mobile", "_save_to_buffer_for_mobile")
+        ],
         "write a storage to a file": [(torch.UntypedStorage, "_write_file")],
         "write a record of an archive": [(torch._C.PyTorchFileWriter, "write_record")],
         "start a profiler": [(torch.autograd.profiler, "_run_on_profiler_start")],

@@ -52,16 +52,17 @@ class Library:
         path = str(built_library())
         self._library = ctypes.CDLL(path)
         session = tensor = storage = c_void_p
-        answer = POINTER(c_bool)
+        caller, answer = c_int64, POINTER(c_bool)
         self.create = self._checked("create", POINTER(SessionOptions), POINTER(c_void_p))
         self.destroy = self._plain("destroy", None, session)
         self.usage = self._checked("usage", session, POINTER(Usage))
-        self.fallback = self._plain("fallback", c_char_p, session)
         self.save_graph = self._checked("save_graph", session, c_char_p)
         self.is_inside = self._checked("is_inside", session, answer)
         self.is_helping = self._plain("is_helping", c_bool)
-        self.enter = self._checked("enter", session, c_void_p, c_size_t, c_int64, c_int64, c_bool)
-        self.leave = self._checked("leave", session, c_bool)
+        self.enter = self._checked(
+            "enter", session, caller, c_void_p, c_size_t, c_int64, c_int64, c_bool
+        )
+        self.leave = self._checked("leave", session, caller, c_bool, POINTER(c_char_p))
         self.note_parameter = self._checked("note_parameter", session, tensor)
         self.can_adopt = self._checked("can_adopt", session, tensor, c_bool, answer)
         self.adopt = self._checked("adopt", session, tensor, c_bool, c_char_p)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import logging
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from ctypes import c_bool, c_void_p
+from ctypes import c_bool, c_char_p, c_void_p
 from typing import ClassVar, TypeVar
 
 import torch
@@ -17,6 +18,7 @@ import torch
 from spillway._errors import UnavailableError
 from spillway._native import UNSET, encode
 from spillway.torch._offload._build import cuda_includes
+from spillway.torch._offload._eagerness import eagerness
 from spillway.torch._offload._internals import address_of, is_profiling
 from spillway.torch._offload._library import SessionOptions, Usage, library
 
@@ -25,6 +27,8 @@ _log = logging.getLogger("spillway")
 
 # The kind of a stretch of ops that is no step, and so is never recorded.
 _UNRECORDED = -1
+
+_callers = itertools.count()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +88,6 @@ class Session:
         self.options = options
         self.last_fallback: str | None = None
         self._library = library()
-        self._step_lock = threading.RLock()
         self._handle = c_void_p()
         native_options = SessionOptions(
             encode(options.device),
@@ -115,39 +118,51 @@ class Session:
 
     def run(self, call: Call, body: Callable[[], _R]) -> _R:
         """Seals the session's tensors for `body`, and exposes them again however that ends."""
-        with self._step_lock:
-            # Ctrl-C can come between any two lines, so there is a second attempt to leave.
+        caller = next(_callers)
+        # Ctrl-C can come between any two lines, so there is a second attempt to leave.
+        try:
             try:
-                try:
-                    self._enter(call)
-                    result = body()
-                    self._library.leave(self._handle, False)
-                except BaseException:
-                    self._library.leave(self._handle, True)
-                    raise
+                self._enter(caller, call)
+                result = body()
+                cause = self._leave(caller, abort=False)
             except BaseException:
-                self._library.leave(self._handle, True)
+                self._leave(caller, abort=True)
                 raise
-            if call.kind != _UNRECORDED and (cause := self._library.fallback(self._handle)):
-                self.last_fallback = cause.decode(errors="replace")
-                _log.info("a step ran on demand: %s", self.last_fallback)
-            return result
+        except BaseException:
+            self._leave(caller, abort=True)
+            raise
+        if call.kind != _UNRECORDED and cause:
+            self.last_fallback = cause.decode(errors="replace")
+            _log.info("a step ran on demand: %s", self.last_fallback)
+        return result
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         """The same for a block that is no step."""
-        with self._step_lock:
-            try:
-                self._enter(Call())
-                yield
-            finally:
-                self._library.leave(self._handle, True)
+        caller = next(_callers)
+        try:
+            self._enter(caller, Call())
+            yield
+        finally:
+            self._leave(caller, abort=True)
 
-    def _enter(self, call: Call) -> None:
+    def _enter(self, caller: int, call: Call) -> None:
         Session._stepping_threads.add(threading.get_ident())
         inputs = (c_void_p * len(call.inputs))(*map(address_of, call.inputs))
         strictly = _may_seal_strictly()
-        self._library.enter(self._handle, inputs, len(inputs), call.kind, call.size, strictly)
+        eagerness.begin(caller)
+        self._library.enter(
+            self._handle, caller, inputs, len(inputs), call.kind, call.size, strictly
+        )
+
+    def _leave(self, caller: int, abort: bool) -> bytes | None:
+        """Returns why the step ran on demand, if it did."""
+        cause = c_char_p()
+        try:
+            self._library.leave(self._handle, caller, abort, cause)
+        finally:
+            eagerness.end(caller)
+        return cause.value
 
     def note_parameter(self, parameter: torch.Tensor) -> None:
         self._library.note_parameter(self._handle, address_of(parameter))

@@ -23,11 +23,7 @@ from spillway._sizes import Size, parse_size
 from spillway.torch._offload import _bypasses, _viewers
 from spillway.torch._offload._discovery import reachable
 from spillway.torch._offload._exports import early_views
-from spillway.torch._offload._internals import (
-    compiler_stance,
-    may_have_compiled_code,
-    restore_compiler_stance,
-)
+from spillway.torch._offload._internals import untraced
 from spillway.torch._offload._session import Call, Options, Session
 from spillway.torch._offload._stats import OffloadStats
 from spillway.torch._offload._takeover import device_of, supported, take_over
@@ -94,6 +90,8 @@ class Offloaded(Generic[_P, _R]):
         self._warned = False
 
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if torch.compiler.is_compiling():
+            return untraced(self.__call__)(*args, **kwargs)  # type: ignore[no-any-return]
         given = list(reachable([*args, *kwargs.values()]))
         if self._session is not None:
             early_views.declare()
@@ -107,16 +105,20 @@ class Offloaded(Generic[_P, _R]):
             take_over(session, found, forced=False, in_step=False)
         inputs = [each for each in given if isinstance(each, torch.Tensor)]
         flags = [each for each in given if isinstance(each, bool)]
-        flags += [torch.is_grad_enabled(), *(module.training for module in self._modules)]
+        flags.append(torch.is_grad_enabled())
+        # A frozen TorchScript module has no mode.
+        flags += [getattr(module, "training", False) for module in self._modules]
         size = sum(tensor.numel() for tensor in inputs)
         call = Call(inputs, abs(hash((self._kind, *flags))), size)
         before = session.usage()
-        result = session.run(call, lambda: _run_eagerly(lambda: self._step(*args, **kwargs)))
+        with _explaining_seals():
+            result = session.run(call, lambda: self._step(*args, **kwargs))
         after = session.usage()
         self._settled_at = (
             _viewers.Viewer.ended if after.planned_steps > before.planned_steps else None
         )
-        self._warn_of(after.unmanaged_bytes + after.overflow_bytes - before.overflow_bytes)
+        outside_bytes = after.unmanaged_bytes + after.overflow_bytes - before.overflow_bytes
+        self._warn_of(outside_bytes, session.options.budget)
         return result
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -133,12 +135,8 @@ class Offloaded(Generic[_P, _R]):
         if session.is_inside():
             yield
             return
-        with session.entered(), _eager_stance() or contextlib.nullcontext():
-            try:
-                yield
-            except RuntimeError as error:
-                _explain(error)
-                raise
+        with session.entered(), _explaining_seals():
+            yield
 
     def manage(self, *state: torch.nn.Module | torch.optim.Optimizer | torch.Tensor) -> None:
         """Moves these into the budget now, even if they share memory with an array or a file."""
@@ -147,38 +145,37 @@ class Offloaded(Generic[_P, _R]):
         take_over(session, found, forced=True, in_step=session.is_inside())
 
     def stats(self) -> OffloadStats:
-        if self._session is None:
+        if (session := self._session) is None:
             return OffloadStats()
-        usage = self._session.usage()
+        usage = session.usage()
         counts = {field[0]: getattr(usage, field[0]) for field in usage._fields_}
-        return OffloadStats(**counts, last_fallback=self._session.last_fallback)
+        return OffloadStats(**counts, last_fallback=session.last_fallback)
 
     def graph(self) -> Graph:
         """The last step as it was recorded and timed, for `spillway.plan` and `spillway.sweep`."""
-        if self._session is None:
+        if (session := self._session) is None:
             raise InvalidArgumentError("the step has not run yet")
         with tempfile.TemporaryDirectory(prefix="spillway-") as folder:
-            self._session.save_graph(Path(folder, "step.pb"))
+            session.save_graph(Path(folder, "step.pb"))
             return load(Path(folder, "step.pb"))
 
     def close(self) -> None:
         """Moves every tensor back to PyTorch's own memory. Calling the step again starts afresh."""
-        if self._session is not None:
-            if self._session.is_inside():
+        if (session := self._session) is not None:
+            if session.is_inside():
                 raise UnsupportedError("a step cannot be closed while it runs")
-            self._session.move_all_out()
+            session.move_all_out()
         self._session = self._settled_at = None
 
     def _session_for(self, found: Sequence[object]) -> Session:
-        if self._session is None:
+        if (session := self._session) is None:
             session = Session.shared(self._options_for(self._device or device_of(found)))
             _bypasses.install()
             self._session = session
-        return self._session
+        return session
 
-    def _warn_of(self, outside_bytes: int) -> None:
-        assert self._session is not None
-        if outside_bytes > self._session.options.budget / 4 and not self._warned:
+    def _warn_of(self, outside_bytes: int, budget: int) -> None:
+        if outside_bytes > budget / 4 and not self._warned:
             self._warned = True
             warnings.warn(
                 f"the step used {outside_bytes / 2**20:.1f} MiB outside its budget: see stats(). "
@@ -205,27 +202,15 @@ def _options_for(
     )
 
 
-def _eager_stance() -> Any:
-    """Compiled code allocates and computes without ops. This takes effect as it is made."""
-    return torch.compiler.set_stance("force_eager") if may_have_compiled_code() else None
-
-
-def _run_eagerly(step: Callable[[], _R]) -> _R:
-    before = compiler_stance()
+@contextlib.contextmanager
+def _explaining_seals() -> Iterator[None]:
     try:
-        with _eager_stance() or contextlib.nullcontext():
-            return step()
-    except BaseException as error:
-        # Ctrl-C may have come while the stance was being changed.
-        restore_compiler_stance(before)
-        _explain(error)
-        raise
-
-
-def _explain(error: BaseException) -> None:
-    if isinstance(error, RuntimeError) and any(words in str(error) for words in _SEALED):
+        yield
+    except RuntimeError as error:
+        if not any(words in str(error) for words in _SEALED):
+            raise
         raise UnsupportedError(
-            "a tensor's memory was reached without a PyTorch op, as by an extension or by "
-            "tensor_split with many indices, which cannot be offloaded. Do that between steps or "
-            "in a custom op, or first call its data_ptr(), which moves it out of the budget"
+            "C++ code reached a tensor's memory without a PyTorch op, which cannot be offloaded: "
+            "the traceback above ends at its call. Make that call between steps or in a custom op, "
+            "or first call the tensor's data_ptr(), which moves it out of the budget"
         ) from error

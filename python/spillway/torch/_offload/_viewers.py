@@ -34,9 +34,10 @@ class Viewer:
 
     def __init__(self, memory: Memory) -> None:
         self._storage = storage_of(memory)
-        # The tensor itself may be given another storage.
-        keeps = self._storage is not None and isinstance(memory, torch.Tensor)
-        self._keeper = memory.untyped_storage() if keeps else memory  # type: ignore[union-attr]
+        if self._storage is not None:
+            # The tensor itself may be given another storage.
+            viewed = memory.untyped_storage() if isinstance(memory, torch.Tensor) else memory
+            self._viewed = weakref.ref(viewed)
         self._library = library()
         self._library.bar(self._storage)
         self._moved = self._library.standing(self._storage) != Standing.ORDINARY
@@ -48,8 +49,10 @@ class Viewer:
             raise
 
     def end(self) -> None:
-        self._library.unbar(self._storage)
-        self._storage = None
+        storage, self._storage = self._storage, None
+        # The bars of a storage go with it.
+        if storage is not None and (viewed := self._viewed()) is not None:
+            self._library.unbar(address_of(viewed))
         Viewer.ended += self._moved
 
     def end_with(self, owner: object) -> None:

@@ -1,0 +1,56 @@
+#include "pytorch/transfers.h"
+
+#include <cstdint>
+#include <torch/csrc/distributed/c10d/Work.hpp>
+#include <utility>
+#include <vector>
+
+#include "pytorch/bars.h"
+#include "pytorch/collectives.h"
+#include "pytorch/op_lock.h"
+#include "pytorch/takeover.h"
+
+namespace spillway::pytorch {
+namespace {
+
+// The references are weak, so that nothing lives longer than in the plain run.
+struct Transfer {
+  c10::weak_intrusive_ptr<c10d::Work> work;
+  std::vector<WeakStorage> buffers;
+};
+
+std::vector<Transfer>& Transfers() {
+  static auto* const transfers = new std::vector<Transfer>();
+  return *transfers;
+}
+
+}  // namespace
+
+void StartTransfer(const Call& call) {
+  ForgetEndedTransfers();
+  std::vector<WeakStorage> buffers;
+  call.ForEachStorage([&](c10::StorageImpl& storage, uint8_t /*role*/) {
+    LeaveToPyTorch(storage);
+    buffers.emplace_back(Retain(storage));
+  });
+  {
+    const OpLock::Pause may_block;
+    call.Run();
+  }
+  // Without a work nothing tells of its end, and the bars stay.
+  if (const c10::intrusive_ptr<c10d::Work> work = WorkOf(call)) {
+    Transfers().push_back({c10::weak_intrusive_ptr<c10d::Work>(work), std::move(buffers)});
+  }
+}
+
+void ForgetEndedTransfers() {
+  std::erase_if(Transfers(), [](const Transfer& transfer) {
+    if (const auto work = transfer.work.lock(); work && !work->isCompleted()) return false;
+    for (const WeakStorage& buffer : transfer.buffers) {
+      if (const Storage storage = buffer.lock()) Unbar(*storage);
+    }
+    return true;
+  });
+}
+
+}  // namespace spillway::pytorch
