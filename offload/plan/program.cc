@@ -40,6 +40,32 @@ void AddInstructions(const Plan& plan, Program& program) {
   }
 }
 
+// A plan may free a resident that it will only overwrite, because the last step stored its value.
+// No event loads that copy, but an abort goes back to it, so the first step must have it too.
+void RequireCopiesOfFreedResidents(const Plan& plan, Program& program) {
+  const Graph& graph = *program.graph;
+  IndexedVector<TensorId, bool> written_or_stored(graph.tensors.size());
+  IndexedVector<TensorId, bool> freed_as_it_came(graph.tensors.size());
+  IndexedVector<TensorId, std::optional<Tier>> last_store(graph.tensors.size());
+  for (const PlanEvent& event : plan.events) {
+    if (event.type == EventType::kCompute) {
+      for (const TensorId id : graph.ops[event.op].writes) written_or_stored[id] = true;
+    } else if (event.type == EventType::kSwapOut) {
+      written_or_stored[event.tensor] = true;
+      last_store[event.tensor] = TierOf(event.store);
+    } else if (event.type == EventType::kFree && !written_or_stored[event.tensor]) {
+      freed_as_it_came[event.tensor] = true;
+    }
+  }
+  for (const Resident& resident : plan.resident) {
+    const TensorId id = resident.tensor;
+    PerTier<bool>& value = program.start[id].value;
+    if (freed_as_it_came[id] && last_store[id] && !value[Tier::kHost] && !value[Tier::kDisk]) {
+      value[*last_store[id]] = true;
+    }
+  }
+}
+
 }  // namespace
 
 Program Compile(std::shared_ptr<const Graph> graph, const Plan& plan) {
@@ -52,6 +78,7 @@ Program Compile(std::shared_ptr<const Graph> graph, const Plan& plan) {
     program.arena_bytes = std::max(program.arena_bytes, range.end());
   }
   AddInstructions(plan, program);
+  RequireCopiesOfFreedResidents(plan, program);
   // A value that no event loads still needs somewhere to rest.
   IndexedVector<TensorId, Tier> home(tensors.size(), Tier::kHost);
   for (const TensorId id : plan.starts_on_disk) home[id] = Tier::kDisk;

@@ -28,7 +28,7 @@ struct Instruction {
 struct StartState {
   std::optional<Range> resident;
   PerTier<bool> slot;
-  PerTier<bool> value;  // The step loads it from this store before it stores it there.
+  PerTier<bool> value;  // The step relies on this store having it.
 };
 
 struct Program {

@@ -208,6 +208,26 @@ TEST(Runtime, APlanThatDropsAWeightBeforeOverwritingItIsRefusedOrUpgraded) {
   EXPECT_OK(rig.CheckPersistent());
 }
 
+TEST(Runtime, AnAbortKeepsAResidentThatThePlanFreesWithoutStoring) {
+  Graph graph = Chain();
+  graph.ops = {MakeOp({0}, {2}), MakeOp({2}, {3}), MakeOp({3}, {0})};
+  Rig rig(graph, 0);
+  ASSERT_OK(
+      rig.Follow({.budget_bytes = 2 * kSize,
+                  .resident = {{kWeight, 0}},
+                  .events = {Malloc(2, kSize), Compute(0), Free(0), Malloc(3, 0), Compute(1),
+                             Free(2), by_hand::Move(3, kSize), Malloc(0, 0), Compute(2), Out(0)}}));
+  // This leaves the weight on the device alone.
+  ASSERT_OK(rig.BeginStep());
+  for (const OpIndex op : graph.ops.ids()) ASSERT_OK(rig.RunOp(op));
+  ASSERT_OK(rig.runtime->AbortStep());
+  ASSERT_OK(rig.BeginStep());
+  ASSERT_OK(rig.RunOp(OpIndex(0)));
+  ASSERT_OK(rig.RunOp(OpIndex(1)));
+  ASSERT_OK(rig.runtime->AbortStep());
+  EXPECT_OK(rig.CheckPersistent());
+}
+
 TEST(Runtime, GivesAnAddressForEachUseThatWasRecorded) {
   using enum GraphMemStatistic::Access;
   GraphMemStatistic statistic;

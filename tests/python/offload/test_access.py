@@ -255,6 +255,7 @@ def test_a_thread_that_loads_data_meanwhile_is_left_alone():
     assert not wrong
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "freeze"), reason="this PyTorch cannot freeze a module")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_frozen_script_module_is_a_step():
     model, inputs = torch.jit.freeze(torch.jit.script(mlp(2).eval())), torch.randn(16, 256)

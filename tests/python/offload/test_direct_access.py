@@ -46,8 +46,9 @@ FUNCTIONS = {
     "copied generator": lambda _: torch.rand(4, generator=copy.deepcopy(torch.Generator())),
     "sobol": lambda _: torch.quasirandom.SobolEngine(32, scramble=True).draw(64),
     "quantized": lambda _: quantized_by_channel().dequantize(),
-    "script": saved_as_script,
 }
+if hasattr(torch.jit, "save"):
+    FUNCTIONS["script"] = saved_as_script
 
 
 @pytest.mark.parametrize("profiled", [False, True])

@@ -79,7 +79,7 @@ def test_a_recomputation_takes_no_number_from_another_thread_and_gives_none_twic
 
 def through_file(state, **options):
     torch.save(state, file := io.BytesIO(), **options)
-    return torch.load(io.BytesIO(file.getvalue()))
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
 
 
 READERS = {

@@ -51,8 +51,8 @@ class Viewer:
     def end(self) -> None:
         storage, self._storage = self._storage, None
         # The bars of a storage go with it.
-        if storage is not None and (viewed := self._viewed()) is not None:
-            self._library.unbar(address_of(viewed))
+        if storage is not None and (_alive := self._viewed()) is not None:
+            self._library.unbar(storage)
         Viewer.ended += self._moved
 
     def end_with(self, owner: object) -> None:
