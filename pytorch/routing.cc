@@ -163,7 +163,7 @@ void RouteUnderLock(const Call& call, bool from_step) {
   } else if (owner != nullptr) {
     RunOwnOp(*session, call);
   } else {
-    session->step()->NoteVisit();
+    session->step()->NoteOpsThread();
     RunVisitingOp(*session, call);
   }
 }

@@ -24,10 +24,15 @@ constexpr int64_t kMostUnrecordedOps = 10'000;
 Step::Step(Session& session, StepOptions options)
     : session_(session), options_(std::move(options)) {}
 
+void Step::NoteOpsThread() {
+  const Session* const entered = Session::OfThisThread();
+  visited_ |= entered != nullptr ? entered != &session_ : !HasThreadMark();
+}
+
 std::vector<spillway_tensor*> Step::Inputs() {
   std::vector<spillway_tensor*> inputs;
   // When another thread's op is the first, the step's own thread may be dropping gradients.
-  if (Session::OfThisThread() != &session_ && !HasThreadMark()) NoteVisit();
+  NoteOpsThread();
   if (visited_ || options_.kind == StepOptions::kUnrecorded) return inputs;
   std::unordered_set<const Block*> seen;
   const auto add = [&](c10::StorageImpl* storage) {

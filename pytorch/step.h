@@ -43,7 +43,7 @@ class Step {
   bool seals_strictly() const { return options_.seals_strictly; }
   void RelaxSeals() { options_.seals_strictly = false; }
   // Another thread's op comes at no fixed place, so a step that has one is not worth a plan.
-  void NoteVisit() { visited_ = true; }
+  void NoteOpsThread();
   // For a second caller. The first may now leave, and take its inputs along.
   void Share() { options_.kind = StepOptions::kUnrecorded; }
   // The one that began it.

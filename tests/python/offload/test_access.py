@@ -268,3 +268,10 @@ def test_compiled_code_may_call_a_step():
     compiled = torch.compile(lambda values: step(values * 2) + 1, backend="eager")
     assert_same([expected] * 4, [compiled(inputs) for _ in range(4)])
     assert step.stats().planned_steps > 0
+
+
+def test_a_step_that_lists_its_values_gets_a_plan():
+    def listing(twin, *batch):
+        return train(twin, *batch), twin.model[0].weight[0].tolist()
+
+    assert Twins(mlp, "1.5MiB", listing).run(vectors, steps=5).planned_steps == 3
