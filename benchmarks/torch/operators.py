@@ -117,7 +117,10 @@ def main() -> None:
             said = verdict(offload(run), operator, sample, way)
             names[said].add(operator.name)
             counts[said] += 1
-    print(f"PyTorch {torch.__version__}; {keeper.stats().recomputed_ops} ops were recomputed\n")
+    recomputed = keeper.stats().recomputed_ops
+    if recomputed == 0 and len(sys.argv) == 1:
+        raise SystemExit("no op was recomputed, so the plans were not put to the test")
+    print(f"PyTorch {torch.__version__}; {recomputed} ops were recomputed\n")
     print("| verdict | samples | operators |\n| --- | --- | --- |")
     for said, count in counts.most_common():
         listed = len(names[said]) if said == "same" else ", ".join(sorted(names[said]))
