@@ -21,7 +21,7 @@ class DirectAccess {
   // Null unless this thread is inside such an op.
   static DirectAccess* OfThisThread() { return innermost; }
 
-  DirectAccess() : outer_(innermost) { innermost = this; }
+  DirectAccess() { innermost = this; }
   DirectAccess(const DirectAccess&) = delete;
   DirectAccess& operator=(const DirectAccess&) = delete;
   ~DirectAccess();
@@ -36,7 +36,7 @@ class DirectAccess {
 
   static inline thread_local DirectAccess* innermost = nullptr;
 
-  DirectAccess* const outer_;
+  DirectAccess* const outer_ = innermost;
   std::vector<Storage> barred_;
 };
 
