@@ -229,3 +229,16 @@ def test_a_step_may_be_closed_while_another_thread_calls_it():
         for _ in range(40):
             assert_same(expected, step(inputs))
             assert step.stats().peak_device_bytes <= 2**20
+
+
+def test_a_step_may_be_called_while_another_thread_exports_a_model():
+    class Waiting(torch.nn.Module):
+        def forward(self, x):
+            results.append(pool.submit(step, inputs).result())
+            return x + 1
+
+    model, inputs, results = mlp(2).requires_grad_(False), torch.randn(32, 256), []
+    expected, step = model(inputs), offload(model, "1MiB")
+    with ThreadPoolExecutor(1) as pool:
+        torch.export.export(Waiting(), (torch.ones(1),), strict=False)
+    assert_same(results, [expected])

@@ -90,8 +90,11 @@ class Offloaded(Generic[_P, _R]):
         self._warned = False
 
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if torch.compiler.is_compiling():
-            return untraced(self.__call__)(*args, **kwargs)  # type: ignore[no-any-return]
+        # The flag may be the whole process's, so it can still be set once tracing has been left.
+        run = untraced(self._run) if torch.compiler.is_compiling() else self._run
+        return run(*args, **kwargs)
+
+    def _run(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         given = list(reachable([*args, *kwargs.values()]))
         if self._session is not None:
             early_views.declare()
@@ -180,7 +183,7 @@ class Offloaded(Generic[_P, _R]):
             warnings.warn(
                 f"the step used {outside_bytes / 2**20:.1f} MiB outside its budget: see stats(). "
                 "manage() moves in what shares memory with an array or a file, or is only read",
-                stacklevel=3,
+                stacklevel=4,
             )
 
 
