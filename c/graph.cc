@@ -1,11 +1,10 @@
-// Graphs: their files, their contents, and recording them.
+// Graphs: their files and their contents.
 
 #include "proto/graph.h"
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -19,20 +18,12 @@
 #include "c/spillway.h"
 #include "cli/graph_input.h"
 #include "planner/check/footprint.h"
-#include "planner/graph_mem_statistic.h"
 #include "proto/io.h"
-
-struct spillway_recorder {  // NOLINT(readability-identifier-naming)
-  spillway::GraphMemStatistic statistic;
-};
 
 namespace spillway::c {
 namespace {
 
-using Recording = GraphMemStatistic;
-
 static_assert(SPILLWAY_KIND_BUFFER == static_cast<int>(TensorKind::kBuffer));
-static_assert(SPILLWAY_ACCESS_UPDATE == static_cast<int>(Recording::Access::kUpdate));
 
 const int32_t* AsNumbers(const std::vector<TensorId>& tensors) {
   static_assert(sizeof(TensorId) == sizeof(int32_t) && std::is_standard_layout_v<TensorId>);
@@ -49,12 +40,6 @@ absl::Status Give(absl::StatusOr<Graph> made, spillway_graph** graph) {
   SPILLWAY_RETURN_IF_ERROR(made.status());
   *graph = new spillway_graph{std::make_shared<const Graph>(*std::move(made))};
   return absl::OkStatus();
-}
-
-template <typename Id>
-absl::Status GiveNumber(const absl::StatusOr<Id>& id, int32_t* number) {
-  if (id.ok() && number != nullptr) *number = id->value();
-  return id.status();
 }
 
 }  // namespace
@@ -142,99 +127,6 @@ spillway_error* spillway_graph_get_op(const spillway_graph* graph, int32_t op,
 }
 
 void spillway_graph_destroy(spillway_graph* graph) { delete graph; }
-
-spillway_error* spillway_recorder_create(const char* name, spillway_recorder** recorder) {
-  return Guard([&] {
-    SPILLWAY_REQUIRE(name, recorder);
-    auto made = std::make_unique<spillway_recorder>();
-    made->statistic.SetName(name);
-    *recorder = made.release();
-    return absl::OkStatus();
-  });
-}
-
-spillway_error* spillway_recorder_add_tensor(spillway_recorder* recorder, uint64_t key,
-                                             const char* name, int64_t bytes, spillway_kind kind,
-                                             int32_t* tensor) {
-  return Guard([&] {
-    SPILLWAY_REQUIRE(recorder, name);
-    Tensor added{.name = name, .bytes = bytes};
-    SPILLWAY_ASSIGN_OR_RETURN(added.kind, ToEnum("kind", kind, TensorKind::kBuffer));
-    const bool from_outside = IsPersistent(added.kind) || added.kind == TensorKind::kInput;
-    const auto add = from_outside ? &Recording::Init : &Recording::Malloc;
-    return GiveNumber((recorder->statistic.*add)(key, added), tensor);
-  });
-}
-
-spillway_error* spillway_recorder_use(spillway_recorder* recorder, uint64_t key,
-                                      spillway_access access) {
-  return Guard([&] {
-    SPILLWAY_REQUIRE(recorder);
-    SPILLWAY_ASSIGN_OR_RETURN(const auto how, ToEnum("access", access, Recording::Access::kUpdate));
-    return recorder->statistic.Get(key, how);
-  });
-}
-
-spillway_error* spillway_recorder_group(spillway_recorder* recorder, const uint64_t* keys,
-                                        const int64_t* padded_bytes, size_t count) {
-  return Guard([&] {
-    SPILLWAY_REQUIRE(recorder, keys);
-    return recorder->statistic.Contiguous(std::vector<MemKey>(keys, keys + count),
-                                          {padded_bytes, padded_bytes == nullptr ? 0 : count});
-  });
-}
-
-spillway_error* spillway_recorder_pin(spillway_recorder* recorder, uint64_t key) {
-  return Guard([&] {
-    SPILLWAY_REQUIRE(recorder);
-    return recorder->statistic.Pin(key);
-  });
-}
-
-spillway_error* spillway_recorder_unpin(spillway_recorder* recorder, uint64_t key) {
-  return Guard([&] {
-    SPILLWAY_REQUIRE(recorder);
-    return recorder->statistic.Unpin(key);
-  });
-}
-
-spillway_error* spillway_recorder_add_op(spillway_recorder* recorder, const char* name,
-                                         double time_us, double flops, bool recomputable,
-                                         int32_t* op) {
-  return Guard([&] {
-    SPILLWAY_REQUIRE(recorder, name);
-    return GiveNumber(
-        recorder->statistic.Compute(
-            {.name = name, .time_us = time_us, .flops = flops, .recomputable = recomputable}),
-        op);
-  });
-}
-
-spillway_error* spillway_recorder_set_time(spillway_recorder* recorder, int32_t op,
-                                           double time_us) {
-  return Guard([&] {
-    SPILLWAY_REQUIRE(recorder);
-    return recorder->statistic.SetComputeTime(OpIndex(op), time_us);
-  });
-}
-
-spillway_error* spillway_recorder_release(spillway_recorder* recorder, uint64_t key, bool hold) {
-  return Guard([&] {
-    SPILLWAY_REQUIRE(recorder);
-    return recorder->statistic.Free(
-        key, hold ? Recording::LateFree::kHold : Recording::LateFree::kIgnore);
-  });
-}
-
-spillway_error* spillway_recorder_to_graph(const spillway_recorder* recorder,
-                                           spillway_graph** graph) {
-  return Guard([&] {
-    SPILLWAY_REQUIRE(recorder, graph);
-    return Give(recorder->statistic.ToGraph(), graph);
-  });
-}
-
-void spillway_recorder_destroy(spillway_recorder* recorder) { delete recorder; }
 
 }  // extern "C"
 }  // namespace spillway::c

@@ -1,0 +1,134 @@
+// Recording a graph from an executor's profiling pass.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "base/status_macros.h"
+#include "c/handles.h"
+#include "c/spillway.h"
+#include "planner/graph_mem_statistic.h"
+#include "proto/graph.h"
+
+struct spillway_recorder {  // NOLINT(readability-identifier-naming)
+  spillway::GraphMemStatistic statistic;
+};
+
+namespace spillway::c {
+namespace {
+
+using Recording = GraphMemStatistic;
+
+static_assert(SPILLWAY_ACCESS_UPDATE == static_cast<int>(Recording::Access::kUpdate));
+
+template <typename Id>
+absl::Status GiveNumber(const absl::StatusOr<Id>& id, int32_t* number) {
+  if (id.ok() && number != nullptr) *number = id->value();
+  return id.status();
+}
+
+}  // namespace
+
+extern "C" {
+
+spillway_error* spillway_recorder_create(const char* name, spillway_recorder** recorder) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(name, recorder);
+    auto made = std::make_unique<spillway_recorder>();
+    made->statistic.SetName(name);
+    *recorder = made.release();
+    return absl::OkStatus();
+  });
+}
+
+spillway_error* spillway_recorder_add_tensor(spillway_recorder* recorder, uint64_t key,
+                                             const char* name, int64_t bytes, spillway_kind kind,
+                                             int32_t* tensor) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder, name);
+    Tensor added{.name = name, .bytes = bytes};
+    SPILLWAY_ASSIGN_OR_RETURN(added.kind, ToEnum("kind", kind, TensorKind::kBuffer));
+    const bool from_outside = IsPersistent(added.kind) || added.kind == TensorKind::kInput;
+    const auto add = from_outside ? &Recording::Init : &Recording::Malloc;
+    return GiveNumber((recorder->statistic.*add)(key, added), tensor);
+  });
+}
+
+spillway_error* spillway_recorder_use(spillway_recorder* recorder, uint64_t key,
+                                      spillway_access access) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder);
+    SPILLWAY_ASSIGN_OR_RETURN(const auto how, ToEnum("access", access, Recording::Access::kUpdate));
+    return recorder->statistic.Get(key, how);
+  });
+}
+
+spillway_error* spillway_recorder_group(spillway_recorder* recorder, const uint64_t* keys,
+                                        const int64_t* padded_bytes, size_t count) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder, keys);
+    return recorder->statistic.Contiguous(std::vector<MemKey>(keys, keys + count),
+                                          {padded_bytes, padded_bytes == nullptr ? 0 : count});
+  });
+}
+
+spillway_error* spillway_recorder_pin(spillway_recorder* recorder, uint64_t key) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder);
+    return recorder->statistic.Pin(key);
+  });
+}
+
+spillway_error* spillway_recorder_unpin(spillway_recorder* recorder, uint64_t key) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder);
+    return recorder->statistic.Unpin(key);
+  });
+}
+
+spillway_error* spillway_recorder_add_op(spillway_recorder* recorder, const char* name,
+                                         double time_us, double flops, bool recomputable,
+                                         int32_t* op) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder, name);
+    return GiveNumber(
+        recorder->statistic.Compute(
+            {.name = name, .time_us = time_us, .flops = flops, .recomputable = recomputable}),
+        op);
+  });
+}
+
+spillway_error* spillway_recorder_set_time(spillway_recorder* recorder, int32_t op,
+                                           double time_us) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder);
+    return recorder->statistic.SetComputeTime(OpIndex(op), time_us);
+  });
+}
+
+spillway_error* spillway_recorder_release(spillway_recorder* recorder, uint64_t key, bool hold) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder);
+    return recorder->statistic.Free(
+        key, hold ? Recording::LateFree::kHold : Recording::LateFree::kIgnore);
+  });
+}
+
+spillway_error* spillway_recorder_to_graph(const spillway_recorder* recorder,
+                                           spillway_graph** graph) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder, graph);
+    SPILLWAY_ASSIGN_OR_RETURN(Graph made, recorder->statistic.ToGraph());
+    *graph = new spillway_graph{std::make_shared<const Graph>(std::move(made))};
+    return absl::OkStatus();
+  });
+}
+
+void spillway_recorder_destroy(spillway_recorder* recorder) { delete recorder; }
+
+}  // extern "C"
+}  // namespace spillway::c
