@@ -34,13 +34,13 @@ absl::Status CheckCopy(const void* to, const void* from, Bytes bytes) {
 
 }  // namespace
 
-std::string_view TierName(MemoryKind kind) {
+std::string_view MemoryKindName(MemoryKind kind) {
   return kind == MemoryKind::kDevice ? "device" : "pinned host";
 }
 
 void DriverBuffer::Deleter::operator()(std::byte* data) const {
   device->DoFree(kind, data, size);
-  device->held(kind) -= size;
+  device->allocated(kind) -= size;
 }
 
 absl::Status Event::Wait() const {
@@ -117,13 +117,13 @@ absl::StatusOr<Fence> StreamRef::Mark() const {
 absl::StatusOr<DriverBuffer> Device::Allocate(MemoryKind kind, Bytes bytes) {
   if (bytes < 0 || bytes > kMaxBytes) {
     return absl::InvalidArgumentError(
-        absl::StrCat("cannot allocate ", bytes, " bytes of ", TierName(kind), " memory"));
+        absl::StrCat("cannot allocate ", bytes, " bytes of ", MemoryKindName(kind), " memory"));
   }
   DriverBuffer buffer;
   if (bytes == 0) return buffer;
   SPILLWAY_ASSIGN_OR_RETURN(void* const data, DoAllocate(kind, bytes));
   ++driver_allocations_;
-  held(kind) += bytes;
+  allocated(kind) += bytes;
   buffer.data_ = {static_cast<std::byte*>(data), {.device = this, .kind = kind, .size = bytes}};
   return buffer;
 }
@@ -154,7 +154,7 @@ absl::StatusOr<std::unique_ptr<Event>> Device::TakeEvent() {
   return CreateEvent();
 }
 
-// A pending event can be recorded again at once, since waits bind to what it held at their call.
+// A pending event can be recorded again at once, since waits bind to its record at their call.
 void Device::ReturnEvent(std::unique_ptr<Event> event) {
   const std::lock_guard lock(spare_events_mutex_);
   spare_events_.push_back(std::move(event));

@@ -38,8 +38,8 @@ enum class CopyKind : uint8_t { kHostToDevice, kDeviceToHost, kDeviceToDevice };
 enum class EventKind : uint8_t { kOrdering, kTimed };
 enum class Access : uint8_t { kRead, kWrite };
 
-// "device" or "pinned host", as errors name the tier.
-std::string_view TierName(MemoryKind kind);
+// "device" or "pinned host", as errors name it.
+std::string_view MemoryKindName(MemoryKind kind);
 
 // One allocation from the driver, aligned to at least kAlignment. Destroying it does not wait for
 // the work that uses it.
@@ -139,7 +139,8 @@ class Stream {
 
   // The event must be of this device.
   virtual absl::Status Record(Event& event) = 0;
-  // Later work waits for what the event holds now. It may be of any device of the same back end.
+  // Later work waits for what is recorded in the event now. It may be of any device of the same
+  // back end.
   virtual absl::Status WaitFor(const Event& event) = 0;
   // A fence after everything enqueued so far. If the driver has no event to give, this waits for
   // the work instead, so that a caller never loses track of what it has enqueued.
@@ -196,7 +197,7 @@ struct DeviceCounters {
   int64_t events_created = 0;
   // Calls that would block on unfinished work, whether or not it happened to be finished.
   int64_t host_waits = 0;
-  // Held now.
+  // Allocated now.
   Bytes device_bytes = 0;
   Bytes pinned_bytes = 0;
 };
@@ -248,7 +249,7 @@ class Device {
 
   absl::StatusOr<std::unique_ptr<Event>> TakeEvent();
   void ReturnEvent(std::unique_ptr<Event> event);
-  std::atomic<Bytes>& held(MemoryKind kind) {
+  std::atomic<Bytes>& allocated(MemoryKind kind) {
     return kind == MemoryKind::kDevice ? device_bytes_ : pinned_bytes_;
   }
 

@@ -59,8 +59,8 @@ void RunOnHost(const StandInOp& op) {
   for (const PatternRange& range : op.writes) Fill(range);
 }
 
-std::vector<ByteRange> BytesOf(const std::vector<PatternRange>& ranges) {
-  std::vector<ByteRange> bytes;
+std::vector<AccessedBytes> BytesOf(const std::vector<PatternRange>& ranges) {
+  std::vector<AccessedBytes> bytes;
   bytes.reserve(ranges.size());
   for (const PatternRange& range : ranges) bytes.push_back({range.data, range.bytes});
   return bytes;
@@ -124,8 +124,8 @@ absl::Status StandInExecutor::Launch(const Operands& operands) {
 }
 
 absl::Status StandInExecutor::LaunchOnHost(StandInOp op, Stream* stream) {
-  const std::vector<ByteRange> reads = BytesOf(op.reads);
-  const std::vector<ByteRange> writes = BytesOf(op.writes);
+  const std::vector<AccessedBytes> reads = BytesOf(op.reads);
+  const std::vector<AccessedBytes> writes = BytesOf(op.writes);
   const Op& described = graph_.ops[OpIndex(op.op)];
   if (stream != nullptr) {
     return LaunchOnCpu(*stream, {.run = [op = std::move(op)] { RunOnHost(op); },

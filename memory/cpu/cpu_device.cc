@@ -260,7 +260,8 @@ void CpuDevice::NoteHostAccess(Access access, const void* data, Bytes bytes) {
 absl::StatusOr<void*> CpuDevice::DoAllocate(MemoryKind kind, Bytes bytes) {
   const auto refuse = [&](std::string_view reason) {
     return absl::ResourceExhaustedError(absl::StrCat("could not allocate ", FormatBytes(bytes),
-                                                     " of ", TierName(kind), " memory: ", reason));
+                                                     " of ", MemoryKindName(kind),
+                                                     " memory: ", reason));
   };
   if (ShouldFail(options_.faults, Fault::kAllocate)) return refuse("injected fault");
   const std::lock_guard lock(allocations_->mutex);

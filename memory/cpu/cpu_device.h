@@ -58,7 +58,8 @@ struct CpuDeviceOptions {
   FaultInjector* faults = nullptr;
 };
 
-struct ByteRange {
+// What a kernel reads or writes.
+struct AccessedBytes {
   const void* data = nullptr;
   Bytes bytes = 0;
 };
@@ -66,8 +67,8 @@ struct ByteRange {
 // The name and the ranges are for race detection, and need only last for the launch call.
 struct CpuKernel {
   absl::AnyInvocable<void()> run;  // May be empty.
-  absl::Span<const ByteRange> reads;
-  absl::Span<const ByteRange> writes;
+  absl::Span<const AccessedBytes> reads;
+  absl::Span<const AccessedBytes> writes;
   // The stream is busy for this long, or for as long as `run` takes if that is more. Each stream
   // keeps a clock of when its work was due to end, so that oversleeping does not add up. Timed
   // events read that clock; time a whole step by the host's.

@@ -42,7 +42,7 @@ class CpuEngine : public std::enable_shared_from_this<CpuEngine> {
     uint64_t weight;
   };
 
-  // These hold mutex_.
+  // These need mutex_.
   bool RunOneTask();
   void RunSomeTasks(double chance);
 

@@ -115,7 +115,7 @@ void CpuQueue::Run(CpuTask& task) {
       std::memcpy(task.copy_to, task.copy_from, static_cast<size_t>(task.copy_bytes));
     }
     if (task.run) task.run();
-    // What the function holds must be gone before anyone learns that it has run.
+    // What the function owns must be gone before anyone learns that it has run.
     task.run = nullptr;
     worked = Now() - start;
   }

@@ -32,17 +32,18 @@ std::string DescribeTask(std::string_view name, size_t stream, int64_t number) {
 
 }  // namespace
 
-void RaceDetector::OnTask(size_t stream, std::string_view name, absl::Span<const ByteRange> reads,
-                          absl::Span<const ByteRange> writes) {
+void RaceDetector::OnTask(size_t stream, std::string_view name,
+                          absl::Span<const AccessedBytes> reads,
+                          absl::Span<const AccessedBytes> writes) {
   const std::lock_guard lock(mutex_);
   VectorClock& clock = ClockOf(stream);
   const auto task = std::make_shared<const Task>(
       Task{.stream = stream, .number = ++clock[stream], .name = std::string(name)});
-  for (const ByteRange range : reads) Touch(task, name, clock, Access::kRead, range);
-  for (const ByteRange range : writes) Touch(task, name, clock, Access::kWrite, range);
+  for (const AccessedBytes range : reads) Touch(task, name, clock, Access::kRead, range);
+  for (const AccessedBytes range : writes) Touch(task, name, clock, Access::kWrite, range);
 }
 
-void RaceDetector::OnHostAccess(std::string_view name, Access access, ByteRange range) {
+void RaceDetector::OnHostAccess(std::string_view name, Access access, AccessedBytes range) {
   const std::lock_guard lock(mutex_);
   Touch(nullptr, name, host_, access, range);
 }
@@ -89,7 +90,7 @@ RaceDetector::Segments::iterator RaceDetector::SplitAt(intptr_t address) {
 }
 
 void RaceDetector::Touch(const std::shared_ptr<const Task>& task, std::string_view name,
-                         const VectorClock& clock, Access access, ByteRange range) {
+                         const VectorClock& clock, Access access, AccessedBytes range) {
   if (range.bytes <= 0) return;
   const auto begin = reinterpret_cast<intptr_t>(range.data);
   const intptr_t end = begin + range.bytes;

@@ -26,9 +26,9 @@ using VectorClock = std::vector<int64_t>;
 // precede whatever is enqueued later.
 class RaceDetector {
  public:
-  void OnTask(size_t stream, std::string_view name, absl::Span<const ByteRange> reads,
-              absl::Span<const ByteRange> writes);
-  void OnHostAccess(std::string_view name, Access access, ByteRange range);
+  void OnTask(size_t stream, std::string_view name, absl::Span<const AccessedBytes> reads,
+              absl::Span<const AccessedBytes> writes);
+  void OnHostAccess(std::string_view name, Access access, AccessedBytes range);
 
   // What is known to have ended once the stream's present work has.
   VectorClock Snapshot(size_t stream);
@@ -55,7 +55,7 @@ class RaceDetector {
   Segments::iterator SplitAt(intptr_t address);
   // A null task is the host, under `name`.
   void Touch(const std::shared_ptr<const Task>& task, std::string_view name,
-             const VectorClock& clock, Access access, ByteRange range);
+             const VectorClock& clock, Access access, AccessedBytes range);
   void Remember(const std::shared_ptr<const Task>& task, Access access, intptr_t begin,
                 intptr_t end);
 

@@ -332,7 +332,7 @@ absl::StatusOr<void*> CudaDevice::DoAllocate(MemoryKind kind, Bytes bytes) {
   });
   if (result == Result::kSuccess) return data;
   return context_.ToError(result, absl::StrCat("allocate ", FormatBytes(bytes), " of ",
-                                               TierName(kind), " memory on ", name()));
+                                               MemoryKindName(kind), " memory on ", name()));
 }
 
 void CudaDevice::DoFree(MemoryKind kind, void* data, Bytes /*bytes*/) {

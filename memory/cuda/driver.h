@@ -2,7 +2,7 @@
 //
 // Declaring it here means that the build needs no CUDA Toolkit, and that the library brings no
 // CUDA runtime of its own into a process that has one. The driver's ABI never changes under a
-// symbol's name, so these hold for every CUDA 12 and 13 driver. tests/memory/cuda_contract_test.cc
+// symbol's name, so these suit every CUDA 12 and 13 driver. tests/memory/cuda_contract_test.cc
 // compares each declaration with cuda.h.
 
 #ifndef SPILLWAY_MEMORY_CUDA_DRIVER_H_

@@ -39,9 +39,9 @@ std::string DescribeUsage(const PoolStats& stats, const OwnerBytes& owners) {
   return text;
 }
 
-absl::Status OutOfMemoryError(std::string_view tier, Bytes request, std::string_view owner,
+absl::Status OutOfMemoryError(std::string_view memory_name, Bytes request, std::string_view owner,
                               std::string_view usage, const absl::Status& cause) {
-  std::string text = absl::StrCat("out of ", tier, " memory for ", FormatBytes(request));
+  std::string text = absl::StrCat("out of ", memory_name, " memory for ", FormatBytes(request));
   if (!owner.empty()) absl::StrAppend(&text, " (\"", Printable(owner), "\")");
   absl::StrAppend(&text, ": ", usage);
   if (!cause.ok()) absl::StrAppend(&text, "; ", cause.message());

@@ -20,8 +20,8 @@ using OwnerBytes = std::map<std::string_view, Bytes>;
 // One line: live, pending and free bytes, the largest hole and the top owners.
 std::string DescribeUsage(const PoolStats& stats, const OwnerBytes& owners);
 
-// `cause` is why the tier could not grow, unless that is simply its limit.
-absl::Status OutOfMemoryError(std::string_view tier, Bytes request, std::string_view owner,
+// `cause` is why the memory could not grow, unless that is simply its limit.
+absl::Status OutOfMemoryError(std::string_view memory_name, Bytes request, std::string_view owner,
                               std::string_view usage, const absl::Status& cause);
 
 // A table of blocks and holes by power of two.

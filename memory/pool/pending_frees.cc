@@ -59,8 +59,8 @@ void PendingFrees::Add(Bytes offset, Bytes size, StreamRefs users, Callback on_r
   ++lane.unseen_by_own;
   ++lane.unseen_by_all;
   ++unreleased_;
-  ++held_blocks_;
-  held_bytes_ += size;
+  ++set_aside_blocks_;
+  set_aside_bytes_ += size;
 }
 
 // On failure the batch stays open, and the next caller that needs its fences tries again.
@@ -101,7 +101,7 @@ absl::Status PendingFrees::PollLane(Lane& lane, std::vector<Callback>& callbacks
       SPILLWAY_ASSIGN_OR_RETURN(const bool done, fences.back().Done());
       if (!done) return absl::OkStatus();
     }
-    if (block.held) {
+    if (block.set_aside) {
       GiveBack(block);
     } else {
       ForgetHazards(block);
@@ -113,9 +113,9 @@ absl::Status PendingFrees::PollLane(Lane& lane, std::vector<Callback>& callbacks
 }
 
 void PendingFrees::GiveBack(Freed& block) {
-  block.held = false;
-  held_bytes_ -= block.size;
-  --held_blocks_;
+  block.set_aside = false;
+  set_aside_bytes_ -= block.size;
+  --set_aside_blocks_;
   give_back_(block.offset);
 }
 
@@ -152,7 +152,7 @@ void PendingFrees::MergeOwn(const Stream& stream) {
     if (!lane.stream.Is(&stream)) continue;
     const size_t count = lane.blocks.size();
     for (size_t i = count - std::min(count, std::exchange(lane.unseen_by_own, 0)); i < count; ++i) {
-      if (lane.blocks[i].held && lane.blocks[i].users.size() == 1) Merge(lane.blocks[i]);
+      if (lane.blocks[i].set_aside && lane.blocks[i].users.size() == 1) Merge(lane.blocks[i]);
     }
   }
 }
@@ -161,7 +161,7 @@ void PendingFrees::MergeAll() {
   for (Lane& lane : lanes_) {
     const size_t count = lane.blocks.size();
     for (size_t i = count - std::min(count, std::exchange(lane.unseen_by_all, 0)); i < count; ++i) {
-      if (lane.blocks[i].held) Merge(lane.blocks[i]);
+      if (lane.blocks[i].set_aside) Merge(lane.blocks[i]);
     }
   }
 }

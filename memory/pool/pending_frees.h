@@ -1,8 +1,8 @@
 // Blocks that were freed while streams may still use them.
 //
-// Such a block is first held: it stays allocated, so that other streams take other memory and do
-// not wait. When its own stream allocates, or when nothing else fits, it is merged: given back to
-// the allocator, where it coalesces, while its range is remembered as a hazard. Whoever is then
+// Such a block is first set aside: it stays allocated, so that other streams take other memory and
+// do not wait. When its own stream allocates, or when nothing else fits, it is merged: given back
+// to the allocator, where it coalesces, while its range is remembered as a hazard. Whoever is then
 // given bytes under another stream's hazard waits for that hazard's fences. When the fences
 // complete, the block is released from whichever state it is in.
 //
@@ -41,8 +41,8 @@ class PendingFrees {
   ~PendingFrees();
 
   bool empty() const { return unreleased_ == 0; }
-  Bytes held_bytes() const { return held_bytes_; }
-  int64_t held_blocks() const { return held_blocks_; }
+  Bytes set_aside_bytes() const { return set_aside_bytes_; }
+  int64_t set_aside_blocks() const { return set_aside_blocks_; }
 
   // `users` is not empty, and has no stream twice.
   void Add(Bytes offset, Bytes size, StreamRefs users, Callback on_release);
@@ -72,7 +72,7 @@ class PendingFrees {
     StreamRefs users;
     Callback on_release;
     std::shared_ptr<Batch> batch;
-    bool held = true;
+    bool set_aside = true;
   };
   struct Hazard {
     Bytes end;
@@ -102,8 +102,8 @@ class PendingFrees {
   std::shared_ptr<Batch> open_batch_;
   std::list<Lane> lanes_;
   int64_t unreleased_ = 0;
-  Bytes held_bytes_ = 0;
-  int64_t held_blocks_ = 0;
+  Bytes set_aside_bytes_ = 0;
+  int64_t set_aside_blocks_ = 0;
 };
 
 }  // namespace spillway

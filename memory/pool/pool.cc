@@ -76,7 +76,7 @@ class Pool::Impl {
                  std::move(side_stream)) {}
 
  private:
-  // Holds the lock, and runs the release callbacks that fell due once it has dropped it.
+  // Takes the lock, and runs the release callbacks that fell due once it has dropped it.
   class Call {
    public:
     explicit Call(Impl& pool) : pool_(pool), lock_(pool.mutex_) {}
@@ -93,7 +93,7 @@ class Pool::Impl {
     Lock lock_;
   };
 
-  Bytes live() const { return allocator_.used_bytes() - pending_.held_bytes(); }
+  Bytes live() const { return allocator_.used_bytes() - pending_.set_aside_bytes(); }
 
   void CountAllocation() {
     ++allocations_;
@@ -109,7 +109,7 @@ class Pool::Impl {
     if (block != kNoBlock && allocator_.tag(block) != kPendingTag) return block;
     return absl::FailedPreconditionError(absl::StrCat(
         "0x", absl::Hex(ToOffset(pointer)), " is not a live block of this ",
-        TierName(options_.kind), " pool: it was freed already, or never allocated here"));
+        MemoryKindName(options_.kind), " pool: it was freed already, or never allocated here"));
   }
 
   Detail& DetailOf(Block block) {
@@ -226,7 +226,7 @@ class Pool::Impl {
     }
     ++failed_allocations_;
     if (!growth.ok() && !absl::IsResourceExhausted(growth)) return growth;
-    return OutOfMemoryError(TierName(options_.kind), bytes, options.owner, Usage(), growth);
+    return OutOfMemoryError(MemoryKindName(options_.kind), bytes, options.owner, Usage(), growth);
   }
 
   // A block that is ready for the options' stream.
@@ -250,12 +250,12 @@ class Pool::Impl {
     return {.limit = options_.limit,
             .reserved = regions_.reserved(),
             .live = live(),
-            .pending = pending_.held_bytes(),
+            .pending = pending_.set_aside_bytes(),
             .free = regions_.reserved() - allocator_.used_bytes(),
             .largest_hole = allocator_.LargestHole(),
             .peak_live = peak_live_,
             .peak_reserved = regions_.peak(),
-            .live_blocks = allocator_.block_count() - pending_.held_blocks(),
+            .live_blocks = allocator_.block_count() - pending_.set_aside_blocks(),
             .allocations = allocations_,
             .failed_allocations = failed_allocations_};
   }
@@ -432,8 +432,8 @@ void Pool::ResetPeaks() {
 
 std::string Pool::Dump() const {
   const std::lock_guard lock(impl_->mutex_);
-  return absl::StrCat(TierName(kind()), " pool: ", impl_->Usage(), "\n", impl_->regions_.Describe(),
-                      DescribeBins(impl_->allocator_));
+  return absl::StrCat(MemoryKindName(kind()), " pool: ", impl_->Usage(), "\n",
+                      impl_->regions_.Describe(), DescribeBins(impl_->allocator_));
 }
 
 Device& Pool::device() const { return impl_->device_; }

@@ -74,7 +74,7 @@ struct FreeOptions {
   // One more stream that uses the block, as with RecordUse.
   Stream* stream = nullptr;
   // Runs once the work that used the block has ended, inside this or a later call on the pool and
-  // with no lock held.
+  // under no lock.
   absl::AnyInvocable<void()> on_release;
 };
 

@@ -20,7 +20,7 @@ struct PoolStats {
   // Taken from the driver or the file system.
   Bytes reserved = 0;
   Bytes live = 0;
-  // Freed, but held back because enqueued work may still use it.
+  // Freed, but not yet reused because enqueued work may still use it.
   Bytes pending = 0;
   Bytes free = 0;
   Bytes largest_hole = 0;

@@ -18,7 +18,7 @@
 
 namespace spillway {
 
-// Reads and writes are safe from several threads. Errors name the tier and the directory.
+// Reads and writes are safe from several threads. Errors name the disk and the directory.
 class DiskFile {
  public:
   static absl::StatusOr<std::unique_ptr<DiskFile>> Create(const SwapFileOptions& options);
@@ -39,7 +39,7 @@ class DiskFile {
   absl::Status Write(Bytes position, const std::byte* from, Bytes bytes) const;
   // Without direct I/O a write's error shows only here. Also drops the range from the page cache.
   absl::Status Settle(Bytes position, Bytes bytes) const;
-  // A private mapping of all that the file holds now. Few are made, however many are asked for,
+  // A private mapping of all that is in the file now. Few are made, however many are asked for,
   // since a process can have only some thousands. From one thread at a time.
   absl::StatusOr<std::shared_ptr<std::byte>> Map();
 

@@ -24,7 +24,7 @@ class PinnedStore final : public BackingStore {
  public:
   explicit PinnedStore(Pool& pool) : pool_(pool) {}
 
-  std::string_view tier() const override { return TierName(MemoryKind::kPinned); }
+  std::string_view tier() const override { return MemoryKindName(MemoryKind::kPinned); }
 
   absl::StatusOr<Slot> Allocate(Bytes bytes, std::string_view owner) override {
     SPILLWAY_ASSIGN_OR_RETURN(void* const block, pool_.Allocate(bytes, {.owner = owner}));

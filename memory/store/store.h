@@ -1,4 +1,4 @@
-// A place off the device that holds copies of tensors: pinned memory or a swap file.
+// A place off the device that keeps copies of tensors: pinned memory or a swap file.
 //
 //   const Slot slot = *store.Allocate(bytes, "layer3.weight");
 //   const Fence stored = *store.CopyOut(slot, address, d2h_stream);

@@ -85,7 +85,7 @@ class SwapFile final : public BackingStore {
 
   absl::StatusOr<Fence> DoCopyOut(Slot to, const void* from, Stream& stream,
                                   absl::Span<const Fence> after) override {
-    const ByteRange source = {from, to.bytes};
+    const AccessedBytes source = {from, to.bytes};
     return Submit(kOut, to, from, stream, after,
                   {.reads = {&source, 1},
                    .duration_us = options_.write_speed.TimeUs(to.bytes),
@@ -96,7 +96,7 @@ class SwapFile final : public BackingStore {
   }
   absl::StatusOr<Fence> DoCopyIn(Slot from, void* to, Stream& stream,
                                  absl::Span<const Fence> after) override {
-    const ByteRange target = {to, from.bytes};
+    const AccessedBytes target = {to, from.bytes};
     return Submit(kIn, from, to, stream, after,
                   {.writes = {&target, 1},
                    .duration_us = options_.read_speed.TimeUs(from.bytes),
@@ -126,7 +126,7 @@ class SwapFile final : public BackingStore {
   // These need mutex_, and those that are given the lock may let go of it for a while.
   // Null for the empty slot.
   absl::StatusOr<Allocation*> Find(Slot slot, const void* memory);
-  // Makes the file hold the slot's bytes, and for a write, in an extent that no child sees.
+  // Makes the file contain the slot's bytes, and for a write, in an extent that no child sees.
   absl::StatusOr<FileRange> Prepare(Direction direction, Slot slot, const void* memory, Lock& lock);
   absl::Status Repair(Allocation& allocation, Lock& lock);
   absl::Status Commit(Slot slot, std::byte* mapped, const Extent& mapped_extent);

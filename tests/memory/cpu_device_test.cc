@@ -31,9 +31,9 @@ using enum CopyKind;
 absl::Status RunPipeline(std::optional<uint64_t> seed, int dropped_wait) {
   CpuDevice device({.detect_races = true, .interleaving_seed = seed});
   const std::array<char, 256> bytes = {};
-  const ByteRange input = {bytes.data(), 100};
-  const ByteRange result = {&bytes[100], 100};
-  const ByteRange host = {&bytes[200], 50};
+  const AccessedBytes input = {bytes.data(), 100};
+  const AccessedBytes result = {&bytes[100], 100};
+  const AccessedBytes host = {&bytes[200], 50};
   const auto upload = Must(device.CreateStream());
   const auto compute = Must(device.CreateStream());
   const auto download = Must(device.CreateStream());
@@ -100,7 +100,7 @@ TEST(RaceDetection, AgreesWithBruteForce) {
       }
       ancestors[on] |= uint64_t{1} << tasks.size();
       tasks.push_back(task);
-      const ByteRange range = {memory.data() + begin, task.end - begin};
+      const AccessedBytes range = {memory.data() + begin, task.end - begin};
       CpuKernel kernel;
       (task.writes ? kernel.writes : kernel.reads) = {&range, 1};
       ASSERT_OK(LaunchOnCpu(*streams[on], std::move(kernel)));
