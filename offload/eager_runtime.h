@@ -16,15 +16,13 @@
 #ifndef SPILLWAY_OFFLOAD_EAGER_RUNTIME_H_
 #define SPILLWAY_OFFLOAD_EAGER_RUNTIME_H_
 
-#include <cstdint>
 #include <memory>
 #include <span>
-#include <string>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "memory/device.h"
+#include "offload/eager_op.h"
 #include "offload/managed_tensor.h"
 #include "offload/memory_options.h"
 #include "offload/observer.h"
@@ -47,32 +45,6 @@ struct EagerOptions {
   int max_plans = 4;
 };
 
-struct EagerOp {
-  // Two steps are the same only if their ops have the same names.
-  std::string name;
-  // A tensor in both lists is updated in place; one in `writes` alone is overwritten whole.
-  std::vector<ManagedTensor> reads;
-  std::vector<ManagedTensor> writes;
-  // Its kernel can run again and write the same bytes.
-  bool recomputable = false;
-  std::vector<TensorGroup> contiguous;
-  // Its kernel takes memory with Allocate.
-  bool allocates = false;
-  // Operands that work which outlasts the op, such as a collective, goes on using. Each stays where
-  // it is until the end of a later op of this step that unpins it. That op waits for the work, and
-  // lists the tensor as written if the work wrote it.
-  std::vector<ManagedTensor> pins;
-  std::vector<ManagedTensor> unpins;
-};
-
-// What an executor knows of a step before it runs, beyond its inputs.
-struct StepHint {
-  // A step starts only on the plan of a step of the same kind,
-  int64_t kind = 0;
-  // and of at least its size, in any unit.
-  int64_t size = 0;
-};
-
 class EagerRuntime {
  public:
   // The device must outlive the runtime and its tensors.
@@ -90,7 +62,7 @@ class EagerRuntime {
   absl::Status BeginStep(Stream* stream, std::span<const ManagedTensor> inputs = {},
                          StepHint hint = {});
   // A recomputable op needs `recompute`, which may be kept until the step ends. It may run inside
-  // any later call, on that call's thread, and should hold no tensor handles.
+  // any later call, on that call's thread, and should keep no tensor handles.
   absl::StatusOr<Operands> BeginOp(const EagerOp& op, const Kernel& recompute = nullptr);
   absl::Status EndOp();
   // In place of EndOp, for a kernel that has failed. The step goes on, on demand, without the op.

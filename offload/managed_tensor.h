@@ -21,7 +21,7 @@ struct Handle;
 struct LeaseState;
 }  // namespace offload
 
-// Which copies of a tensor hold its latest value.
+// Which copies of a tensor have its latest value.
 struct CurrentCopies {
   bool device = false;
   bool host = false;

@@ -19,7 +19,7 @@ struct Traffic {
   Bytes bytes = 0;
 };
 
-// Totals since creation, but for the three sizes that are held now.
+// Totals since creation, but for the three sizes that are in use now.
 struct Counters {
   Bytes device_bytes = 0;
   Bytes host_bytes = 0;

@@ -25,21 +25,21 @@ Bytes ScratchBytesOf(std::span<const AllocationEvent> events,
       follower.GiveBack(offsets[event.number]);
       continue;
     }
-    const std::optional<PatternFollower::Place> place = follower.Take(event.bytes);
-    if (!place) return kMaxBytes;
-    if (!follower.IsScratch(*place)) continue;
-    offsets[event.number] = place->offset;
-    most = std::max(most, place->offset + AlignUp(event.bytes));
+    const std::optional<PatternFollower::PartOffset> where = follower.Take(event.bytes);
+    if (!where) return kMaxBytes;
+    if (!follower.IsScratch(*where)) continue;
+    offsets[event.number] = where->offset;
+    most = std::max(most, where->offset + AlignUp(event.bytes));
   }
   return most;
 }
 
-std::optional<PatternFollower::Place> PatternFollower::Take(Bytes bytes) {
+std::optional<PatternFollower::PartOffset> PatternFollower::Take(Bytes bytes) {
   const size_t number = next_number_++;
   if (next_result_ < pattern_.results.size() && pattern_.results[next_result_].number == number) {
     const size_t part = next_result_++;
     if (bytes > pattern_.results[part].bytes) return std::nullopt;
-    return Place{.part = part};
+    return PartOffset{.part = part};
   }
   const Bytes room = AlignUp(bytes);
   Bytes first_fit = 0;
@@ -49,7 +49,7 @@ std::optional<PatternFollower::Place> PatternFollower::Take(Bytes bytes) {
   }
   if (room > pattern_.scratch_bytes - first_fit) return std::nullopt;
   scratch_[first_fit] = first_fit + room;
-  return Place{.part = pattern_.results.size(), .offset = first_fit};
+  return PartOffset{.part = pattern_.results.size(), .offset = first_fit};
 }
 
 }  // namespace spillway::offload

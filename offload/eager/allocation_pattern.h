@@ -1,7 +1,7 @@
 // How a kernel that allocates as it runs uses memory, and where its allocations go the next time.
 //
 // Such an op writes, after the tensors that it declared, one tensor for each allocation that it
-// kept, and then one scratch tensor that holds all the rest. These are its parts.
+// kept, and then one scratch tensor for all the rest. These are its parts.
 
 #ifndef SPILLWAY_OFFLOAD_EAGER_ALLOCATION_PATTERN_H_
 #define SPILLWAY_OFFLOAD_EAGER_ALLOCATION_PATTERN_H_
@@ -43,7 +43,8 @@ Bytes ScratchBytesOf(std::span<const AllocationEvent> events,
 // Places one run's allocations in the parts of a pattern, which outlives it.
 class PatternFollower {
  public:
-  struct Place {
+  // Where an allocation starts.
+  struct PartOffset {
     size_t part = 0;
     Bytes offset = 0;
   };
@@ -51,10 +52,10 @@ class PatternFollower {
   explicit PatternFollower(const AllocationPattern& pattern) : pattern_(pattern) {}
 
   // For the next allocation. None if it does not fit.
-  std::optional<Place> Take(Bytes bytes);
+  std::optional<PartOffset> Take(Bytes bytes);
   // False unless an allocation starts at this offset of the scratch.
   bool GiveBack(Bytes offset) { return scratch_.erase(offset) > 0; }
-  bool IsScratch(Place place) const { return place.part == pattern_.results.size(); }
+  bool IsScratch(PartOffset where) const { return where.part == pattern_.results.size(); }
 
  private:
   const AllocationPattern& pattern_;

@@ -13,6 +13,7 @@
 #include "offload/managed/handle.h"
 #include "offload/table/copies.h"
 #include "planner/mem_offload_strategy.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 namespace {
@@ -61,7 +62,7 @@ EagerStepper::EagerStepper(Engine& engine, PlanOptions planning, int max_plans)
       recompute_([this](const Operands& operands) { return Recompute(operands); }) {
   const Table& table = engine.table();
   planning_.budget_bytes = table.arena_bytes();
-  planning_.use_disk = table.has_store(Tier::kDisk);
+  planning_.use_disk = table.has_store(MemorySpace::kDisk);
   planning_.host_budget_bytes.reset();
   const Bytes host_budget = *table.options().host_budget_bytes;
   if (host_budget < kMaxBytes) planning_.host_budget_bytes = host_budget;
@@ -284,7 +285,7 @@ void EagerStepper::Remember() {
 }
 
 absl::Status EagerStepper::EndStep() {
-  Kernels kernels;  // Destroyed without the lock, since what they hold is the executor's.
+  Kernels kernels;  // Destroyed without the lock, since what they own is the executor's.
   SPILLWAY_LOCK_OR_RETURN(engine_);
   SPILLWAY_RETURN_IF_ERROR(engine_.CheckBetweenOps());
   SPILLWAY_RETURN_IF_ERROR(pins_.CheckEmpty());

@@ -17,7 +17,7 @@
 #include "offload/eager/pin_set.h"
 #include "offload/eager/plan_cache.h"
 #include "offload/eager/recording.h"
-#include "offload/eager_runtime.h"
+#include "offload/eager_op.h"
 #include "offload/engine/engine.h"
 #include "offload/operands.h"
 #include "planner/plan_options.h"

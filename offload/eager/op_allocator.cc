@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/byte_range.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 
@@ -20,7 +21,7 @@ void OpAllocator::Follow(const AllocationPattern& pattern, std::span<const Tenso
   planned_ = &pattern;
   planned_parts_ = parts;
   follower_.emplace(pattern);
-  engine_.set_op_holds_plan(true);
+  engine_.set_op_needs_plan(true);
 }
 
 std::shared_ptr<Entry> OpAllocator::NewEntry(Bytes bytes) {
@@ -29,12 +30,13 @@ std::shared_ptr<Entry> OpAllocator::NewEntry(Bytes bytes) {
 }
 
 bool OpAllocator::PlaceByPlan(Allocation& allocation) {
-  const std::optional<PatternFollower::Place> place = follower_->Take(allocation.bytes);
-  if (!place) return false;
+  const std::optional<PatternFollower::PartOffset> where = follower_->Take(allocation.bytes);
+  if (!where) return false;
   PlanFollower& plan = *engine_.follower();
-  const TensorId part = planned_parts_[place->part];
-  allocation.range = {plan.RangeOf(part).offset + place->offset, AlignUp(allocation.bytes)};
-  if (follower_->IsScratch(*place)) return true;
+  const TensorId part = planned_parts_[where->part];
+  allocation.range =
+      ByteRange::At(plan.RangeOf(part).begin + where->offset, AlignUp(allocation.bytes));
+  if (follower_->IsScratch(*where)) return true;
   allocation.entry = plan.Revive(part, allocation.bytes);
   if (allocation.entry == nullptr) {
     allocation.entry = NewEntry(allocation.bytes);
@@ -48,7 +50,7 @@ bool OpAllocator::PlaceByPlan(Allocation& allocation) {
 void OpAllocator::LeavePlan(std::string_view what) {
   if (!on_plan()) return;
   follower_.reset();
-  engine_.set_op_holds_plan(false);
+  engine_.set_op_needs_plan(false);
   engine_.LeavePlan(absl::StrCat(Printable(name_), " ", what, " than was recorded"));
   for (Allocation& allocation : live_) {
     if (allocation.entry != nullptr) continue;
@@ -75,8 +77,9 @@ absl::StatusOr<void*> OpAllocator::Allocate(Bytes bytes) {
 
 absl::StatusOr<OpAllocator::Allocation*> OpAllocator::FindLoose(const void* address) {
   for (Allocation& allocation : live_) {
-    if (!allocation.kept && engine_.table().Address(allocation.range) == address)
+    if (!allocation.kept && engine_.table().Address(allocation.range) == address) {
       return &allocation;
+    }
   }
   return absl::InvalidArgumentError(absl::StrCat(
       Printable(name_), " did not allocate this address, or has freed or kept it already"));
@@ -88,8 +91,8 @@ void OpAllocator::Release(Allocation& allocation) {
     LeavePlan("keeps fewer allocations");
     engine_.RemoveFromOp(*allocation.entry);
   } else {
-    const Range scratch = engine_.follower()->RangeOf(planned_parts_.back());
-    follower_->GiveBack(allocation.range.offset - scratch.offset);
+    const ByteRange scratch = engine_.follower()->RangeOf(planned_parts_.back());
+    follower_->GiveBack(allocation.range.begin - scratch.begin);
   }
   live_.erase(live_.begin() + (&allocation - live_.data()));
 }
@@ -103,7 +106,7 @@ absl::Status OpAllocator::Free(const void* address) {
 absl::StatusOr<std::shared_ptr<Entry>> OpAllocator::Keep(const void* address, bool in_place) {
   SPILLWAY_ASSIGN_OR_RETURN(Allocation* const allocation, FindLoose(address));
   if (allocation->entry == nullptr || in_place) LeavePlan("keeps other allocations");
-  if (in_place) engine_.PinUntilReleased(*allocation->entry);
+  if (in_place) engine_.ClaimUntilReleased(*allocation->entry);
   allocation->kept = true;
   return allocation->entry;
 }
@@ -113,7 +116,7 @@ OpAllocator::Outcome OpAllocator::Finish() {
     if (!live_[rest - 1].kept) Release(live_[rest - 1]);
   }
   if (on_plan() && live_.size() < planned_->results.size()) LeavePlan("allocates less");
-  engine_.set_op_holds_plan(false);
+  engine_.set_op_needs_plan(false);
   Outcome outcome;
   for (Allocation& allocation : live_) {
     outcome.pattern.results.push_back({allocation.number, allocation.bytes});
@@ -130,13 +133,13 @@ OpAllocator::Outcome OpAllocator::Finish() {
 }
 
 absl::StatusOr<void*> RepeatAllocator::Allocate(Bytes bytes) {
-  const std::optional<PatternFollower::Place> place = follower_.Take(bytes);
-  if (!place) {
+  const std::optional<PatternFollower::PartOffset> where = follower_.Take(bytes);
+  if (!where) {
     return absl::ResourceExhaustedError("a recomputation allocates more than the op's first run");
   }
-  std::byte* const part = static_cast<std::byte*>(parts_[place->part]);
-  if (follower_.IsScratch(*place)) scratch_ = part;
-  return part + place->offset;
+  std::byte* const part = static_cast<std::byte*>(parts_[where->part]);
+  if (follower_.IsScratch(*where)) scratch_ = part;
+  return part + where->offset;
 }
 
 void RepeatAllocator::Free(const void* address) {

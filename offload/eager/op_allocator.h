@@ -13,6 +13,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/byte_range.h"
 #include "base/bytes.h"
 #include "offload/eager/allocation_pattern.h"
 #include "offload/engine/engine.h"
@@ -45,7 +46,7 @@ class OpAllocator {
  private:
   struct Allocation {
     size_t number = 0;
-    Range range;
+    ByteRange range;
     Bytes bytes = 0;
     std::shared_ptr<Entry> entry;  // Null while it lies in the plan's scratch.
     bool kept = false;

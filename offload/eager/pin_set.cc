@@ -8,6 +8,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "offload/managed/handle.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 namespace {
@@ -45,7 +46,9 @@ absl::Status PinSet::CheckEmpty() const {
 }
 
 void PinSet::Apply(const TracedOp& op, const Entries& entries) {
-  for (const TensorId id : op.pins) pins_.push_back(Claim::Pin(*entries[id], Tier::kDevice));
+  for (const TensorId id : op.pins) {
+    pins_.push_back(Claim::OnCopy(*entries[id], MemorySpace::kDevice));
+  }
   for (const TensorId id : op.unpins) {
     entries[id]->Close();
     std::erase_if(pins_, [&](const Claim& pin) { return pin.entry() == entries[id].get(); });
@@ -56,7 +59,7 @@ void PinSet::Abandon(Engine& engine) {
   for (const Claim& pin : pins_) {
     pin.entry()->Close();
     // The work may have changed it since it was last stored.
-    pin.entry()->NoteWritten(Tier::kDevice, engine.table().Tick());
+    pin.entry()->NoteWritten(MemorySpace::kDevice, engine.table().Tick());
   }
   pins_.clear();
 }

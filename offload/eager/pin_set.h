@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 #include "offload/eager/trace.h"
-#include "offload/eager_runtime.h"
+#include "offload/eager_op.h"
 #include "offload/engine/engine.h"
 #include "offload/table/claim.h"
 #include "offload/table/entry.h"

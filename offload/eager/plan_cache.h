@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "offload/eager/recording.h"
 #include "offload/eager/step_forecast.h"
+#include "offload/eager_op.h"
 #include "offload/plan/program.h"
 #include "offload/table/entry.h"
 

@@ -17,7 +17,7 @@
 #include "absl/container/inlined_vector.h"
 #include "base/index.h"
 #include "offload/eager/allocation_pattern.h"
-#include "offload/eager_runtime.h"
+#include "offload/eager_op.h"
 #include "offload/table/entry.h"
 #include "proto/graph.h"
 

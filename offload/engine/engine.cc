@@ -11,15 +11,16 @@
 
 #include "absl/strings/str_cat.h"
 #include "offload/policy/request.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 
 Engine::Lock::Lock(Engine& engine)
     : engine_(engine),
-      reentered_(engine.holder_.load(std::memory_order_relaxed) == std::this_thread::get_id()) {
+      reentered_(engine.locked_by_.load(std::memory_order_relaxed) == std::this_thread::get_id()) {
   if (reentered_) return;
   engine.mutex_.lock();
-  engine.holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+  engine.locked_by_.store(std::this_thread::get_id(), std::memory_order_relaxed);
   engine.DrainReleased();
 }
 
@@ -27,7 +28,7 @@ Engine::Lock::~Lock() {
   if (reentered_) return;
   engine_.DrainReleased();
   engine_.demand_.Sweep();
-  engine_.holder_.store({}, std::memory_order_relaxed);
+  engine_.locked_by_.store({}, std::memory_order_relaxed);
   engine_.mutex_.unlock();
 }
 
@@ -54,8 +55,10 @@ Engine::~Engine() {
 
 void Engine::Release(const std::shared_ptr<Entry>& entry) {
   const auto try_lock = [this] {
-    const bool held_here = holder_.load(std::memory_order_relaxed) == std::this_thread::get_id();
-    return held_here ? std::unique_lock<std::mutex>() : std::unique_lock(mutex_, std::try_to_lock);
+    const bool locked_here =
+        locked_by_.load(std::memory_order_relaxed) == std::this_thread::get_id();
+    return locked_here ? std::unique_lock<std::mutex>()
+                       : std::unique_lock(mutex_, std::try_to_lock);
   };
   if (const std::unique_lock lock = try_lock()) {
     DrainReleased();
@@ -67,7 +70,7 @@ void Engine::Release(const std::shared_ptr<Entry>& entry) {
     released_.push_back(entry);
     any_released_.store(true, std::memory_order_release);
   }
-  // The holder may have let go in between.
+  // The other thread may have let go in between.
   if (const std::unique_lock lock = try_lock()) DrainReleased();
 }
 
@@ -85,23 +88,23 @@ void Engine::DrainReleased() {
 void Engine::NoteReleased(Entry& entry) {
   entry.Close();
   if (on_release_) on_release_(entry);
-  if (!pinned_until_released_.empty() && pinned_until_released_.erase(&entry) > 0) {
+  if (!claimed_until_released_.empty() && claimed_until_released_.erase(&entry) > 0) {
     const std::optional<Fence> work = FenceAfter(step_ ? step_->stream : nullptr);
-    if (work) entry.hazards(Tier::kDevice).NoteWrite(*work);
+    if (work) entry.hazards(MemorySpace::kDevice).NoteWrite(*work);
   }
   table_->Release(entry);
   demand_.Sweep();
 }
 
-void Engine::PinUntilReleased(Entry& entry) {
-  pinned_until_released_[&entry] = Claim::Pin(entry, Tier::kDevice);
+void Engine::ClaimUntilReleased(Entry& entry) {
+  claimed_until_released_[&entry] = Claim::OnCopy(entry, MemorySpace::kDevice);
 }
 
 bool Engine::IsAtRest(const Entry& entry) const {
   const bool host_may_spill =
-      table_->has_store(Tier::kDisk) && *table_->options().host_budget_bytes < kMaxBytes;
+      table_->has_store(MemorySpace::kDisk) && *table_->options().host_budget_bytes < kMaxBytes;
   return entry.stored() && !entry.range() && !entry.planned() && !entry.kept() &&
-         !entry.expected() && !(host_may_spill && entry.has_room_in(Tier::kHost));
+         !entry.expected() && !(host_may_spill && entry.has_room_in(MemorySpace::kHost));
 }
 
 absl::Status Engine::CheckInvariants() {
@@ -167,7 +170,7 @@ absl::Status Engine::Settle() {
 }
 
 absl::Status Engine::FallBack(std::string_view cause) {
-  if (step_ && step_->op_holds_plan) {
+  if (step_ && step_->op_needs_plan) {
     return absl::FailedPreconditionError(
         absl::StrCat(cause, ", which cannot be done inside an op that allocates"));
   }
@@ -181,8 +184,9 @@ void Engine::Kill(Entry& entry) {
 }
 
 absl::Status Engine::CheckCanBeginStep(const Stream* stream) const {
-  if (step_)
+  if (step_) {
     return absl::FailedPreconditionError("the last step has neither ended nor been aborted");
+  }
   if (exposed_tensors_ > 0) return absl::FailedPreconditionError("tensors are still exposed");
   if (stream != nullptr && &stream->device() != &table_->device()) {
     return absl::InvalidArgumentError("the stream is of another device");
@@ -231,10 +235,10 @@ absl::Status Engine::OpenPlannedOp(const Op& op, const Entries& entries) {
   }
   step_->planned_version = *version;
   for (const TensorId id : op.reads) {
-    op_grants_.emplace_back(*entries[id], Tier::kDevice, Access::kRead, *version);
+    op_grants_.emplace_back(*entries[id], MemorySpace::kDevice, Access::kRead, *version);
   }
   for (const TensorId id : op.writes) {
-    op_grants_.emplace_back(*entries[id], Tier::kDevice, Access::kWrite, *version);
+    op_grants_.emplace_back(*entries[id], MemorySpace::kDevice, Access::kWrite, *version);
   }
   return absl::OkStatus();
 }
@@ -260,7 +264,7 @@ absl::Status Engine::OpenOpOnDemand(const Op& op, const Entries& entries,
 
 void Engine::GrantToOp(Entry& entry) {
   const Version version = follower_ != nullptr ? step_->planned_version : table_->Tick();
-  op_grants_.emplace_back(entry, Tier::kDevice, Access::kWrite, version);
+  op_grants_.emplace_back(entry, MemorySpace::kDevice, Access::kWrite, version);
 }
 
 absl::Status Engine::AcquireForOp(Entry& entry) {

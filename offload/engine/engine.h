@@ -37,8 +37,8 @@ namespace spillway::offload {
 
 class Engine {
  public:
-  // Holds the engine's lock. A kernel or an observer runs under it, so a call from one of those
-  // finds it held by its own thread, and must not go on.
+  // Locks the engine. A kernel or an observer runs under it, so a call from one of those
+  // finds it locked by its own thread, and must not go on.
   class Lock {
    public:
     explicit Lock(Engine& engine);
@@ -110,9 +110,9 @@ class Engine {
   void GrantToOp(Entry& entry);
   absl::Status AcquireForOp(Entry& entry);
   void RemoveFromOp(Entry& entry);
-  void PinUntilReleased(Entry& entry);
+  void ClaimUntilReleased(Entry& entry);
   // While this is set, the open op uses memory that only the plan knows of.
-  void set_op_holds_plan(bool holds) { step_->op_holds_plan = holds; }
+  void set_op_needs_plan(bool needs) { step_->op_needs_plan = needs; }
 
   // Whether the entry lies only in a store that it need never leave, and no step expects it.
   bool IsAtRest(const Entry& entry) const;
@@ -136,7 +136,7 @@ class Engine {
     const Kernel* recompute = nullptr;
     OpIndex next_op;
     bool op_open = false;
-    bool op_holds_plan = false;
+    bool op_needs_plan = false;
     Version planned_version = kNoValue;  // What the open op writes.
     bool aborting = false;               // An abort has failed, and only another can end the step.
   };
@@ -152,7 +152,7 @@ class Engine {
   int64_t swaps_started() const;
 
   std::mutex mutex_;
-  std::atomic<std::thread::id> holder_;
+  std::atomic<std::thread::id> locked_by_;
   std::mutex released_mutex_;
   std::vector<std::shared_ptr<Entry>> released_;
   std::atomic<bool> any_released_ = false;
@@ -164,7 +164,7 @@ class Engine {
   std::unique_ptr<Recovery> recovery_;
   std::set<std::weak_ptr<const Program>, std::owner_less<>> entered_;
 
-  std::map<const Entry*, Claim> pinned_until_released_;
+  std::map<const Entry*, Claim> claimed_until_released_;
   std::function<void(const Entry&)> on_release_;
   int64_t exposed_tensors_ = 0;
   std::optional<Step> step_;

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "offload/policy/request.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 
@@ -50,8 +51,9 @@ void GraphStepper::FindLifespans() {
     kept_until[pin.tensor] = std::max(kept_until[pin.tensor], std::optional(pin.last_op));
     lifespans_[pin.first_op].pins_starting.push_back(place);
     lifespans_[pin.last_op].pins_ending.push_back(place);
-    for (const OpIndex op : {pin.first_op, pin.last_op})
+    for (const OpIndex op : {pin.first_op, pin.last_op}) {
       lifespans_[op].pinned.push_back(pin.tensor);
+    }
   }
 
   // Backwards: whether a later op, or the end of the step, needs the value that a tensor has.
@@ -124,7 +126,7 @@ absl::StatusOr<Operands> GraphStepper::BeginOp(OpIndex op) {
   SPILLWAY_ASSIGN_OR_RETURN(const Operands operands,
                             engine_->BeginOp(graph_->ops[op], entries_, lifespans.pinned));
   for (const size_t pin : lifespans.pins_starting) {
-    pins_[pin] = Claim::Pin(*entries_[graph_->pins[pin].tensor], Tier::kDevice);
+    pins_[pin] = Claim::OnCopy(*entries_[graph_->pins[pin].tensor], MemorySpace::kDevice);
   }
   return operands;
 }
@@ -194,7 +196,7 @@ absl::Status GraphStepper::Evict(std::span<const OpIndex> ops, bool their_operan
   if (engine_->in_step() && !engine_->in_op()) KillValuesOfLastOp();
   OnDemand& demand = engine_->demand();
   if (!their_operands) return demand.EvictAllBut(operands);
-  for (Entry* const entry : operands) SPILLWAY_RETURN_IF_ERROR(demand.EvictUnlessPinned(*entry));
+  for (Entry* const entry : operands) SPILLWAY_RETURN_IF_ERROR(demand.EvictUnlessClaimed(*entry));
   return absl::OkStatus();
 }
 

@@ -63,7 +63,7 @@ class GraphStepper {
   const std::shared_ptr<Engine> engine_;
   Entries entries_;
   Entries transient_;        // Their values do not outlive an aborted step.
-  std::vector<Claim> pins_;  // For each of the graph's, while it holds.
+  std::vector<Claim> pins_;  // For each of the graph's, while it lasts.
   IndexedVector<OpIndex, Lifespans> lifespans_;
   std::vector<TensorId> read_from_outside_;
 };

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "offload/table/copies.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 namespace {
@@ -39,53 +40,55 @@ absl::Status Check(const Engine& engine, Entry& entry, const HostCopy& copy) {
   return copy.reads() && !entry.has_value() ? NoValueError(entry) : absl::OkStatus();
 }
 
-// The nearest tier that has the value.
-Tier CurrentTier(const Entry& entry) {
-  if (entry.current(Tier::kHost)) return Tier::kHost;
-  return entry.current(Tier::kDevice) ? Tier::kDevice : Tier::kDisk;
+// The nearest space that has the value.
+MemorySpace NearestSpace(const Entry& entry) {
+  if (entry.current(MemorySpace::kHost)) return MemorySpace::kHost;
+  return entry.current(MemorySpace::kDevice) ? MemorySpace::kDevice : MemorySpace::kDisk;
 }
 
-absl::StatusOr<Tier> ChooseTierToWrite(Engine& engine, Entry& entry, bool keeps_old_bytes) {
+absl::StatusOr<MemorySpace> ChooseSpaceToWrite(Engine& engine, Entry& entry, bool keeps_old_bytes) {
   const auto leave_plan = [&] {
     return engine.FallBack(absl::StrCat(Describe(entry), " is written from the host"));
   };
   SPILLWAY_RETURN_IF_ERROR(entry.planned() && engine.in_step() ? leave_plan() : engine.Settle());
   if (keeps_old_bytes && entry.has_value()) {
-    if (CurrentTier(entry) == Tier::kDevice) SPILLWAY_RETURN_IF_ERROR(leave_plan());
-    return CurrentTier(entry);
+    if (NearestSpace(entry) == MemorySpace::kDevice) SPILLWAY_RETURN_IF_ERROR(leave_plan());
+    return NearestSpace(entry);
   }
-  if (!entry.range() || entry.has_room_in(Tier::kHost) || entry.has_room_in(Tier::kDisk)) {
-    absl::StatusOr<Tier> store = ChooseStore(engine.table(), entry);
+  if (!entry.range() || entry.has_room_in(MemorySpace::kHost) ||
+      entry.has_room_in(MemorySpace::kDisk)) {
+    absl::StatusOr<MemorySpace> store = ChooseStore(engine.table(), entry);
     if (!absl::IsResourceExhausted(store.status())) return store;
   }
   SPILLWAY_RETURN_IF_ERROR(leave_plan());
   SPILLWAY_RETURN_IF_ERROR(engine.demand().Bring({.uses = {{.entry = &entry, .writes = true}}}));
-  return Tier::kDevice;
+  return MemorySpace::kDevice;
 }
 
-absl::Status CopyOnHost(Table& table, Entry& entry, Tier tier, const HostCopy& copy) {
-  SPILLWAY_RETURN_IF_ERROR(WaitForCopy(entry, tier, copy.access));
-  const Slot part = entry.slot(tier)->Part(copy.offset, copy.bytes);
-  if (copy.reads()) return table.store(tier).Read(part, copy.to);
-  if (entry.current(tier)) return table.store(tier).Replace(part, copy.from);
+absl::Status CopyOnHost(Table& table, Entry& entry, MemorySpace space, const HostCopy& copy) {
+  SPILLWAY_RETURN_IF_ERROR(WaitForCopy(entry, space, copy.access));
+  const Slot part = entry.slot(space)->Part(copy.offset, copy.bytes);
+  if (copy.reads()) return table.store(space).Read(part, copy.to);
+  if (entry.current(space)) return table.store(space).Replace(part, copy.from);
   // A write that fails may leave anything in the slot.
-  entry.NoteCopy(tier, kNoValue);
-  return table.store(tier).Write(part, copy.from);
+  entry.NoteCopy(space, kNoValue);
+  return table.store(space).Write(part, copy.from);
 }
 
-absl::StatusOr<Fence> CopyOnStream(Engine& engine, Entry& entry, Tier tier, const HostCopy& copy) {
+absl::StatusOr<Fence> CopyOnStream(Engine& engine, Entry& entry, MemorySpace space,
+                                   const HostCopy& copy) {
   Stream& stream = engine.table().direct_stream();
   Fences waits;
-  entry.hazards(tier).Collect(copy.access, waits);
-  if (entry.planned() && tier == Tier::kDevice) {
+  entry.hazards(space).Collect(copy.access, waits);
+  if (entry.planned() && space == MemorySpace::kDevice) {
     SPILLWAY_RETURN_IF_ERROR(engine.follower()->queues().ComputeFrontier(waits));
   }
   SPILLWAY_RETURN_IF_ERROR(WaitUntilEnded(waits, &stream));
 
-  std::byte* const part = engine.table().Address(entry, tier) + copy.offset;
+  std::byte* const part = engine.table().Address(entry, space) + copy.offset;
   void* const to = copy.reads() ? copy.to : part;
   const void* const from = copy.reads() ? part : copy.from;
-  if (tier == Tier::kDevice) {
+  if (space == MemorySpace::kDevice) {
     const CopyKind kind = copy.reads() ? CopyKind::kDeviceToHost : CopyKind::kHostToDevice;
     SPILLWAY_RETURN_IF_ERROR(stream.Copy(kind, to, from, copy.bytes));
   } else {
@@ -100,7 +103,7 @@ absl::StatusOr<Fence> CopyOnStream(Engine& engine, Entry& entry, Tier tier, cons
   } else {
     SPILLWAY_RETURN_IF_ERROR(stream.Synchronize());
   }
-  Hazards& hazards = entry.hazards(tier);
+  Hazards& hazards = entry.hazards(space);
   if (copy.reads()) {
     hazards.NoteRead(fence);
   } else {
@@ -117,19 +120,19 @@ absl::StatusOr<Fence> Start(Engine& engine, Entry& entry, const HostCopy& copy) 
   if (copy.bytes == 0 && (copy.reads() || !whole)) return Fence();
   SPILLWAY_RETURN_IF_ERROR(EnsureValue(engine, entry));
   if (copy.reads() && !entry.has_value()) return NoValueError(entry);
-  SPILLWAY_ASSIGN_OR_RETURN(const Tier tier, copy.reads()
-                                                 ? CurrentTier(entry)
-                                                 : ChooseTierToWrite(engine, entry, !whole));
+  SPILLWAY_ASSIGN_OR_RETURN(
+      const MemorySpace space,
+      copy.reads() ? NearestSpace(entry) : ChooseSpaceToWrite(engine, entry, !whole));
   Fence fence;
-  const bool on_stream =
-      tier == Tier::kDevice || (tier == Tier::kHost && copy.mode == CopyMode::kAsync);
+  const bool on_stream = space == MemorySpace::kDevice ||
+                         (space == MemorySpace::kHost && copy.mode == CopyMode::kAsync);
   if (copy.bytes > 0 && on_stream) {
-    SPILLWAY_ASSIGN_OR_RETURN(fence, CopyOnStream(engine, entry, tier, copy));
+    SPILLWAY_ASSIGN_OR_RETURN(fence, CopyOnStream(engine, entry, space, copy));
   } else if (copy.bytes > 0) {
-    SPILLWAY_RETURN_IF_ERROR(CopyOnHost(engine.table(), entry, tier, copy));
+    SPILLWAY_RETURN_IF_ERROR(CopyOnHost(engine.table(), entry, space, copy));
   }
   if (!copy.reads()) {
-    entry.NoteWritten(tier, engine.table().Tick());
+    entry.NoteWritten(space, engine.table().Tick());
     entry.Touch(entry.latest());
   }
   return fence;
@@ -145,8 +148,8 @@ absl::StatusOr<Fence> Run(Engine& engine, Entry& entry, const HostCopy& copy) {
 }  // namespace
 
 absl::Status EnsureValue(Engine& engine, Entry& entry) {
-  absl::Status file = Confirm(entry, Tier::kDevice);
-  file.Update(Confirm(entry, Tier::kDisk));
+  absl::Status file = Confirm(entry, MemorySpace::kDevice);
+  file.Update(Confirm(entry, MemorySpace::kDisk));
   if (!entry.dropped() && (file.ok() || !entry.planned())) return absl::OkStatus();
   const absl::Status status = engine.FallBack(
       file.ok() ? absl::StrCat(Describe(entry), " is needed while the plan has dropped it")

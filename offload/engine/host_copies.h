@@ -21,7 +21,7 @@ namespace spillway::offload {
 enum class CopyMode : uint8_t { kBlocking, kAsync };
 enum class WriteWhen : uint8_t { kAnyTime, kBetweenSteps };
 
-// Needs the lock. After this, each copy that the entry calls current really holds the value.
+// Needs the lock. After this, each copy that the entry calls current really has the value.
 absl::Status EnsureValue(Engine& engine, Entry& entry);
 
 absl::StatusOr<Fence> ReadTensor(Engine& engine, Entry& entry, std::span<std::byte> to,

@@ -10,11 +10,11 @@
 namespace spillway::offload {
 namespace {
 
-absl::StatusOr<bool> Holds(const ManagedTensor& tensor, std::span<const std::byte> contents) {
+absl::StatusOr<bool> HasContents(const ManagedTensor& tensor, std::span<const std::byte> contents) {
   if (!tensor || tensor.bytes() != std::ssize(contents)) return false;
-  std::vector<std::byte> held(contents.size());
-  SPILLWAY_RETURN_IF_ERROR(tensor.Read(held));
-  return std::ranges::equal(held, contents);
+  std::vector<std::byte> own(contents.size());
+  SPILLWAY_RETURN_IF_ERROR(tensor.Read(own));
+  return std::ranges::equal(own, contents);
 }
 
 }  // namespace
@@ -26,7 +26,7 @@ absl::StatusOr<ManagedTensor> ConstantCache::FindOrMake(
   const std::lock_guard lock(mutex_);
   for (auto [match, end] = by_hash_.equal_range(hash); match != end; ++match) {
     ManagedTensor tensor = Handle::Wrap(match->second.lock());
-    SPILLWAY_ASSIGN_OR_RETURN(const bool same, Holds(tensor, contents));
+    SPILLWAY_ASSIGN_OR_RETURN(const bool same, HasContents(tensor, contents));
     if (same) return tensor;
   }
   if (by_hash_.size() >= sweep_at_) {

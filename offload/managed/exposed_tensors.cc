@@ -15,6 +15,7 @@
 #include "offload/managed/handle.h"
 #include "offload/table/copies.h"
 #include "offload/table/grants.h"
+#include "proto/memory_space.h"
 
 namespace spillway {
 namespace offload {
@@ -43,22 +44,23 @@ absl::StatusOr<std::unique_ptr<ExposedTensors>> ExposedTensors::Create(
 absl::Status ExposedTensors::Add(const ManagedTensor& tensor, Fences& waits) {
   Entry& entry = *EntryOf(tensor);
   SPILLWAY_RETURN_IF_ERROR(CheckNoConflict(entry, Access::kWrite));
-  const auto* const tier = std::ranges::find_if(kTiers, [&](Tier t) { return entry.current(t); });
-  if (tier == kTiers.end()) return NoValueError(entry);
+  const auto* const space =
+      std::ranges::find_if(kMemorySpaces, [&](MemorySpace each) { return entry.current(each); });
+  if (space == kMemorySpaces.end()) return NoValueError(entry);
   const Table& table = engine_->table();
   std::unique_ptr<SlotMapping> mapping;
   void* address = nullptr;
-  if (*tier != Tier::kDisk) {
-    address = table.Address(entry, *tier);
+  if (*space != MemorySpace::kDisk) {
+    address = table.Address(entry, *space);
   } else if (table.device().host_addressable() && entry.tensor.bytes > 0) {
     SPILLWAY_ASSIGN_OR_RETURN(
-        mapping, table.store(*tier).Map(entry.slot(*tier)->Part(0, entry.tensor.bytes)));
+        mapping, table.store(*space).Map(entry.slot(*space)->Part(0, entry.tensor.bytes)));
     address = mapping->data();
   }
-  entry.hazards(*tier).Collect(Access::kWrite, waits);
-  const bool holds_steps_up = !engine_->IsAtRest(entry);
-  if (holds_steps_up) ++engine_->exposed_tensors();
-  copies_.push_back({tensor, Grant::Exclusive(entry, *tier), std::move(mapping), holds_steps_up});
+  entry.hazards(*space).Collect(Access::kWrite, waits);
+  const bool delays_steps = !engine_->IsAtRest(entry);
+  if (delays_steps) ++engine_->exposed_tensors();
+  copies_.push_back({tensor, Grant::Exclusive(entry, *space), std::move(mapping), delays_steps});
   addresses_.push_back(address);
   return absl::OkStatus();
 }
@@ -75,7 +77,7 @@ absl::Status ExposedTensors::SaveWrites() {
   absl::Status status;
   for (ExposedCopy& copy : copies_) {
     if (!std::exchange(copy.written, false)) continue;
-    copy.grant.entry()->NoteWritten(copy.grant.tier(), engine_->table().Tick());
+    copy.grant.entry()->NoteWritten(copy.grant.space(), engine_->table().Tick());
     if (copy.mapping != nullptr) status.Update(copy.mapping->Commit());
   }
   return status;
@@ -97,7 +99,7 @@ absl::Status ExposedTensors::End() {
   absl::Status status = finished.status();
   status.Update(SaveWrites());
   for (ExposedCopy& copy : copies_) {
-    if (copy.holds_steps_up) --engine_->exposed_tensors();
+    if (copy.delays_steps) --engine_->exposed_tensors();
     // Without a stream, the host waited for all earlier work when it took the addresses.
     if (work) {
       copy.grant.End(work);

@@ -1,4 +1,4 @@
-// What an Exposure holds. Each tensor is booked as if a lease were writing it, but gets a new
+// What an Exposure owns. Each tensor is booked as if a lease were writing it, but gets a new
 // version only if it really was written.
 
 #ifndef SPILLWAY_OFFLOAD_MANAGED_EXPOSED_TENSORS_H_
@@ -41,7 +41,7 @@ class ExposedTensors {
     ManagedTensor tensor;
     Grant grant;
     std::unique_ptr<SlotMapping> mapping;
-    bool holds_steps_up = true;
+    bool delays_steps = true;
     bool written = false;
   };
 

@@ -13,6 +13,7 @@
 #include "offload/managed/handle.h"
 #include "offload/policy/request.h"
 #include "offload/table/copies.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 namespace {
@@ -32,26 +33,27 @@ Request RequestOfLease(const LeaseRequest& lease) {
   return request;
 }
 
-void AddGrant(const Use& use, Tier tier, Version version, LeaseState& lease, Fences& waits) {
-  use.entry->hazards(tier).Collect(use.access(), waits);
-  lease.grants.emplace_back(*use.entry, tier, use.access(), version);
+void AddGrant(const Use& use, MemorySpace space, Version version, LeaseState& lease,
+              Fences& waits) {
+  use.entry->hazards(space).Collect(use.access(), waits);
+  lease.grants.emplace_back(*use.entry, space, use.access(), version);
 }
 
 // All or nothing. Uses are in the order of their entries' serials, so the locks cannot deadlock.
-bool TryWithoutEngineLock(Table& table, const Request& request, Tier tier, LeaseState& lease,
-                          Fences& waits) {
+bool TryWithoutEngineLock(Table& table, const Request& request, MemorySpace space,
+                          LeaseState& lease, Fences& waits) {
   if (!request.groups.empty()) return false;
   absl::InlinedVector<std::unique_lock<std::mutex>, 8> locks;
   for (const Use& use : request.uses) {
     const Entry& entry = *use.entry;
     locks.push_back(use.entry->Lock());
-    if (!entry.open() || !(use.reads ? entry.current(tier) : entry.has_room_in(tier)) ||
+    if (!entry.open() || !(use.reads ? entry.current(space) : entry.has_room_in(space)) ||
         !CheckNoConflict(entry, use.access()).ok()) {
       return false;
     }
   }
   const Version version = table.Tick();
-  for (const Use& use : request.uses) AddGrant(use, tier, version, lease, waits);
+  for (const Use& use : request.uses) AddGrant(use, space, version, lease, waits);
   return true;
 }
 
@@ -59,7 +61,7 @@ bool MayBeReadInPlace(const Table& table, const Request& request, const Use& use
   const Entry& entry = *use.entry;
   const MemoryOptions& options = table.options();
   return !use.writes && request.groups.empty() && entry.tensor.bytes > 0 &&
-         entry.current(Tier::kHost) && !entry.current(Tier::kDevice) &&
+         entry.current(MemorySpace::kHost) && !entry.current(MemorySpace::kDevice) &&
          (entry.tensor.bytes <= options.read_in_place_bytes ||
           entry.reads_on_host() < options.read_in_place_leases);
 }
@@ -72,7 +74,7 @@ absl::Status AcquireOnDevice(Engine& engine, const Request& request, LeaseState&
   Request rest = {.groups = request.groups, .spared = request.spared};
   for (const Use& use : request.uses) {
     if (MayBeReadInPlace(table, request, use)) {
-      AddGrant(use, Tier::kHost, table.now(), lease, waits);
+      AddGrant(use, MemorySpace::kHost, table.now(), lease, waits);
     } else {
       rest.uses.push_back(use);
     }
@@ -85,8 +87,9 @@ absl::Status AcquireOnHost(Engine& engine, const Request& request, LeaseState& l
   for (const Use& use : request.uses) {
     const Entry& entry = *use.entry;
     // Between steps the plan's own host slot will do, as for filling the next input.
-    const bool slot_serves = !engine.in_step() && (use.reads ? entry.current(Tier::kHost)
-                                                             : entry.has_room_in(Tier::kHost));
+    const bool slot_serves =
+        !engine.in_step() &&
+        (use.reads ? entry.current(MemorySpace::kHost) : entry.has_room_in(MemorySpace::kHost));
     if (!entry.planned() || slot_serves) continue;
     SPILLWAY_RETURN_IF_ERROR(
         engine.FallBack(absl::StrCat(Describe(entry), " is leased on the host")));
@@ -94,14 +97,15 @@ absl::Status AcquireOnHost(Engine& engine, const Request& request, LeaseState& l
   SPILLWAY_RETURN_IF_ERROR(engine.Settle());
   Table& table = engine.table();
   for (const Use& use : request.uses) {
-    SPILLWAY_RETURN_IF_ERROR(ReserveSlot(table, *use.entry, Tier::kHost, use.entry->tensor.bytes));
-    if (use.reads) SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table, *use.entry, Tier::kHost));
-    AddGrant(use, Tier::kHost, table.Tick(), lease, waits);
+    SPILLWAY_RETURN_IF_ERROR(
+        ReserveSlot(table, *use.entry, MemorySpace::kHost, use.entry->tensor.bytes));
+    if (use.reads) SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table, *use.entry, MemorySpace::kHost));
+    AddGrant(use, MemorySpace::kHost, table.Tick(), lease, waits);
   }
   return absl::OkStatus();
 }
 
-absl::Status Acquire(Engine& engine, const Request& request, Tier tier, LeaseState& lease,
+absl::Status Acquire(Engine& engine, const Request& request, MemorySpace space, LeaseState& lease,
                      Fences& waits) {
   SPILLWAY_LOCK_OR_RETURN(engine);
   for (const Use& use : request.uses) {
@@ -110,8 +114,8 @@ absl::Status Acquire(Engine& engine, const Request& request, Tier tier, LeaseSta
     if (use.reads && !use.entry->has_value()) return NoValueError(*use.entry);
   }
   absl::Status status = engine.CountingStalls([&] {
-    return tier == Tier::kDevice ? AcquireOnDevice(engine, request, lease, waits)
-                                 : AcquireOnHost(engine, request, lease, waits);
+    return space == MemorySpace::kDevice ? AcquireOnDevice(engine, request, lease, waits)
+                                         : AcquireOnHost(engine, request, lease, waits);
   });
   for (Grant& grant : lease.grants) {
     Entry& entry = *grant.entry();
@@ -121,7 +125,7 @@ absl::Status Acquire(Engine& engine, const Request& request, Tier tier, LeaseSta
       grant.UndoWrite();
       grant.End();
     }
-    if (!entry.planned() && !entry.hazards(Tier::kDevice).unconfirmed()) entry.Open();
+    if (!entry.planned() && !entry.hazards(MemorySpace::kDevice).unconfirmed()) entry.Open();
   }
   if (!status.ok()) lease.grants.clear();
   return status;
@@ -157,11 +161,11 @@ LeaseState::~LeaseState() {
 }
 
 absl::StatusOr<std::unique_ptr<LeaseState>> TakeLease(Engine& engine, const LeaseRequest& request,
-                                                      Tier tier) {
+                                                      MemorySpace space) {
   SPILLWAY_RETURN_IF_ERROR(
       CheckOperands(engine, {request.reads, request.writes, request.contiguous}));
   SPILLWAY_RETURN_IF_ERROR(CheckOwned(engine, request.conflicts));
-  if (tier == Tier::kHost && !request.contiguous.empty()) {
+  if (space == MemorySpace::kHost && !request.contiguous.empty()) {
     return absl::InvalidArgumentError("tensors can be contiguous only on the device");
   }
   auto lease = std::make_unique<LeaseState>();
@@ -175,20 +179,20 @@ absl::StatusOr<std::unique_ptr<LeaseState>> TakeLease(Engine& engine, const Leas
   const Request wanted = RequestOfLease(request);
   Table& table = engine.table();
   Fences waits;
-  if (!TryWithoutEngineLock(table, wanted, tier, *lease, waits)) {
-    SPILLWAY_RETURN_IF_ERROR(Acquire(engine, wanted, tier, *lease, waits));
+  if (!TryWithoutEngineLock(table, wanted, space, *lease, waits)) {
+    SPILLWAY_RETURN_IF_ERROR(Acquire(engine, wanted, space, *lease, waits));
   }
   SPILLWAY_RETURN_IF_ERROR(WaitUntilEnded(waits, request.stream));
   lease->cancelled = false;
 
-  // A pinned copy does not move, so its address can be read without a lock.
+  // A claimed copy does not move, so its address can be read without a lock.
   const auto serial = [](const Grant& grant) { return grant.entry()->serial(); };
   std::ranges::sort(lease->grants, {}, serial);
   lease->addresses.reserve(lease->tensors.size());
   for (const ManagedTensor& tensor : lease->tensors) {
     const Entry& entry = *EntryOf(tensor);
-    const Tier granted =
-        std::ranges::lower_bound(lease->grants, entry.serial(), {}, serial)->tier();
+    const MemorySpace granted =
+        std::ranges::lower_bound(lease->grants, entry.serial(), {}, serial)->space();
     lease->addresses.push_back(table.Address(entry, granted));
   }
   return lease;

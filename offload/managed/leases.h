@@ -15,6 +15,7 @@
 #include "offload/table/entry.h"
 #include "offload/table/grants.h"
 #include "offload/tensor_manager.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 
@@ -32,9 +33,9 @@ struct LeaseState {
   bool cancelled = false;
 };
 
-// `tier` is the device or the host.
+// `space` is the device or the host.
 absl::StatusOr<std::unique_ptr<LeaseState>> TakeLease(Engine& engine, const LeaseRequest& request,
-                                                      Tier tier);
+                                                      MemorySpace space);
 
 }  // namespace spillway::offload
 

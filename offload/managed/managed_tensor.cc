@@ -9,6 +9,7 @@
 #include "offload/engine/host_copies.h"
 #include "offload/managed/handle.h"
 #include "offload/managed/leases.h"
+#include "proto/memory_space.h"
 
 namespace spillway {
 namespace {
@@ -17,7 +18,6 @@ using offload::CopyMode;
 using offload::Engine;
 using offload::Entry;
 using offload::LeaseState;
-using offload::Tier;
 
 absl::Status EmptyHandleError() { return absl::InvalidArgumentError("a tensor handle is empty"); }
 
@@ -43,10 +43,11 @@ absl::StatusOr<TensorState> ManagedTensor::state() const {
   SPILLWAY_LOCK_OR_RETURN(*handle_->engine);
   Entry& entry = *handle_->entry;
   const std::unique_lock lock = entry.Lock();
-  return TensorState{.has_value = entry.has_value(),
-                     .current = {entry.current(Tier::kDevice), entry.current(Tier::kHost),
-                                 entry.current(Tier::kDisk)},
-                     .at_rest = handle_->engine->IsAtRest(entry)};
+  return TensorState{
+      .has_value = entry.has_value(),
+      .current = {entry.current(MemorySpace::kDevice), entry.current(MemorySpace::kHost),
+                  entry.current(MemorySpace::kDisk)},
+      .at_rest = handle_->engine->IsAtRest(entry)};
 }
 
 absl::Status ManagedTensor::Read(std::span<std::byte> to, Bytes offset) const {
@@ -84,10 +85,10 @@ absl::Status ManagedTensor::CopyFrom(const ManagedTensor& source) const {
   SPILLWAY_ASSIGN_OR_RETURN(
       const std::unique_ptr<LeaseState> from,
       TakeLease(from_engine, {.reads = {source}, .stream = &stream, .contiguous = {{{source}}}},
-                Tier::kDevice));
+                MemorySpace::kDevice));
   SPILLWAY_ASSIGN_OR_RETURN(
       const std::unique_ptr<LeaseState> to,
-      TakeLease(*handle_->engine, {.writes = {*this}, .stream = &stream}, Tier::kDevice));
+      TakeLease(*handle_->engine, {.writes = {*this}, .stream = &stream}, MemorySpace::kDevice));
   absl::Status status =
       &from_device == &stream.device()
           ? stream.Copy(CopyKind::kDeviceToDevice, to->addresses[0], from->addresses[0], bytes())
@@ -114,7 +115,7 @@ absl::Status ManagedTensor::Evict() const {
   Engine& engine = *handle_->engine;
   SPILLWAY_LOCK_OR_RETURN(engine);
   if (engine.follower() != nullptr) return absl::OkStatus();
-  return engine.demand().EvictUnlessPinned(*handle_->entry);
+  return engine.demand().EvictUnlessClaimed(*handle_->entry);
 }
 
 Lease::Lease(std::unique_ptr<LeaseState> state) : state_(std::move(state)) {}

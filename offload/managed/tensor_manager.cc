@@ -11,6 +11,7 @@
 #include "offload/managed/exposed_tensors.h"
 #include "offload/managed/handle.h"
 #include "offload/managed/leases.h"
+#include "proto/memory_space.h"
 
 namespace spillway {
 
@@ -18,7 +19,6 @@ using offload::Engine;
 using offload::Entry;
 using offload::EntryOf;
 using offload::Handle;
-using offload::Tier;
 
 absl::StatusOr<std::unique_ptr<TensorManager>> TensorManager::Create(Device& device,
                                                                      MemoryOptions options) {
@@ -69,12 +69,12 @@ absl::StatusOr<ManagedTensor> TensorManager::Constant(std::span<const std::byte>
 }
 
 absl::StatusOr<Lease> TensorManager::OnDevice(const LeaseRequest& request) {
-  SPILLWAY_ASSIGN_OR_RETURN(auto state, TakeLease(*engine_, request, Tier::kDevice));
+  SPILLWAY_ASSIGN_OR_RETURN(auto state, TakeLease(*engine_, request, MemorySpace::kDevice));
   return Lease(std::move(state));
 }
 
 absl::StatusOr<Lease> TensorManager::OnHost(const LeaseRequest& request) {
-  SPILLWAY_ASSIGN_OR_RETURN(auto state, TakeLease(*engine_, request, Tier::kHost));
+  SPILLWAY_ASSIGN_OR_RETURN(auto state, TakeLease(*engine_, request, MemorySpace::kHost));
   return Lease(std::move(state));
 }
 

@@ -8,9 +8,11 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
+#include "base/byte_range.h"
 #include "base/status_macros.h"
 #include "offload/plan/plan_follower.h"
 #include "offload/table/copies.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 namespace {
@@ -21,17 +23,19 @@ absl::Status CheckNotInUse(const OnDemand& demand, const Entries& wanted) {
   };
   for (const Arena::Tenant& tenant : demand.tenants()) {
     tenant.entry->Close();
-    if (tenant.entry->pinned(Tier::kDevice)) return in_use(*tenant.entry);
+    if (tenant.entry->copy_claimed(MemorySpace::kDevice)) return in_use(*tenant.entry);
   }
   for (const std::shared_ptr<Entry>& entry : wanted) {
     if (entry == nullptr) continue;
     entry->Close();
-    if (entry->pinned()) return in_use(*entry);
+    if (entry->any_copy_claimed()) return in_use(*entry);
   }
   return absl::OkStatus();
 }
 
-bool IsOnlyOnDevice(const Entry& entry) { return entry.current(Tier::kDevice) && !entry.stored(); }
+bool IsOnlyOnDevice(const Entry& entry) {
+  return entry.current(MemorySpace::kDevice) && !entry.stored();
+}
 
 }  // namespace
 
@@ -61,8 +65,9 @@ absl::StatusOr<std::unique_ptr<PlanFollower>> PlanFollower::Enter(
   if (status.ok()) status = follower->JoinPendingWork();
   if (status.ok()) return follower;
   follower->claims_.clear();
-  for (const std::shared_ptr<Entry>& entry : follower->step_.entries)
+  for (const std::shared_ptr<Entry>& entry : follower->step_.entries) {
     demand.RemoveIfUnwanted(*entry);
+  }
   return status;
 }
 
@@ -74,12 +79,12 @@ absl::Status PlanFollower::ClearArena() {
     // Residents that are in their place stay, and the others go to the store that they start in.
     if (entry.range() && entry.range() == start.resident) {
       staying.insert(&entry);
-    } else if (IsOnlyOnDevice(entry) && start.value[Tier::kDisk]) {
-      SPILLWAY_RETURN_IF_ERROR(ReserveSlot(table_, entry, Tier::kDisk, entry.tensor.bytes));
-      SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, Tier::kDisk));
+    } else if (IsOnlyOnDevice(entry) && start.value[MemorySpace::kDisk]) {
+      SPILLWAY_RETURN_IF_ERROR(ReserveSlot(table_, entry, MemorySpace::kDisk, entry.tensor.bytes));
+      SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, MemorySpace::kDisk));
     }
     // An empty tensor is no tenant.
-    if (entry.range() && entry.range()->room == 0 && !staying.contains(&entry)) {
+    if (entry.range() && entry.range()->bytes() == 0 && !staying.contains(&entry)) {
       SPILLWAY_RETURN_IF_ERROR(demand_.Evict(entry));
     }
   }
@@ -92,12 +97,14 @@ absl::Status PlanFollower::ClearArena() {
 absl::Status PlanFollower::LoadResidents() {
   for (const TensorId id : step_.entries.ids()) {
     Entry& entry = *step_.entries[id];
-    const std::optional<Range>& resident = program_->start[id].resident;
+    const std::optional<ByteRange>& resident = program_->start[id].resident;
     if (!resident) continue;
     if (!entry.range()) demand_.Place(entry, *resident);
-    Confirm(entry, Tier::kDevice).IgnoreError();
-    if (entry.has_value()) SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, Tier::kDevice));
-    SPILLWAY_RETURN_IF_ERROR(Confirm(entry, Tier::kDevice));
+    Confirm(entry, MemorySpace::kDevice).IgnoreError();
+    if (entry.has_value()) {
+      SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, MemorySpace::kDevice));
+    }
+    SPILLWAY_RETURN_IF_ERROR(Confirm(entry, MemorySpace::kDevice));
   }
   return absl::OkStatus();
 }
@@ -105,27 +112,27 @@ absl::Status PlanFollower::LoadResidents() {
 absl::Status PlanFollower::PrepareAllStores(bool first_time) {
   // Those that need no host slot go first, and leave their room to the rest.
   Bytes missing = 0;
-  Bytes held = 0;
+  Bytes reserved = 0;
   for (const TensorId id : step_.entries.ids()) {
     Entry& entry = *step_.entries[id];
-    if (!program_->start[id].slot[Tier::kHost]) {
+    if (!program_->start[id].slot[MemorySpace::kHost]) {
       SPILLWAY_RETURN_IF_ERROR(PrepareStores(id));
     } else {
-      (entry.has_room_in(Tier::kHost) ? held : missing) += AlignUp(entry.tensor.bytes);
+      (entry.has_room_in(MemorySpace::kHost) ? reserved : missing) += AlignUp(entry.tensor.bytes);
     }
   }
   // A plan may fill the host budget to the byte, which only one unbroken region can serve.
-  const bool tight = missing > 0 && 2 * (missing + held) > *table_.options().host_budget_bytes;
-  if (tight && table_.has_store(Tier::kDisk)) {
+  const bool tight = missing > 0 && 2 * (missing + reserved) > *table_.options().host_budget_bytes;
+  if (tight && table_.has_store(MemorySpace::kDisk)) {
     for (Entry* const entry : table_.on_host()) {
       entry->Close();
-      if (!entry->pinned()) SPILLWAY_RETURN_IF_ERROR(SpillToDisk(table_, *entry));
+      if (!entry->any_copy_claimed()) SPILLWAY_RETURN_IF_ERROR(SpillToDisk(table_, *entry));
     }
-    missing += held;
+    missing += reserved;
   }
   if (first_time || (tight && !table_.HostPoolHasRoomFor(missing))) table_.ReshapeHostPool(missing);
   for (const TensorId id : step_.entries.ids()) {
-    if (program_->start[id].slot[Tier::kHost]) SPILLWAY_RETURN_IF_ERROR(PrepareStores(id));
+    if (program_->start[id].slot[MemorySpace::kHost]) SPILLWAY_RETURN_IF_ERROR(PrepareStores(id));
   }
   return absl::OkStatus();
 }
@@ -134,16 +141,16 @@ absl::Status PlanFollower::PrepareStores(TensorId id) {
   Entry& entry = *step_.entries[id];
   const StartState& start = program_->start[id];
   claims_[id] = Claim(entry, ClaimKind::kPlanned);
-  for (const Tier tier : kStoreTiers) {
-    if (!start.slot[tier]) continue;
-    SPILLWAY_RETURN_IF_ERROR(ReserveSlot(table_, entry, tier, entry.tensor.bytes));
+  for (const MemorySpace space : kStoreSpaces) {
+    if (!start.slot[space]) continue;
+    SPILLWAY_RETURN_IF_ERROR(ReserveSlot(table_, entry, space, entry.tensor.bytes));
     // A value that the plan never loads must still end up in one of the plan's own slots.
-    const Tier other = tier == Tier::kHost ? Tier::kDisk : Tier::kHost;
-    const bool needed = start.value[tier] || (!start.slot[other] && !start.resident);
-    if (needed && entry.has_value()) SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, tier));
+    const MemorySpace other = space == MemorySpace::kHost ? MemorySpace::kDisk : MemorySpace::kHost;
+    const bool needed = start.value[space] || (!start.slot[other] && !start.resident);
+    if (needed && entry.has_value()) SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, space));
   }
-  for (const Tier tier : kStoreTiers) {
-    if (!start.slot[tier]) table_.FreeSlot(entry, tier);
+  for (const MemorySpace space : kStoreSpaces) {
+    if (!start.slot[space]) table_.FreeSlot(entry, space);
   }
   return absl::OkStatus();
 }
@@ -160,12 +167,16 @@ bool PlanFollower::Rebind(TensorId id, const std::shared_ptr<Entry>& wanted) {
   if (old.released()) old.RevertTo(kNoValue);
   // The tensor that the last step made is gone, so its row stands in for the next, with its slots.
   if (wanted == nullptr && old.released()) return true;
-  if (!Confirm(old, Tier::kDisk).ok() || IsOnlyOnDevice(old) || old.pinned()) return false;
+  if (!Confirm(old, MemorySpace::kDisk).ok() || IsOnlyOnDevice(old) || old.any_copy_claimed()) {
+    return false;
+  }
   if (wanted != nullptr) {
     wanted->Close();
     if (wanted->planned()) return false;
     Fences pending;
-    for (const Tier tier : kTiers) wanted->hazards(tier).Collect(Access::kWrite, pending);
+    for (const MemorySpace space : kMemorySpaces) {
+      wanted->hazards(space).Collect(Access::kWrite, pending);
+    }
     for (const Fence& fence : pending) {
       if (!queues_.OrderAllAfter(fence).ok()) return false;
     }
@@ -178,21 +189,21 @@ bool PlanFollower::Rebind(TensorId id, const std::shared_ptr<Entry>& wanted) {
 bool PlanFollower::IsAtStart(TensorId id) {
   Entry& entry = *step_.entries[id];
   const StartState& start = program_->start[id];
-  if (entry.pinned()) return false;
+  if (entry.any_copy_claimed()) return false;
   if (start.resident) {
     if (entry.range() != start.resident) return false;
-    if (entry.has_value() && !entry.current(Tier::kDevice)) return false;
+    if (entry.has_value() && !entry.current(MemorySpace::kDevice)) return false;
   } else if (entry.range()) {
     if (IsOnlyOnDevice(entry)) return false;
     table_.SetRange(entry, std::nullopt);
   }
-  const auto lacks_something = [&](Tier tier) {
-    return start.slot[tier] != entry.has_room_in(tier) ||
-           (start.value[tier] && entry.has_value() && !entry.current(tier));
+  const auto lacks_something = [&](MemorySpace space) {
+    return start.slot[space] != entry.has_room_in(space) ||
+           (start.value[space] && entry.has_value() && !entry.current(space));
   };
-  if (!lacks_something(Tier::kHost) && !lacks_something(Tier::kDisk)) return true;
+  if (!lacks_something(MemorySpace::kHost) && !lacks_something(MemorySpace::kDisk)) return true;
   // The plan keeps no hazards for the device, so only the stores can be put right from here.
-  return !start.resident && Confirm(entry, Tier::kDisk).ok() && PrepareStores(id).ok();
+  return !start.resident && Confirm(entry, MemorySpace::kDisk).ok() && PrepareStores(id).ok();
 }
 
 bool PlanFollower::Restart(const Entries& wanted) {
@@ -203,28 +214,29 @@ bool PlanFollower::Restart(const Entries& wanted) {
   return true;
 }
 
-// The write failed, so whatever waited for it never ran, and the source still holds the value.
+// The write failed, so whatever waited for it never ran, and the source still has the value.
 std::shared_ptr<Entry> PlanFollower::Rescue(const DiskWrite& write) {
   Entry& owner = *step_.entries[write.tensor];
-  if (owner.range() == write.source && owner.version(Tier::kDevice) == write.version) {
+  if (owner.range() == write.source && owner.version(MemorySpace::kDevice) == write.version) {
     return nullptr;
   }
   for (const std::shared_ptr<Entry>& entry : step_.entries) {
-    if (entry->range() && entry->range()->Overlaps(write.source))
+    if (entry->range() && entry->range()->Overlaps(write.source)) {
       table_.SetRange(*entry, std::nullopt);
+    }
   }
   std::shared_ptr<Entry> rescued = table_.Add(owner.tensor);
   table_.SetRange(*rescued, write.source);
-  rescued->NoteWritten(Tier::kDevice, write.version);
+  rescued->NoteWritten(MemorySpace::kDevice, write.version);
   return rescued;
 }
 
 std::unique_ptr<Recovery> PlanFollower::Leave() {
   const Fence joined = queues_.Join();
   for (const std::shared_ptr<Entry>& entry : step_.entries) {
-    for (const Tier tier : kTiers) {
-      Confirm(*entry, tier).IgnoreError();
-      if (entry->has_room_in(tier)) entry->hazards(tier).NoteWrite(joined);
+    for (const MemorySpace space : kMemorySpaces) {
+      Confirm(*entry, space).IgnoreError();
+      if (entry->has_room_in(space)) entry->hazards(space).NoteWrite(joined);
     }
   }
   std::vector<std::pair<TensorId, std::shared_ptr<Entry>>> rescued;

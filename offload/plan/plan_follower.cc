@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/status_macros.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 
@@ -20,8 +21,8 @@ void PlanFollower::BeginStep(Stream* stream) {
 
 void PlanFollower::Adopt(TensorId id, std::shared_ptr<Entry> entry) {
   Entry& stand_in = *step_.entries[id];
-  for (const Tier tier : kStoreTiers) table_.FreeSlot(*entry, tier);
-  for (const Tier tier : kTiers) table_.HandOver(stand_in, *entry, tier);
+  for (const MemorySpace space : kStoreSpaces) table_.FreeSlot(*entry, space);
+  for (const MemorySpace space : kMemorySpaces) table_.HandOver(stand_in, *entry, space);
   Bind(id, std::move(entry));
 }
 
@@ -91,7 +92,7 @@ absl::Status PlanFollower::Recompute(OpIndex index, const Kernel& recompute) {
   SPILLWAY_RETURN_IF_ERROR(recompute(operands_.Fill(
       table_, op, entry_of, {.op = index, .repeat = true, .stream = queues_.stream()})));
   for (const TensorId id : op.writes) {
-    step_.entries[id]->NoteCopy(Tier::kDevice, step_.WrittenBy(index));
+    step_.entries[id]->NoteCopy(MemorySpace::kDevice, step_.WrittenBy(index));
   }
   table_.NoteRecomputed(op);
   return queues_.AfterCompute(next_event_);

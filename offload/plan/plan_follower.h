@@ -13,6 +13,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/byte_range.h"
 #include "memory/device.h"
 #include "offload/operands.h"
 #include "offload/plan/planned_queues.h"
@@ -31,8 +32,8 @@ class PlanFollower {
   // Takes the arena over from `demand`: evicts what the plan has no place for, loads the residents
   // and reserves every slot. `wanted` has each tensor's entry, or null if the step will make one.
   //
-  // Pinning is slow, and unpinning waits for the device. So the host pool is cut to size only the
-  // `first_time`, and keeps what programs that take turns need.
+  // Page-locking is slow, and undoing it waits for the device. So the host pool is cut to size only
+  // the `first_time`, and keeps what programs that take turns need.
   static absl::StatusOr<std::unique_ptr<PlanFollower>> Enter(Table& table, OnDemand& demand,
                                                              std::shared_ptr<const Program> program,
                                                              const Entries& wanted,
@@ -52,7 +53,7 @@ class PlanFollower {
   // A quicker way to the same end, if what stands in is the last step's tensor and is of this size:
   // it becomes a new tensor, with no value and no handle yet. Otherwise this returns null.
   std::shared_ptr<Entry> Revive(TensorId id, Bytes bytes);
-  Range RangeOf(TensorId id) const { return *step_.entries[id]->range(); }
+  ByteRange RangeOf(TensorId id) const { return *step_.entries[id]->range(); }
   // Runs the events before the next op and waits for its operands. Returns the version it writes.
   absl::StatusOr<Version> BeginOp(const Kernel& recompute);
   absl::Status EndOp();

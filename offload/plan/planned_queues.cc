@@ -6,6 +6,7 @@
 
 #include "base/status_macros.h"
 #include "offload/table/stopwatch.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 
@@ -92,16 +93,16 @@ absl::StatusOr<Fence> PlannedQueues::SkipCopy(Queue queue, const Fences& after) 
 absl::Status PlannedQueues::Swap(EventIndex index, Entry& entry) {
   const PlanEvent& event = program_.instructions[index].event;
   const Queue queue = *QueueOf(event);
-  const Tier tier = TierOf(event.store);
+  const MemorySpace space = SpaceOf(event.store);
   const bool in = event.type == EventType::kSwapIn;
-  const Tier from = in ? tier : Tier::kDevice;
-  const Tier to = in ? Tier::kDevice : tier;
+  const MemorySpace from = in ? space : MemorySpace::kDevice;
+  const MemorySpace to = in ? MemorySpace::kDevice : space;
 
   Fences after;
   for (const Wait& wait : program_.instructions[index].waits) after.push_back(fences_[wait.event]);
   // A wait for one copy stands for all before it in its queue, so it must fail if any of them did.
-  if (tier == Tier::kDisk) after.push_back(last_copy_[queue]);
-  Stream* const stream = tier == Tier::kDisk ? nullptr : &table_.stream(queue);
+  if (space == MemorySpace::kDisk) after.push_back(last_copy_[queue]);
+  Stream* const stream = space == MemorySpace::kDisk ? nullptr : &table_.stream(queue);
   SendProbe(index, /*ends=*/false, stream, after);
 
   // Writing a value over itself could only destroy it, if the write failed.
@@ -113,8 +114,8 @@ absl::Status PlannedQueues::Swap(EventIndex index, Entry& entry) {
     entry.NoteCopy(to, entry.version(from));
     return absl::OkStatus();
   }
-  SPILLWAY_ASSIGN_OR_RETURN(const Fence fence, in ? table_.SwapIn(entry, tier, after)
-                                                  : table_.SwapOut(entry, tier, after));
+  SPILLWAY_ASSIGN_OR_RETURN(const Fence fence, in ? table_.SwapIn(entry, space, after)
+                                                  : table_.SwapOut(entry, space, after));
   SendProbe(index, /*ends=*/true, stream, {&fence, stream == nullptr ? 1U : 0U});
   entry.hazards(from).NoteLastRead(fence);
   entry.hazards(to).NoteWrite(fence);

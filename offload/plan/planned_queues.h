@@ -12,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/byte_range.h"
 #include "base/index.h"
 #include "memory/device.h"
 #include "offload/plan/program.h"
@@ -25,7 +26,7 @@ namespace spillway::offload {
 struct DiskWrite {
   TensorId tensor;
   Version version = kNoValue;
-  Range source;
+  ByteRange source;
   Fence fence;
 };
 

@@ -6,6 +6,9 @@
 #include <utility>
 #include <vector>
 
+#include "base/byte_range.h"
+#include "proto/memory_space.h"
+
 namespace spillway::offload {
 namespace {
 
@@ -27,14 +30,15 @@ void AddInstructions(const Plan& plan, Program& program) {
       program.repeated[event.op] = instruction.repeat;
       program.recomputes |= instruction.repeat;
     } else if (event.type == EventType::kMalloc || event.type == EventType::kMove) {
-      instruction.range = {event.offset, RoomFor(graph.tensors[event.tensor], event.packed_bytes)};
-      program.arena_bytes = std::max(program.arena_bytes, instruction.range.end());
+      instruction.range =
+          ByteRange::At(event.offset, RoomFor(graph.tensors[event.tensor], event.packed_bytes));
+      program.arena_bytes = std::max(program.arena_bytes, instruction.range.end);
     } else if (event.type != EventType::kFree) {
       StartState& start = program.start[event.tensor];
-      const Tier tier = TierOf(event.store);
-      start.value[tier] |= event.type == EventType::kSwapIn && !start.slot[tier];
-      start.slot[tier] = true;
-      program.uses_disk |= tier == Tier::kDisk;
+      const MemorySpace space = SpaceOf(event.store);
+      start.value[space] |= event.type == EventType::kSwapIn && !start.slot[space];
+      start.slot[space] = true;
+      program.uses_disk |= space == MemorySpace::kDisk;
     }
     program.instructions.Add(std::move(instruction));
   }
@@ -46,21 +50,22 @@ void RequireCopiesOfFreedResidents(const Plan& plan, Program& program) {
   const Graph& graph = *program.graph;
   IndexedVector<TensorId, bool> written_or_stored(graph.tensors.size());
   IndexedVector<TensorId, bool> freed_as_it_came(graph.tensors.size());
-  IndexedVector<TensorId, std::optional<Tier>> last_store(graph.tensors.size());
+  IndexedVector<TensorId, std::optional<MemorySpace>> last_store(graph.tensors.size());
   for (const PlanEvent& event : plan.events) {
     if (event.type == EventType::kCompute) {
       for (const TensorId id : graph.ops[event.op].writes) written_or_stored[id] = true;
     } else if (event.type == EventType::kSwapOut) {
       written_or_stored[event.tensor] = true;
-      last_store[event.tensor] = TierOf(event.store);
+      last_store[event.tensor] = SpaceOf(event.store);
     } else if (event.type == EventType::kFree && !written_or_stored[event.tensor]) {
       freed_as_it_came[event.tensor] = true;
     }
   }
   for (const Resident& resident : plan.resident) {
     const TensorId id = resident.tensor;
-    PerTier<bool>& value = program.start[id].value;
-    if (freed_as_it_came[id] && last_store[id] && !value[Tier::kHost] && !value[Tier::kDisk]) {
+    PerSpace<bool>& value = program.start[id].value;
+    if (freed_as_it_came[id] && last_store[id] && !value[MemorySpace::kHost] &&
+        !value[MemorySpace::kDisk]) {
       value[*last_store[id]] = true;
     }
   }
@@ -73,23 +78,25 @@ Program Compile(std::shared_ptr<const Graph> graph, const Plan& plan) {
   const IndexedVector<TensorId, Tensor>& tensors = program.graph->tensors;
   program.start.resize(tensors.size());
   for (const Resident& resident : plan.resident) {
-    const Range range = {resident.offset, RoomFor(tensors[resident.tensor], resident.packed_bytes)};
+    const ByteRange range =
+        ByteRange::At(resident.offset, RoomFor(tensors[resident.tensor], resident.packed_bytes));
     program.start[resident.tensor].resident = range;
-    program.arena_bytes = std::max(program.arena_bytes, range.end());
+    program.arena_bytes = std::max(program.arena_bytes, range.end);
   }
   AddInstructions(plan, program);
   RequireCopiesOfFreedResidents(plan, program);
   // A value that no event loads still needs somewhere to rest.
-  IndexedVector<TensorId, Tier> home(tensors.size(), Tier::kHost);
-  for (const TensorId id : plan.starts_on_disk) home[id] = Tier::kDisk;
+  IndexedVector<TensorId, MemorySpace> home(tensors.size(), MemorySpace::kHost);
+  for (const TensorId id : plan.starts_on_disk) home[id] = MemorySpace::kDisk;
   for (const TensorId id : tensors.ids()) {
     StartState& start = program.start[id];
     const bool supplied = IsPersistent(tensors[id].kind) || tensors[id].kind == TensorKind::kInput;
-    if (supplied && !start.resident && !start.slot[Tier::kHost] && !start.slot[Tier::kDisk]) {
+    if (supplied && !start.resident && !start.slot[MemorySpace::kHost] &&
+        !start.slot[MemorySpace::kDisk]) {
       start.slot[home[id]] = start.value[home[id]] = true;
-      program.uses_disk |= home[id] == Tier::kDisk;
+      program.uses_disk |= home[id] == MemorySpace::kDisk;
     }
-    if (start.slot[Tier::kHost]) program.host_bytes += AlignUp(tensors[id].bytes);
+    if (start.slot[MemorySpace::kHost]) program.host_bytes += AlignUp(tensors[id].bytes);
   }
   return program;
 }

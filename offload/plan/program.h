@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "absl/container/inlined_vector.h"
+#include "base/byte_range.h"
 #include "base/bytes.h"
 #include "base/index.h"
 #include "offload/table/entry.h"
@@ -18,7 +19,7 @@ namespace spillway::offload {
 
 struct Instruction {
   PlanEvent event;
-  Range range;  // kMalloc and kMove.
+  ByteRange range;  // kMalloc and kMove.
   bool repeat = false;
   bool awaited = false;
   absl::InlinedVector<Wait, 2> waits;
@@ -26,9 +27,9 @@ struct Instruction {
 
 // What a tensor must have whenever a step starts.
 struct StartState {
-  std::optional<Range> resident;
-  PerTier<bool> slot;
-  PerTier<bool> value;  // The step relies on this store having it.
+  std::optional<ByteRange> resident;
+  PerSpace<bool> slot;
+  PerSpace<bool> value;  // The step relies on this store having it.
 };
 
 struct Program {

@@ -13,6 +13,7 @@
 #include "offload/policy/operand_buffer.h"
 #include "offload/policy/request.h"
 #include "offload/table/grants.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 
@@ -34,7 +35,9 @@ Recovery::Recovery(Table& table, OnDemand& demand, StepHistory step,
   if (!lost_.empty()) Schedule();
   std::erase_if(values_, [](const auto& keyed) { return keyed.second.users == 0; });
   for (const std::shared_ptr<Entry>& entry : step_.entries) {
-    if (!entry->current(Tier::kDevice) && !entry->pinned()) demand_.Unplace(*entry);
+    if (!entry->current(MemorySpace::kDevice) && !entry->any_copy_claimed()) {
+      demand_.Unplace(*entry);
+    }
   }
   demand_.Sweep();
 }
@@ -44,8 +47,8 @@ Recovery::~Recovery() {
     Entry& entry = *step_.entries[key.first];
     Entry* const restored = values_[key].entry.get();
     if (restored != nullptr && entry.dropped()) {
-      for (const Tier tier : kTiers) {
-        if (restored->has_room_in(tier)) demand_.HandOver(*restored, entry, tier);
+      for (const MemorySpace space : kMemorySpaces) {
+        if (restored->has_room_in(space)) demand_.HandOver(*restored, entry, space);
       }
       entry.RevertTo(restored->latest());
     } else if (entry.dropped()) {
@@ -73,11 +76,11 @@ void Recovery::Need(Key key) {
     Keep(value, owner);
     return;
   }
-  for (const Tier tier : kTiers) {
-    if (owner->version(tier) != version) continue;
+  for (const MemorySpace space : kMemorySpaces) {
+    if (owner->version(space) != version) continue;
     if (value.entry == nullptr) Keep(value, table_.Add(owner->tensor));
     value.entry->RevertTo(version);
-    demand_.HandOver(*owner, *value.entry, tier);
+    demand_.HandOver(*owner, *value.entry, space);
   }
 }
 

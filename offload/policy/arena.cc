@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/byte_range.h"
+
 namespace spillway::offload {
 
 Arena::Arena(Bytes bytes, const Hazards& pending) : bytes_(bytes) {
@@ -23,45 +25,45 @@ void Arena::SetHole(Bytes begin, Bytes end, bool exists) {
   }
 }
 
-Range Arena::GapAround(Range range) const {
-  const auto next = tenants_.lower_bound(range.offset);
-  const Bytes begin = next == tenants_.begin() ? 0 : std::prev(next)->second.range.end();
-  return {.offset = begin, .room = (next == tenants_.end() ? bytes_ : next->first) - begin};
+ByteRange Arena::GapAround(ByteRange range) const {
+  const auto next = tenants_.lower_bound(range.begin);
+  const Bytes begin = next == tenants_.begin() ? 0 : std::prev(next)->second.range.end;
+  return {begin, next == tenants_.end() ? bytes_ : next->first};
 }
 
-void Arena::Take(Range range, Entry& entry, Hazards& hazards) {
-  if (range.room == 0) return;
-  const Range gap = GapAround(range);
-  SetHole(gap.offset, gap.end(), false);
-  SetHole(gap.offset, range.offset, true);
-  SetHole(range.end(), gap.end(), true);
-  tenants_[range.offset] = {.range = range, .entry = &entry};
+void Arena::Take(ByteRange range, Entry& entry, Hazards& hazards) {
+  if (range.bytes() == 0) return;
+  const ByteRange gap = GapAround(range);
+  SetHole(gap.begin, gap.end, false);
+  SetHole(gap.begin, range.begin, true);
+  SetHole(range.end, gap.end, true);
+  tenants_[range.begin] = {.range = range, .entry = &entry};
 
-  auto shadow = shadows_.upper_bound(range.offset);
-  if (shadow != shadows_.begin() && std::prev(shadow)->second.end > range.offset) --shadow;
-  while (shadow != shadows_.end() && shadow->first < range.end()) {
+  auto shadow = shadows_.upper_bound(range.begin);
+  if (shadow != shadows_.begin() && std::prev(shadow)->second.end > range.begin) --shadow;
+  while (shadow != shadows_.end() && shadow->first < range.end) {
     hazards.Inherit(shadow->second.hazards);
-    if (shadow->second.end > range.end()) shadows_[range.end()] = shadow->second;
-    if (shadow->first < range.offset) {
-      (shadow++)->second.end = range.offset;
+    if (shadow->second.end > range.end) shadows_[range.end] = shadow->second;
+    if (shadow->first < range.begin) {
+      (shadow++)->second.end = range.begin;
     } else {
       shadow = shadows_.erase(shadow);
     }
   }
 }
 
-void Arena::GiveUp(Range range, const Hazards& hazards) {
-  if (range.room == 0) return;
-  tenants_.erase(range.offset);
-  const Range gap = GapAround(range);
-  SetHole(gap.offset, range.offset, false);
-  SetHole(range.end(), gap.end(), false);
-  SetHole(gap.offset, gap.end(), true);
-  shadows_[range.offset] = {.end = range.end(), .hazards = hazards};
+void Arena::GiveUp(ByteRange range, const Hazards& hazards) {
+  if (range.bytes() == 0) return;
+  tenants_.erase(range.begin);
+  const ByteRange gap = GapAround(range);
+  SetHole(gap.begin, range.begin, false);
+  SetHole(range.end, gap.end, false);
+  SetHole(gap.begin, gap.end, true);
+  shadows_[range.begin] = {.end = range.end, .hazards = hazards};
 }
 
-void Arena::SetTenant(Range range, Entry& entry) {
-  if (range.room > 0) tenants_[range.offset].entry = &entry;
+void Arena::SetTenant(ByteRange range, Entry& entry) {
+  if (range.bytes() > 0) tenants_[range.begin].entry = &entry;
 }
 
 std::optional<Bytes> Arena::BestFit(Bytes room) const {
@@ -72,8 +74,8 @@ std::optional<Bytes> Arena::BestFit(Bytes room) const {
 
 std::optional<Bytes> Arena::CheapestWindow(
     Bytes room, absl::FunctionRef<std::optional<double>(Entry&)> cost) const {
-  // The window starts after a tenant, and holds those from `first` to just before `next`.
-  std::vector<std::pair<Range, std::optional<double>>> row;
+  // The window starts after a tenant, and covers those from `first` to just before `next`.
+  std::vector<std::pair<ByteRange, std::optional<double>>> row;
   row.reserve(tenants_.size());
   for (const auto& [offset, tenant] : tenants_) row.emplace_back(tenant.range, cost(*tenant.entry));
   std::optional<Bytes> best;
@@ -82,9 +84,9 @@ std::optional<Bytes> Arena::CheapestWindow(
   int immovable = 0;
   size_t next = 0;
   for (size_t first = 0; first < row.size(); ++first) {
-    const Bytes start = first == 0 ? 0 : AlignUp(row[first - 1].first.end());
+    const Bytes start = first == 0 ? 0 : AlignUp(row[first - 1].first.end);
     if (start + room > bytes_) break;
-    for (; next < row.size() && (next <= first || row[next].first.offset < start + room); ++next) {
+    for (; next < row.size() && (next <= first || row[next].first.begin < start + room); ++next) {
       window_cost += row[next].second.value_or(0);
       immovable += row[next].second ? 0 : 1;
     }
@@ -98,12 +100,12 @@ std::optional<Bytes> Arena::CheapestWindow(
   return best;
 }
 
-std::vector<Arena::Tenant> Arena::TenantsOf(Range range) const {
+std::vector<Arena::Tenant> Arena::TenantsOf(ByteRange range) const {
   std::vector<Tenant> found;
-  if (range.room == 0) return found;
-  auto tenant = tenants_.upper_bound(range.offset);
+  if (range.bytes() == 0) return found;
+  auto tenant = tenants_.upper_bound(range.begin);
   if (tenant != tenants_.begin()) --tenant;
-  for (; tenant != tenants_.end() && tenant->first < range.end(); ++tenant) {
+  for (; tenant != tenants_.end() && tenant->first < range.end; ++tenant) {
     if (tenant->second.range.Overlaps(range)) found.push_back(tenant->second);
   }
   return found;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "base/byte_range.h"
 #include "base/bytes.h"
 #include "offload/table/entry.h"
 #include "offload/table/hazards.h"
@@ -20,7 +21,7 @@ namespace spillway::offload {
 class Arena {
  public:
   struct Tenant {
-    Range range;
+    ByteRange range;
     Entry* entry = nullptr;
   };
 
@@ -28,9 +29,9 @@ class Arena {
   explicit Arena(Bytes bytes, const Hazards& pending = {});
 
   // The range is free. `hazards` inherits the work that its earlier tenants left pending.
-  void Take(Range range, Entry& entry, Hazards& hazards);
-  void GiveUp(Range range, const Hazards& hazards);
-  void SetTenant(Range range, Entry& entry);
+  void Take(ByteRange range, Entry& entry, Hazards& hazards);
+  void GiveUp(ByteRange range, const Hazards& hazards);
+  void SetTenant(ByteRange range, Entry& entry);
 
   // The aligned start of the smallest hole that is large enough.
   std::optional<Bytes> BestFit(Bytes room) const;
@@ -38,7 +39,7 @@ class Arena {
   // has no cost cannot be evicted.
   std::optional<Bytes> CheapestWindow(Bytes room,
                                       absl::FunctionRef<std::optional<double>(Entry&)> cost) const;
-  std::vector<Tenant> TenantsOf(Range range) const;
+  std::vector<Tenant> TenantsOf(ByteRange range) const;
   Bytes largest_hole() const { return holes_.empty() ? 0 : holes_.rbegin()->first; }
 
   // The work that is pending on free ranges.
@@ -51,7 +52,7 @@ class Arena {
   };
 
   // The space between the tenants before and after a range that has none.
-  Range GapAround(Range range) const;
+  ByteRange GapAround(ByteRange range) const;
   void SetHole(Bytes begin, Bytes end, bool exists);
 
   Bytes bytes_;

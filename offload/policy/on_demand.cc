@@ -13,9 +13,11 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "base/byte_range.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "offload/table/copies.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 namespace {
@@ -24,20 +26,20 @@ namespace {
 constexpr double kLatencyBytes = 64 * kKiB;
 constexpr size_t kOwnersNamed = 3;
 
-Range RangeIn(const Block::Member& member, Bytes start) {
-  return {.offset = start + member.range.offset, .room = member.range.room};
+ByteRange RangeIn(const Block::Member& member, Bytes start) {
+  return {start + member.range.begin, start + member.range.end};
 }
 
 bool LiesTogether(const Block& block) {
   if (block.members.empty()) return true;
-  const std::optional<Range>& first = block.members.front().entry->range();
-  return first && first->offset % kAlignment == 0 &&
+  const std::optional<ByteRange>& first = block.members.front().entry->range();
+  return first && first->begin % kAlignment == 0 &&
          std::ranges::all_of(block.members, [&](const Block::Member& member) {
-           return member.entry->range() == RangeIn(member, first->offset);
+           return member.entry->range() == RangeIn(member, first->begin);
          });
 }
 
-// What has yet to be placed: groups that a pinned member fixes, and then the largest first.
+// What has yet to be placed: groups that a claimed member fixes, and then the largest first.
 std::vector<Block> BlocksToPlace(const Request& request) {
   std::vector<Block> blocks;
   absl::flat_hash_set<const Entry*> grouped;
@@ -51,7 +53,7 @@ std::vector<Block> BlocksToPlace(const Request& request) {
   }
   std::ranges::stable_sort(blocks, std::greater(), [](const Block& block) {
     const bool fixed = std::ranges::any_of(block.members, [](const Block::Member& member) {
-      return member.entry->pinned(Tier::kDevice);
+      return member.entry->copy_claimed(MemorySpace::kDevice);
     });
     // The padding after a packed block is saved only if it comes last.
     return std::tuple(fixed, block.bytes - AlignUp(block.bytes), block.bytes);
@@ -76,20 +78,20 @@ Bytes RoomOf(const Request& request) {
 
 }  // namespace
 
-void OnDemand::Place(Entry& entry, Range range) {
+void OnDemand::Place(Entry& entry, ByteRange range) {
   table_.SetRange(entry, range);
-  arena_.Take(range, entry, entry.hazards(Tier::kDevice));
+  arena_.Take(range, entry, entry.hazards(MemorySpace::kDevice));
 }
 
 void OnDemand::Unplace(Entry& entry) {
   if (!entry.range()) return;
-  arena_.GiveUp(*entry.range(), entry.hazards(Tier::kDevice));
+  arena_.GiveUp(*entry.range(), entry.hazards(MemorySpace::kDevice));
   table_.SetRange(entry, std::nullopt);
 }
 
 void OnDemand::Discard(Entry& entry) {
   Unplace(entry);
-  for (const Tier tier : kStoreTiers) table_.FreeSlot(entry, tier);
+  for (const MemorySpace space : kStoreSpaces) table_.FreeSlot(entry, space);
 }
 
 void OnDemand::RemoveIfUnwanted(Entry& entry) {
@@ -102,26 +104,26 @@ void OnDemand::Sweep() {
   while (const std::shared_ptr<Entry> entry = table_.NextUnwanted()) RemoveIfUnwanted(*entry);
 }
 
-void OnDemand::HandOver(Entry& from, Entry& to, Tier tier) {
-  if (tier == Tier::kDevice) {
+void OnDemand::HandOver(Entry& from, Entry& to, MemorySpace space) {
+  if (space == MemorySpace::kDevice) {
     Unplace(to);
     if (from.range()) arena_.SetTenant(*from.range(), to);
   } else {
-    table_.FreeSlot(to, tier);
+    table_.FreeSlot(to, space);
   }
-  table_.HandOver(from, to, tier);
+  table_.HandOver(from, to, space);
 }
 
 absl::Status OnDemand::Evict(Entry& entry) {
-  if (entry.current(Tier::kDevice) && !entry.stored()) {
-    SPILLWAY_ASSIGN_OR_RETURN(const Tier store, ChooseStore(table_, entry));
+  if (entry.current(MemorySpace::kDevice) && !entry.stored()) {
+    SPILLWAY_ASSIGN_OR_RETURN(const MemorySpace store, ChooseStore(table_, entry));
     SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, store));
   }
   Unplace(entry);
   return absl::OkStatus();
 }
 
-absl::Status OnDemand::EvictUnlessPinned(Entry& entry) {
+absl::Status OnDemand::EvictUnlessClaimed(Entry& entry) {
   entry.Close();
   return Evictable(entry) ? Evict(entry) : absl::OkStatus();
 }
@@ -134,15 +136,15 @@ absl::Status OnDemand::EvictAllBut(std::span<Entry* const> spared) {
 
 absl::Status OnDemand::EvictAll() {
   for (const Arena::Tenant& tenant : tenants()) {
-    SPILLWAY_RETURN_IF_ERROR(EvictUnlessPinned(*tenant.entry));
+    SPILLWAY_RETURN_IF_ERROR(EvictUnlessClaimed(*tenant.entry));
   }
   return absl::OkStatus();
 }
 
-absl::Status OnDemand::Move(Entry& entry, Range range) {
-  Hazards& own = entry.hazards(Tier::kDevice);
-  Confirm(entry, Tier::kDevice).IgnoreError();
-  if (!entry.current(Tier::kDevice)) {
+absl::Status OnDemand::Move(Entry& entry, ByteRange range) {
+  Hazards& own = entry.hazards(MemorySpace::kDevice);
+  Confirm(entry, MemorySpace::kDevice).IgnoreError();
+  if (!entry.current(MemorySpace::kDevice)) {
     Unplace(entry);
     Place(entry, range);
     return absl::OkStatus();
@@ -168,14 +170,14 @@ absl::Status OnDemand::Move(Entry& entry, Range range) {
 }
 
 bool OnDemand::Evictable(const Entry& entry) const {
-  return !entry.pinned(Tier::kDevice) && !spared_.contains(&entry);
+  return !entry.copy_claimed(MemorySpace::kDevice) && !spared_.contains(&entry);
 }
 
 // The copying that an eviction causes, weighted by how soon the tensor is likely to be back.
 std::optional<double> OnDemand::EvictionCost(Entry& entry) const {
   const std::unique_lock lock = entry.Lock();
   if (!Evictable(entry)) return std::nullopt;
-  if (!entry.current(Tier::kDevice)) return 0;
+  if (!entry.current(MemorySpace::kDevice)) return 0;
   const double copies = entry.stored() ? 1 : 2;
   const auto frequency =
       static_cast<double>(std::bit_width(static_cast<uint64_t>(entry.uses()) + 1));
@@ -183,7 +185,7 @@ std::optional<double> OnDemand::EvictionCost(Entry& entry) const {
   return copies * (kLatencyBytes + static_cast<double>(entry.tensor.bytes)) * frequency / age;
 }
 
-absl::StatusOr<bool> OnDemand::Clear(Range range) {
+absl::StatusOr<bool> OnDemand::Clear(ByteRange range) {
   const std::vector<Arena::Tenant> in_the_way = arena_.TenantsOf(range);
   for (const Arena::Tenant& tenant : in_the_way) {
     tenant.entry->Close();
@@ -194,23 +196,23 @@ absl::StatusOr<bool> OnDemand::Clear(Range range) {
 }
 
 absl::StatusOr<std::optional<Bytes>> OnDemand::MakeRoom(Bytes room) {
-  // Another thread may pin a tenant after it was chosen. It is closed then, so this ends.
+  // Another thread may claim a tenant after it was chosen. It is closed then, so this ends.
   while (true) {
     if (const std::optional<Bytes> hole = arena_.BestFit(room)) return hole;
     const std::optional<Bytes> start =
         arena_.CheapestWindow(room, [this](Entry& entry) { return EvictionCost(entry); });
     if (!start) return std::nullopt;
-    SPILLWAY_RETURN_IF_ERROR(Clear({.offset = *start, .room = room}).status());
+    SPILLWAY_RETURN_IF_ERROR(Clear(ByteRange::At(*start, room)).status());
   }
 }
 
-absl::StatusOr<bool> OnDemand::PlaceAroundPinned(const Block& block, Bytes start) {
+absl::StatusOr<bool> OnDemand::PlaceAroundClaimed(const Block& block, Bytes start) {
   if (start < 0 || start % kAlignment != 0 || start + block.bytes > table_.arena_bytes()) {
     return false;
   }
   for (const Block::Member& member : block.members) {
     if (member.entry->range() == RangeIn(member, start)) continue;
-    if (member.entry->pinned(Tier::kDevice)) return false;
+    if (member.entry->copy_claimed(MemorySpace::kDevice)) return false;
     SPILLWAY_RETURN_IF_ERROR(Evict(*member.entry));
   }
   for (const Block::Member& member : block.members) {
@@ -224,15 +226,15 @@ absl::StatusOr<bool> OnDemand::PlaceAroundPinned(const Block& block, Bytes start
 
 absl::StatusOr<bool> OnDemand::PlaceBlock(const Block& block) {
   for (const Block::Member& member : block.members) {
-    if (!member.entry->pinned(Tier::kDevice) || member.range.room == 0) continue;
-    return PlaceAroundPinned(block, member.entry->range()->offset - member.range.offset);
+    if (!member.entry->copy_claimed(MemorySpace::kDevice) || member.range.bytes() == 0) continue;
+    return PlaceAroundClaimed(block, member.entry->range()->begin - member.range.begin);
   }
   SPILLWAY_ASSIGN_OR_RETURN(const std::optional<Bytes> start, MakeRoom(block.bytes));
   if (!start) return false;
   for (const Block::Member& member : block.members) {
     if (!member.entry->range()) {
       Place(*member.entry, RangeIn(member, *start));
-    } else if (!member.entry->pinned(Tier::kDevice)) {
+    } else if (!member.entry->copy_claimed(MemorySpace::kDevice)) {
       SPILLWAY_RETURN_IF_ERROR(Move(*member.entry, RangeIn(member, *start)));
     }
   }
@@ -250,7 +252,7 @@ absl::StatusOr<bool> OnDemand::PlaceBlocks(const std::vector<Block>& blocks) {
 // The request's own tensors split the room that it needs. They leave, and come back side by side.
 absl::Status OnDemand::StartAfresh(const Request& request) {
   for (const Use& use : request.uses) {
-    if (!use.entry->pinned(Tier::kDevice)) SPILLWAY_RETURN_IF_ERROR(Evict(*use.entry));
+    if (!use.entry->copy_claimed(MemorySpace::kDevice)) SPILLWAY_RETURN_IF_ERROR(Evict(*use.entry));
   }
   const std::vector<Block> blocks = BlocksToPlace(request);
   Bytes room = 0;
@@ -273,7 +275,7 @@ absl::Status OnDemand::Bring(const Request& request) {
   SPILLWAY_ASSIGN_OR_RETURN(const bool placed, PlaceBlocks(BlocksToPlace(request)));
   if (!placed) SPILLWAY_RETURN_IF_ERROR(StartAfresh(request));
   for (const Use& use : request.uses) {
-    if (use.reads) SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, *use.entry, Tier::kDevice));
+    if (use.reads) SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, *use.entry, MemorySpace::kDevice));
   }
   return absl::OkStatus();
 }
@@ -285,13 +287,13 @@ absl::Status OnDemand::Acquire(const Request& request, std::vector<Grant>& grant
   }
   SPILLWAY_RETURN_IF_ERROR(Bring(request));
   for (const Use& use : request.uses) {
-    const absl::Status loaded = Confirm(*use.entry, Tier::kDevice);
+    const absl::Status loaded = Confirm(*use.entry, MemorySpace::kDevice);
     if (use.reads) SPILLWAY_RETURN_IF_ERROR(loaded);
   }
   const Version version = table_.Tick();
   for (const Use& use : request.uses) {
-    use.entry->hazards(Tier::kDevice).Collect(use.access(), waits);
-    grants.emplace_back(*use.entry, Tier::kDevice, use.access(), version);
+    use.entry->hazards(MemorySpace::kDevice).Collect(use.access(), waits);
+    grants.emplace_back(*use.entry, MemorySpace::kDevice, use.access(), version);
   }
   return absl::OkStatus();
 }
@@ -300,14 +302,14 @@ absl::Status OnDemand::OutOfMemory(const Request& request) const {
   std::vector<Arena::Tenant> fixed = tenants();
   std::erase_if(fixed, [this](const Arena::Tenant& tenant) { return EvictionCost(*tenant.entry); });
   std::ranges::stable_sort(fixed, std::greater(),
-                           [](const Arena::Tenant& tenant) { return tenant.range.room; });
+                           [](const Arena::Tenant& tenant) { return tenant.range.bytes(); });
   Bytes fixed_bytes = 0;
   std::string owners;
   for (size_t rank = 0; rank < fixed.size(); ++rank) {
-    fixed_bytes += fixed[rank].range.room;
+    fixed_bytes += fixed[rank].range.bytes();
     if (rank >= kOwnersNamed) continue;
-    absl::StrAppend(&owners, rank == 0 ? "; most is held by " : ", ", Describe(*fixed[rank].entry),
-                    " with ", FormatBytes(fixed[rank].range.room));
+    absl::StrAppend(&owners, rank == 0 ? "; most is taken by " : ", ", Describe(*fixed[rank].entry),
+                    " with ", FormatBytes(fixed[rank].range.bytes()));
   }
   const Use& largest =
       *std::ranges::max_element(request.uses, {}, [](Use use) { return use.entry->tensor.bytes; });
@@ -326,7 +328,9 @@ Fences OnDemand::Pending(std::span<const std::shared_ptr<Entry>> entries) const 
   arena_.CollectPending(fences);
   const auto collect = [&](Entry& entry) {
     const std::unique_lock lock = entry.Lock();
-    for (const Tier tier : kTiers) entry.hazards(tier).Collect(Access::kWrite, fences);
+    for (const MemorySpace space : kMemorySpaces) {
+      entry.hazards(space).Collect(Access::kWrite, fences);
+    }
   };
   for (const Arena::Tenant& tenant : tenants()) collect(*tenant.entry);
   for (const std::shared_ptr<Entry>& entry : entries) {
@@ -341,7 +345,7 @@ void OnDemand::Resume(std::span<const std::shared_ptr<Entry>> entries, const Fen
   arena_ = Arena(table_.arena_bytes(), pending);
   for (const std::shared_ptr<Entry>& entry : entries) {
     if (!entry->range()) continue;
-    Hazards& hazards = entry->hazards(Tier::kDevice);
+    Hazards& hazards = entry->hazards(MemorySpace::kDevice);
     arena_.Take(*entry->range(), *entry, hazards);
     hazards = pending;
   }

@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/byte_range.h"
 #include "base/bytes.h"
 #include "memory/device.h"
 #include "offload/policy/arena.h"
@@ -19,6 +20,7 @@
 #include "offload/table/entry.h"
 #include "offload/table/grants.h"
 #include "offload/table/table.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 
@@ -31,12 +33,13 @@ class OnDemand {
   // Also opens a grant of each, and collects what their user has to wait for.
   absl::Status Acquire(const Request& request, std::vector<Grant>& grants, Fences& waits);
 
-  // The entry is closed and not pinned. Its value goes to a store unless one has it.
+  // The entry is closed, and its copy on the device is not claimed. Its value goes to a store
+  // unless one has it.
   absl::Status Evict(Entry& entry);
-  absl::Status EvictUnlessPinned(Entry& entry);
+  absl::Status EvictUnlessClaimed(Entry& entry);
   absl::Status EvictAllBut(std::span<Entry* const> spared);
   // The range is free, and the entry has none.
-  void Place(Entry& entry, Range range);
+  void Place(Entry& entry, ByteRange range);
   void Unplace(Entry& entry);
   // Gives up all of the entry's copies.
   void Discard(Entry& entry);
@@ -44,12 +47,10 @@ class OnDemand {
   void RemoveIfUnwanted(Entry& entry);
   // Removes every entry whose last handle and last claim have gone.
   void Sweep();
-  // Gives `to` the copy that `from` has in a tier, in place of its own.
-  void HandOver(Entry& from, Entry& to, Tier tier);
+  // Gives `to` the copy that `from` has in a space, in place of its own.
+  void HandOver(Entry& from, Entry& to, MemorySpace space);
 
-  std::vector<Arena::Tenant> tenants() const {
-    return arena_.TenantsOf({.room = table_.arena_bytes()});
-  }
+  std::vector<Arena::Tenant> tenants() const { return arena_.TenantsOf({0, table_.arena_bytes()}); }
   // The work that is pending on the arena, or on any copy of these entries.
   Fences Pending(std::span<const std::shared_ptr<Entry>> entries) const;
   // Takes over the ranges of a plan's entries. All its work ends before `fence`.
@@ -59,15 +60,15 @@ class OnDemand {
   bool Evictable(const Entry& entry) const;
   std::optional<double> EvictionCost(Entry& entry) const;
   // These return false if tensors that cannot be evicted are in the way.
-  absl::StatusOr<bool> Clear(Range range);
+  absl::StatusOr<bool> Clear(ByteRange range);
   absl::StatusOr<std::optional<Bytes>> MakeRoom(Bytes room);
   absl::StatusOr<bool> PlaceBlock(const Block& block);
-  absl::StatusOr<bool> PlaceAroundPinned(const Block& block, Bytes start);
+  absl::StatusOr<bool> PlaceAroundClaimed(const Block& block, Bytes start);
   absl::StatusOr<bool> PlaceBlocks(const std::vector<Block>& blocks);
 
   absl::Status EvictAll();
   absl::Status StartAfresh(const Request& request);
-  absl::Status Move(Entry& entry, Range range);
+  absl::Status Move(Entry& entry, ByteRange range);
   absl::Status OutOfMemory(const Request& request) const;
 
   Table& table_;

@@ -1,4 +1,4 @@
-// Holds the addresses that Operands point to.
+// Owns the addresses that Operands point to.
 
 #ifndef SPILLWAY_OFFLOAD_POLICY_OPERAND_BUFFER_H_
 #define SPILLWAY_OFFLOAD_POLICY_OPERAND_BUFFER_H_

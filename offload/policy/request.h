@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "base/byte_range.h"
 #include "base/bytes.h"
 #include "memory/device.h"
 #include "offload/table/entry.h"
@@ -25,11 +26,11 @@ struct Use {
 struct Block {
   struct Member {
     Entry* entry = nullptr;
-    Range range;  // From the start of the block.
+    ByteRange range;  // From the start of the block.
   };
 
   void Add(Entry& entry, Bytes room) {
-    members.push_back({.entry = &entry, .range = {.offset = bytes, .room = room}});
+    members.push_back({.entry = &entry, .range = ByteRange::At(bytes, room)});
     bytes += room;
   }
 

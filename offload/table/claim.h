@@ -1,4 +1,4 @@
-// Holds an entry as it is, for as long as it exists. Making and ending one need the lock that
+// Keeps an entry as it is, for as long as it exists. Making and ending one need the lock that
 // guards the entry. If a released entry's last claim ends, the table lists it as unwanted.
 
 #ifndef SPILLWAY_OFFLOAD_TABLE_CLAIM_H_
@@ -9,12 +9,15 @@
 
 #include "offload/table/entry.h"
 #include "offload/table/table.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 
 class Claim {
  public:
-  static Claim Pin(Entry& entry, Tier tier) { return {entry, static_cast<ClaimKind>(tier)}; }
+  static Claim OnCopy(Entry& entry, MemorySpace space) {
+    return {entry, static_cast<ClaimKind>(space)};
+  }
 
   Claim() = default;
   Claim(Entry& entry, ClaimKind kind) : entry_(&entry), kind_(kind) { ++count(); }

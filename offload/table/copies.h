@@ -9,25 +9,26 @@
 #include "base/bytes.h"
 #include "offload/table/entry.h"
 #include "offload/table/table.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 
-// Waits for file I/O into the copy. If that failed, the copy holds nothing.
-absl::Status Confirm(Entry& entry, Tier tier);
+// Waits for file I/O into the copy. If that failed, the copy has no value.
+absl::Status Confirm(Entry& entry, MemorySpace space);
 
 // The host waits for whatever conflicts with its own access to the copy.
-absl::Status WaitForCopy(Entry& entry, Tier tier, Access access);
+absl::Status WaitForCopy(Entry& entry, MemorySpace space, Access access);
 
 // Gives the entry a slot of this size, unless it has one. The host makes room by giving up other
 // tensors' spare copies, and then by sending the coldest to the disk.
-absl::Status ReserveSlot(Table& table, Entry& entry, Tier tier, Bytes bytes);
+absl::Status ReserveSlot(Table& table, Entry& entry, MemorySpace space, Bytes bytes);
 
 // A store in which the entry then has a slot: the host while it has room, and else the disk.
-absl::StatusOr<Tier> ChooseStore(Table& table, Entry& entry);
+absl::StatusOr<MemorySpace> ChooseStore(Table& table, Entry& entry);
 
-// Copies the latest value to a tier in which the entry has room, unless it is there already. A
+// Copies the latest value to a space in which the entry has room, unless it is there already. A
 // write to the disk has ended on return; a read from it is left unconfirmed.
-absl::Status MakeCurrent(Table& table, Entry& entry, Tier tier);
+absl::Status MakeCurrent(Table& table, Entry& entry, MemorySpace space);
 
 // Frees the host slot, after saving a value that is only there to the disk.
 absl::Status SpillToDisk(Table& table, Entry& entry);

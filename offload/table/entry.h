@@ -12,28 +12,27 @@
 #include <string>
 #include <utility>
 
+#include "base/byte_range.h"
 #include "base/bytes.h"
 #include "base/index.h"
 #include "memory/store/store.h"
 #include "offload/observer.h"
 #include "offload/table/hazards.h"
 #include "proto/graph.h"
-#include "proto/plan.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 
-enum class Tier : uint8_t { kDevice, kHost, kDisk };
-inline constexpr std::array kTiers = {Tier::kDevice, Tier::kHost, Tier::kDisk};
-inline constexpr std::array kStoreTiers = {Tier::kHost, Tier::kDisk};
-
-constexpr Tier TierOf(Store store) { return store == Store::kHost ? Tier::kHost : Tier::kDisk; }
+inline constexpr std::array kMemorySpaces = {MemorySpace::kDevice, MemorySpace::kHost,
+                                             MemorySpace::kDisk};
+inline constexpr std::array kStoreSpaces = {MemorySpace::kHost, MemorySpace::kDisk};
 
 template <typename T>
-struct PerTier {
-  std::array<T, kTiers.size()> values{};
+struct PerSpace {
+  std::array<T, kMemorySpaces.size()> values{};
 
-  T& operator[](Tier tier) { return values[static_cast<size_t>(tier)]; }
-  const T& operator[](Tier tier) const { return values[static_cast<size_t>(tier)]; }
+  T& operator[](MemorySpace space) { return values[static_cast<size_t>(space)]; }
+  const T& operator[](MemorySpace space) const { return values[static_cast<size_t>(space)]; }
 };
 
 // Names a tensor's contents by the tick of the table's clock at which they were written. A flag for
@@ -41,19 +40,9 @@ struct PerTier {
 using Version = int64_t;
 inline constexpr Version kNoValue = 0;
 
-// A part of the arena.
-struct Range {
-  Bytes offset = 0;
-  Bytes room = 0;
-
-  Bytes end() const { return offset + room; }
-  bool Overlaps(Range other) const { return offset < other.end() && other.offset < end(); }
-  friend bool operator==(Range, Range) = default;
-};
-
 class Table;
 
-// Why an entry must stay as it is. The first three pin its copy in the tier of that name.
+// Why an entry must stay as it is. The first three claim its copy in the space of that name.
 enum class ClaimKind : uint8_t {
   kDevice,
   kHost,
@@ -63,11 +52,11 @@ enum class ClaimKind : uint8_t {
   kExpected,  // A recording names it. This alone does not keep the row.
 };
 
-// Only the table gives an entry room, and only a Claim or a Grant holds it there. What a policy
+// Only the table gives an entry room, and only a Claim or a Grant keeps it there. What a policy
 // knows of an entry, it keeps itself.
 //
 // All is guarded by the engine's lock, except while the entry is open. A lease can then be taken or
-// ended under Lock() alone, and whoever holds the engine's lock takes that too, or calls Close.
+// ended under Lock() alone, and whoever has the engine's lock takes that too, or calls Close.
 class Entry {
  public:
   // One that is in no table, and so has no room and no handle.
@@ -86,43 +75,46 @@ class Entry {
 
   // ---- Where it is
 
-  const std::optional<Range>& range() const { return range_; }
+  const std::optional<ByteRange>& range() const { return range_; }
   // It may be larger than the tensor.
-  const std::optional<Slot>& slot(Tier store) const { return copies_[store].slot; }
-  bool has_room_in(Tier tier) const {
-    return tier == Tier::kDevice ? range_.has_value() : copies_[tier].slot.has_value();
+  const std::optional<Slot>& slot(MemorySpace store) const { return copies_[store].slot; }
+  bool has_room_in(MemorySpace space) const {
+    return space == MemorySpace::kDevice ? range_.has_value() : copies_[space].slot.has_value();
   }
-  Hazards& hazards(Tier tier) { return copies_[tier].hazards; }
+  Hazards& hazards(MemorySpace space) { return copies_[space].hazards; }
   // Work that its store does not know of may touch the host slot.
   void LendHostSlot() { host_slot_lent_ = true; }
 
-  // ---- What it holds
+  // ---- Its values
 
   Version latest() const { return latest_; }
-  Version version(Tier tier) const { return copies_[tier].version; }
+  Version version(MemorySpace space) const { return copies_[space].version; }
   bool has_value() const { return latest_ != kNoValue; }
-  bool current(Tier tier) const { return has_value() && version(tier) == latest_; }
-  bool stored() const { return current(Tier::kHost) || current(Tier::kDisk); }
+  bool current(MemorySpace space) const { return has_value() && version(space) == latest_; }
+  bool stored() const { return current(MemorySpace::kHost) || current(MemorySpace::kDisk); }
   // It has a value of which there is no copy, because a plan means to compute it again.
-  bool dropped() const { return has_value() && !stored() && !current(Tier::kDevice); }
+  bool dropped() const { return has_value() && !stored() && !current(MemorySpace::kDevice); }
 
   // A new value, of which this is the only copy.
-  void NoteWritten(Tier tier, Version version) { latest_ = copies_[tier].version = version; }
-  // The copy now holds this value, which need not be the latest.
-  void NoteCopy(Tier tier, Version version) { copies_[tier].version = version; }
+  void NoteWritten(MemorySpace space, Version version) {
+    latest_ = copies_[space].version = version;
+  }
+  // The copy now has this value, which need not be the latest.
+  void NoteCopy(MemorySpace space, Version version) { copies_[space].version = version; }
   // Makes an older value the latest again or, with kNoValue, gives the value up.
   void RevertTo(Version version) { latest_ = version; }
 
   // ---- Who uses it
 
-  bool pinned(Tier tier) const { return claims_[static_cast<size_t>(tier)] > 0; }
-  bool pinned() const {
-    return pinned(Tier::kDevice) || pinned(Tier::kHost) || pinned(Tier::kDisk);
+  bool copy_claimed(MemorySpace space) const { return claims_[static_cast<size_t>(space)] > 0; }
+  bool any_copy_claimed() const {
+    return copy_claimed(MemorySpace::kDevice) || copy_claimed(MemorySpace::kHost) ||
+           copy_claimed(MemorySpace::kDisk);
   }
   bool kept() const { return Has(ClaimKind::kKept); }
   bool planned() const { return Has(ClaimKind::kPlanned); }
   bool expected() const { return Has(ClaimKind::kExpected); }
-  bool unwanted() const { return released_ && !planned() && !kept() && !pinned(); }
+  bool unwanted() const { return released_ && !planned() && !kept() && !any_copy_claimed(); }
   bool being_read() const { return readers_ > 0; }
   bool being_written() const { return writers_ > 0; }
   bool constant() const { return constant_; }
@@ -160,7 +152,7 @@ class Entry {
 
   // First, what a planned op looks at.
   Version latest_ = kNoValue;
-  std::optional<Range> range_;
+  std::optional<ByteRange> range_;
   std::array<int32_t, static_cast<size_t>(ClaimKind::kExpected) + 1> claims_ = {};
   int32_t readers_ = 0;
   int32_t writers_ = 0;
@@ -176,7 +168,7 @@ class Entry {
   int64_t uses_ = 0;
   int64_t reads_on_host_ = 0;
   std::mutex mutex_;
-  PerTier<Copy> copies_;
+  PerSpace<Copy> copies_;
   size_t place_on_host_ = 0;  // In Table::on_host().
 };
 

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 
@@ -17,7 +18,7 @@ absl::Status CheckNoConflict(const Entry& entry, Access access) {
 }
 
 void Grant::End(const std::optional<Fence>& work) {
-  Hazards& hazards = entry()->hazards(tier_);
+  Hazards& hazards = entry()->hazards(space_);
   if (!work) {
     if (access_ == Access::kWrite) hazards.Clear();
   } else if (access_ == Access::kWrite) {
@@ -25,14 +26,14 @@ void Grant::End(const std::optional<Fence>& work) {
   } else {
     hazards.NoteRead(*work);
   }
-  if (work && tier_ == Tier::kHost) entry()->LendHostSlot();
+  if (work && space_ == MemorySpace::kHost) entry()->LendHostSlot();
   End();
 }
 
 void Grant::UndoWrite() const {
   if (!replaced_) return;
   entry()->RevertTo(*replaced_);
-  entry()->NoteCopy(tier_, kNoValue);
+  entry()->NoteCopy(space_, kNoValue);
 }
 
 }  // namespace spillway::offload

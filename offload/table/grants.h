@@ -11,36 +11,37 @@
 #include "offload/table/claim.h"
 #include "offload/table/entry.h"
 #include "offload/table/hazards.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 
 // Many may read a tensor, or one may write it. Waiting for the other user could deadlock.
 absl::Status CheckNoConflict(const Entry& entry, Access access);
 
-// Pins one copy, and counts as its reader or writer, until it ends.
+// Claims one copy, and counts as its reader or writer, until it ends.
 class Grant {
  public:
   // A write makes the copy the only current one, at `version`.
-  Grant(Entry& entry, Tier tier, Access access, Version version)
-      : pin_(Claim::Pin(entry, tier)), tier_(tier), access_(access) {
+  Grant(Entry& entry, MemorySpace space, Access access, Version version)
+      : claim_(Claim::OnCopy(entry, space)), space_(space), access_(access) {
     ++entry.uses_;
     entry.last_use_ = version;
     if (access == Access::kRead) {
       ++entry.readers_;
-      if (tier == Tier::kHost) ++entry.reads_on_host_;
+      if (space == MemorySpace::kHost) ++entry.reads_on_host_;
       return;
     }
     ++entry.writers_;
-    if (!entry.current(tier)) replaced_ = entry.latest();
-    entry.NoteWritten(tier, version);
+    if (!entry.current(space)) replaced_ = entry.latest();
+    entry.NoteWritten(space, version);
   }
   // For a user that may write, and gives the entry a new version itself if it does.
-  static Grant Exclusive(Entry& entry, Tier tier) { return {entry, tier}; }
+  static Grant Exclusive(Entry& entry, MemorySpace space) { return {entry, space}; }
   Grant(Grant&& other) noexcept = default;
   Grant& operator=(Grant&& other) noexcept {
     End();
-    pin_ = std::move(other.pin_);
-    tier_ = other.tier_;
+    claim_ = std::move(other.claim_);
+    space_ = other.space_;
     access_ = other.access_;
     replaced_ = other.replaced_;
     return *this;
@@ -48,29 +49,29 @@ class Grant {
   ~Grant() { End(); }
 
   // Null once it has ended.
-  Entry* entry() const { return pin_.entry(); }
-  Tier tier() const { return tier_; }
+  Entry* entry() const { return claim_.entry(); }
+  MemorySpace space() const { return space_; }
 
   void End() {
     if (entry() == nullptr) return;
     --(access_ == Access::kRead ? entry()->readers_ : entry()->writers_);
-    pin_.End();
+    claim_.End();
   }
   // Also books the work that used the copy. There is none if the host did it.
   void End(const std::optional<Fence>& work);
-  // For a write that may not have happened: goes back to the old value, if it is in another tier.
+  // For a write that may not have happened: goes back to the old value, if it is in another space.
   void UndoWrite() const;
 
  private:
-  Grant(Entry& entry, Tier tier)
-      : pin_(Claim::Pin(entry, tier)), tier_(tier), access_(Access::kWrite) {
+  Grant(Entry& entry, MemorySpace space)
+      : claim_(Claim::OnCopy(entry, space)), space_(space), access_(Access::kWrite) {
     ++entry.writers_;
   }
 
-  Claim pin_;
-  Tier tier_;
+  Claim claim_;
+  MemorySpace space_;
   Access access_;
-  // For a write that does not need the old value, and has not found it in this tier: its version.
+  // For a write that does not need the old value, and has not found it in this space: its version.
   std::optional<Version> replaced_;
 };
 

@@ -7,10 +7,12 @@
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
+#include "base/byte_range.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "memory/store/pinned_store.h"
 #include "memory/store/swap_file.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 namespace {
@@ -77,9 +79,10 @@ absl::Status Table::OpenStores() {
     options_.pinned_pool = own_pinned_pool_.get();
   }
   options_.host_budget_bytes = options_.pinned_pool->stats().limit;
-  SPILLWAY_ASSIGN_OR_RETURN(stores_[Tier::kHost], CreatePinnedStore(*options_.pinned_pool));
+  SPILLWAY_ASSIGN_OR_RETURN(stores_[MemorySpace::kHost], CreatePinnedStore(*options_.pinned_pool));
   if (options_.swap_file) {
-    SPILLWAY_ASSIGN_OR_RETURN(stores_[Tier::kDisk], CreateSwapFile(device_, *options_.swap_file));
+    SPILLWAY_ASSIGN_OR_RETURN(stores_[MemorySpace::kDisk],
+                              CreateSwapFile(device_, *options_.swap_file));
   }
   return absl::OkStatus();
 }
@@ -140,7 +143,7 @@ void Table::Renew(Entry& entry) {
 }
 
 void Table::Remove(Entry& entry) {
-  for (const Tier tier : kStoreTiers) FreeSlot(entry, tier);
+  for (const MemorySpace space : kStoreSpaces) FreeSlot(entry, space);
   // A recording may keep the entry for longer than the stores that its fences belong to.
   entry.copies_ = {};
   entry.table_ = nullptr;
@@ -149,9 +152,9 @@ void Table::Remove(Entry& entry) {
   rows_[row].reset();
 }
 
-std::byte* Table::Address(const Entry& entry, Tier tier) const {
-  if (tier == Tier::kDevice) return Address(*entry.range_);
-  return entry.tensor.bytes == 0 ? nullptr : store(tier).Address(*entry.copies_[tier].slot);
+std::byte* Table::Address(const Entry& entry, MemorySpace space) const {
+  if (space == MemorySpace::kDevice) return Address(*entry.range_);
+  return entry.tensor.bytes == 0 ? nullptr : store(space).Address(*entry.copies_[space].slot);
 }
 
 void Table::NoteAddress(const Entry& entry) const {
@@ -163,64 +166,64 @@ void Table::NoteAddress(const Entry& entry) const {
           .address = entry.range_ ? Address(*entry.range_) : nullptr});
 }
 
-void Table::SetRange(Entry& entry, std::optional<Range> range) {
-  if (entry.range_) counters_.device_bytes -= entry.range_->room;
+void Table::SetRange(Entry& entry, std::optional<ByteRange> range) {
+  if (entry.range_) counters_.device_bytes -= entry.range_->bytes();
   if (range) {
-    counters_.device_bytes += range->room;
+    counters_.device_bytes += range->bytes();
     counters_.peak_device_bytes = std::max(counters_.peak_device_bytes, counters_.device_bytes);
     ++counters_.allocations;
     entry.reads_on_host_ = 0;
   } else {
-    entry.copies_[Tier::kDevice].version = kNoValue;
-    entry.copies_[Tier::kDevice].hazards.Clear();
+    entry.copies_[MemorySpace::kDevice].version = kNoValue;
+    entry.copies_[MemorySpace::kDevice].hazards.Clear();
   }
   entry.range_ = range;
   NoteAddress(entry);
 }
 
-Bytes& Table::slot_bytes(Tier tier) {
-  return tier == Tier::kHost ? counters_.host_bytes : counters_.disk_bytes;
+Bytes& Table::slot_bytes(MemorySpace space) {
+  return space == MemorySpace::kHost ? counters_.host_bytes : counters_.disk_bytes;
 }
 
-absl::Status Table::AllocateSlot(Entry& entry, Tier tier, Bytes bytes) {
+absl::Status Table::AllocateSlot(Entry& entry, MemorySpace space, Bytes bytes) {
   Slot slot;
-  if (bytes > 0 && tier == Tier::kHost && options_.pinned_pool->HasPending()) {
+  if (bytes > 0 && space == MemorySpace::kHost && options_.pinned_pool->HasPending()) {
     // The slot's first user waits for the last one's copies, so that the host need not.
     Stream& first_user = stream(Queue::kDeviceToHost);
     SPILLWAY_ASSIGN_OR_RETURN(
         slot, AllocatePinnedSlot(*options_.pinned_pool, bytes, entry.tensor.name, first_user));
-    entry.copies_[tier].hazards.NoteWrite(FenceAfter(&first_user).value_or(Fence()));
+    entry.copies_[space].hazards.NoteWrite(FenceAfter(&first_user).value_or(Fence()));
   } else if (bytes > 0) {
-    SPILLWAY_ASSIGN_OR_RETURN(slot, store(tier).Allocate(bytes, entry.tensor.name));
+    SPILLWAY_ASSIGN_OR_RETURN(slot, store(space).Allocate(bytes, entry.tensor.name));
   }
-  entry.copies_[tier].slot = slot;
-  if (tier == Tier::kHost) {
+  entry.copies_[space].slot = slot;
+  if (space == MemorySpace::kHost) {
     entry.place_on_host_ = on_host_.size();
     on_host_.push_back(&entry);
   }
-  slot_bytes(tier) += AlignUp(slot.bytes);
+  slot_bytes(space) += AlignUp(slot.bytes);
   return absl::OkStatus();
 }
 
-void Table::FreeSlot(Entry& entry, Tier tier) {
-  Entry::Copy& copy = entry.copies_[tier];
+void Table::FreeSlot(Entry& entry, MemorySpace space) {
+  Entry::Copy& copy = entry.copies_[space];
   if (!copy.slot) return;
-  if (tier == Tier::kHost && std::exchange(entry.host_slot_lent_, false)) {
+  if (space == MemorySpace::kHost && std::exchange(entry.host_slot_lent_, false)) {
     Fences users;
     copy.hazards.Collect(Access::kWrite, users);
-    // The pool holds the block back for a stream that follows those users, so nobody waits here.
+    // The pool sets the block aside for a stream that follows those users, so nobody waits here.
     Stream& behind = stream(Queue::kCompute);
     absl::Status deferred = WaitUntilEnded(users, &behind);
-    deferred.Update(options_.pinned_pool->RecordUse(store(tier).Address(*copy.slot), behind));
+    deferred.Update(options_.pinned_pool->RecordUse(store(space).Address(*copy.slot), behind));
     if (!deferred.ok()) WaitUntilEnded(users, nullptr).IgnoreError();
   }
-  if (tier == Tier::kHost) {
+  if (space == MemorySpace::kHost) {
     on_host_.back()->place_on_host_ = entry.place_on_host_;
     on_host_[entry.place_on_host_] = on_host_.back();
     on_host_.pop_back();
   }
-  slot_bytes(tier) -= AlignUp(copy.slot->bytes);
-  if (copy.slot->bytes > 0) store(tier).Free(*copy.slot).IgnoreError();
+  slot_bytes(space) -= AlignUp(copy.slot->bytes);
+  if (copy.slot->bytes > 0) store(space).Free(*copy.slot).IgnoreError();
   copy = {};
 }
 
@@ -239,20 +242,21 @@ void Table::ReshapeHostPool(Bytes wanted) {
   }
 }
 
-void Table::HandOver(Entry& from, Entry& to, Tier tier) {
-  to.copies_[tier] = std::exchange(from.copies_[tier], {});
-  if (tier == Tier::kHost && to.has_room_in(tier)) {
+void Table::HandOver(Entry& from, Entry& to, MemorySpace space) {
+  to.copies_[space] = std::exchange(from.copies_[space], {});
+  if (space == MemorySpace::kHost && to.has_room_in(space)) {
     to.host_slot_lent_ = std::exchange(from.host_slot_lent_, false);
     to.place_on_host_ = from.place_on_host_;
     on_host_[to.place_on_host_] = &to;
   }
-  if (tier != Tier::kDevice || !from.range_) return;
+  if (space != MemorySpace::kDevice || !from.range_) return;
   to.range_ = std::exchange(from.range_, std::nullopt);
   NoteAddress(from);
   NoteAddress(to);
 }
 
-void Table::NoteSwap(Notice::Kind kind, const Entry& entry, Tier tier, Traffic& traffic) const {
+void Table::NoteSwap(Notice::Kind kind, const Entry& entry, MemorySpace space,
+                     Traffic& traffic) const {
   ++traffic.copies;
   traffic.bytes += entry.tensor.bytes;
   if (!options_.observer) return;
@@ -261,34 +265,34 @@ void Table::NoteSwap(Notice::Kind kind, const Entry& entry, Tier tier, Traffic& 
           .name = entry.tensor.name,
           .bytes = entry.tensor.bytes,
           .address = Address(*entry.range_),
-          .store = tier == Tier::kHost ? Store::kHost : Store::kDisk});
+          .store = space == MemorySpace::kHost ? Store::kHost : Store::kDisk});
 }
 
-absl::StatusOr<Fence> Table::SwapIn(Entry& entry, Tier from, std::span<const Fence> after) {
-  const bool host = from == Tier::kHost;
+absl::StatusOr<Fence> Table::SwapIn(Entry& entry, MemorySpace from, std::span<const Fence> after) {
+  const bool host = from == MemorySpace::kHost;
   const Entry::Copy& source = entry.copies_[from];
   SPILLWAY_ASSIGN_OR_RETURN(
       Fence fence,
       store(from).CopyIn(source.slot->Part(0, entry.tensor.bytes), Address(*entry.range_),
                          stream(host ? Queue::kHostToDevice : Queue::kDiskRead), after));
-  entry.copies_[Tier::kDevice].version = source.version;
+  entry.copies_[MemorySpace::kDevice].version = source.version;
   NoteSwap(Notice::Kind::kSwapIn, entry, from, host ? counters_.from_host : counters_.from_disk);
   return fence;
 }
 
-absl::StatusOr<Fence> Table::SwapOut(Entry& entry, Tier to, std::span<const Fence> after) {
-  const bool host = to == Tier::kHost;
+absl::StatusOr<Fence> Table::SwapOut(Entry& entry, MemorySpace to, std::span<const Fence> after) {
+  const bool host = to == MemorySpace::kHost;
   Entry::Copy& target = entry.copies_[to];
   SPILLWAY_ASSIGN_OR_RETURN(
       Fence fence,
       store(to).CopyOut(target.slot->Part(0, entry.tensor.bytes), Address(*entry.range_),
                         stream(host ? Queue::kDeviceToHost : Queue::kDiskWrite), after));
-  target.version = entry.copies_[Tier::kDevice].version;
+  target.version = entry.copies_[MemorySpace::kDevice].version;
   NoteSwap(Notice::Kind::kSwapOut, entry, to, host ? counters_.to_host : counters_.to_disk);
   return fence;
 }
 
-absl::Status Table::CopyWithin(const Entry& entry, Range to, Stream& stream) {
+absl::Status Table::CopyWithin(const Entry& entry, ByteRange to, Stream& stream) {
   if (entry.tensor.bytes == 0) return absl::OkStatus();
   SPILLWAY_RETURN_IF_ERROR(stream.Copy(CopyKind::kDeviceToDevice, Address(to),
                                        Address(*entry.range_), entry.tensor.bytes));

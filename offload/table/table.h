@@ -15,6 +15,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/byte_range.h"
 #include "base/bytes.h"
 #include "memory/device.h"
 #include "memory/pool/pool.h"
@@ -23,6 +24,7 @@
 #include "offload/observer.h"
 #include "offload/table/entry.h"
 #include "planner/check/dependencies.h"
+#include "proto/memory_space.h"
 
 namespace spillway::offload {
 
@@ -35,8 +37,8 @@ class Table {
   Device& device() const { return device_; }
   const MemoryOptions& options() const { return options_; }
   Bytes arena_bytes() const { return *options_.budget_bytes; }
-  bool has_store(Tier tier) const { return stores_[tier] != nullptr; }
-  BackingStore& store(Tier tier) const { return *stores_[tier]; }
+  bool has_store(MemorySpace space) const { return stores_[space] != nullptr; }
+  BackingStore& store(MemorySpace space) const { return *stores_[space]; }
   // The stream of kCompute takes moves when the executor has given none.
   Stream& stream(Queue queue) const { return *streams_[queue]; }
   // For the executor's own reads and writes, which should not queue behind swaps.
@@ -62,29 +64,29 @@ class Table {
   std::vector<Entry*> on_host() const { return on_host_; }
   int64_t rows_made() const { return rows_made_; }
 
-  std::byte* Address(Range range) const { return arena_ + range.offset; }
+  std::byte* Address(ByteRange range) const { return arena_ + range.begin; }
   // Of the copy on the device or the host. Safe without the lock.
-  std::byte* Address(const Entry& entry, Tier tier) const;
+  std::byte* Address(const Entry& entry, MemorySpace space) const;
   // Books a new place for the same contents, or none.
-  void SetRange(Entry& entry, std::optional<Range> range);
+  void SetRange(Entry& entry, std::optional<ByteRange> range);
 
-  absl::Status AllocateSlot(Entry& entry, Tier tier, Bytes bytes);
-  void FreeSlot(Entry& entry, Tier tier);
+  absl::Status AllocateSlot(Entry& entry, MemorySpace space, Bytes bytes);
+  void FreeSlot(Entry& entry, MemorySpace space);
   // In one piece, without growing.
   bool HostPoolHasRoomFor(Bytes wanted) const;
   // Makes the private pinned pool take room for this much in one piece, and no more than that.
   void ReshapeHostPool(Bytes wanted);
-  // Gives `to` the copy that `from` has in a tier. `to` has no room there.
-  void HandOver(Entry& from, Entry& to, Tier tier);
+  // Gives `to` the copy that `from` has in a space. `to` has no room there.
+  void HandOver(Entry& from, Entry& to, MemorySpace space);
 
   // Enqueue a copy and book its version. The caller books the hazards.
-  absl::StatusOr<Fence> SwapIn(Entry& entry, Tier from, std::span<const Fence> after);
-  absl::StatusOr<Fence> SwapOut(Entry& entry, Tier to, std::span<const Fence> after);
+  absl::StatusOr<Fence> SwapIn(Entry& entry, MemorySpace from, std::span<const Fence> after);
+  absl::StatusOr<Fence> SwapOut(Entry& entry, MemorySpace to, std::span<const Fence> after);
   // Enqueues a copy within the arena. The caller books the new range.
-  absl::Status CopyWithin(const Entry& entry, Range to, Stream& stream);
+  absl::Status CopyWithin(const Entry& entry, ByteRange to, Stream& stream);
 
-  // What must hold between calls, whatever the policy. Also lists the entries that have a range, in
-  // its order, and says whether any is planned or dropped.
+  // What must be true between calls, whatever the policy. Also lists the entries that have a range,
+  // in its order, and says whether any is planned or dropped.
   struct Survey {
     std::vector<const Entry*> placed;
     bool any_planned = false;
@@ -108,11 +110,11 @@ class Table {
   absl::Status OpenArena();
   absl::Status OpenStores();
   absl::Status OpenStreams();
-  Bytes& slot_bytes(Tier tier);
+  Bytes& slot_bytes(MemorySpace space);
   void NoteUnwanted(const Entry& entry) { unwanted_.push_back(Share(entry)); }
   absl::Status CheckRow(size_t row) const;
   void NoteAddress(const Entry& entry) const;
-  void NoteSwap(Notice::Kind kind, const Entry& entry, Tier tier, Traffic& traffic) const;
+  void NoteSwap(Notice::Kind kind, const Entry& entry, MemorySpace space, Traffic& traffic) const;
 
   Device& device_;
   MemoryOptions options_;
@@ -121,7 +123,7 @@ class Table {
   std::byte* arena_ = nullptr;
   PerQueue<std::unique_ptr<Stream>> streams_;
   std::unique_ptr<Stream> direct_stream_;
-  PerTier<std::unique_ptr<BackingStore>> stores_;
+  PerSpace<std::unique_ptr<BackingStore>> stores_;
 
   std::atomic<Version> clock_ = kNoValue + 1;
   std::vector<std::shared_ptr<Entry>> rows_;  // Null where free.
