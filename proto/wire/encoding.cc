@@ -58,7 +58,7 @@ class CheckedInput final : public pb::io::ZeroCopyInputStream {
   absl::Status status_;
 };
 
-// A parser's message quotes the file, so it may be long and hold anything.
+// A parser's message quotes the file, so it may be long and contain anything.
 absl::Status ParserError(std::string_view message) {
   constexpr size_t kLongest = 400;
   std::string text(message.substr(0, kLongest));
@@ -70,7 +70,7 @@ absl::Status ParserError(std::string_view message) {
 }
 
 // The library does not say where it met an unknown enumerator. Each kind of file has one list whose
-// entries hold any, and the parser stopped in the last of them.
+// entries contain any, and the parser stopped in the last of them.
 std::string PlaceOfLastEnum(const pb::Message& message) {
   std::vector<const pb::FieldDescriptor*> fields;
   message.GetReflection()->ListFields(message, &fields);
