@@ -16,8 +16,8 @@
 #include "base/index.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "planner/check/lifetimes.h"
 #include "proto/graph.h"
+#include "proto/liveness.h"
 #include "proto/validate.h"
 
 namespace spillway {
@@ -30,7 +30,10 @@ absl::Status Misuse(const Parts&... parts) {
 
 absl::Status UnknownKey(MemKey key) { return Misuse("key ", key.value(), " names no tensor"); }
 
-bool ComesFromOutside(TensorKind kind) { return IsPersistent(kind) || kind == TensorKind::kInput; }
+void HoldUntil(Tensor& tensor, OpIndex op, bool restorable) {
+  tensor.held_until = op;
+  tensor.restorable_hold = restorable;
+}
 
 absl::Status CheckCost(const char* field, double value) {
   if (std::isfinite(value) && value >= 0) return absl::OkStatus();
@@ -52,7 +55,7 @@ absl::StatusOr<TensorId> GraphMemStatistic::Init(MemKey key, Tensor tensor) {
     return Misuse("Init is for persistent tensors and inputs; use Malloc for \"",
                   Printable(tensor.name), "\"");
   }
-  return Bind(key, std::move(tensor));
+  return Add(key, std::move(tensor));
 }
 
 absl::StatusOr<TensorId> GraphMemStatistic::Malloc(MemKey key, Tensor tensor) {
@@ -60,10 +63,10 @@ absl::StatusOr<TensorId> GraphMemStatistic::Malloc(MemKey key, Tensor tensor) {
     return Misuse("Malloc is for tensors that the step makes; use Init for \"",
                   Printable(tensor.name), "\"");
   }
-  return Bind(key, std::move(tensor));
+  return Add(key, std::move(tensor));
 }
 
-absl::StatusOr<TensorId> GraphMemStatistic::Bind(MemKey key, Tensor tensor) {
+absl::StatusOr<TensorId> GraphMemStatistic::Add(MemKey key, Tensor tensor) {
   if (tensor.bytes < 0 || tensor.bytes > kMaxBytes) {
     return absl::InvalidArgumentError(absl::StrCat("\"", Printable(tensor.name), "\" has ",
                                                    tensor.bytes, " bytes, but must have from 0 to ",
@@ -109,6 +112,7 @@ absl::Status GraphMemStatistic::Get(MemKey key, Access access) {
     next_op_.reads.push_back(binding->tensor);
   }
   if (access != Access::kRead) {
+    if (holds_overwritten_values_ && binding->has_value) rewritten_.push_back(key);
     binding->written_at = now;
     next_op_.writes.push_back(binding->tensor);
   }
@@ -172,6 +176,21 @@ absl::Status GraphMemStatistic::Unpin(MemKey key) {
   return absl::OkStatus();
 }
 
+absl::Status GraphMemStatistic::AddPin(const spillway::Pin& pin) {
+  if (!graph_.tensors.contains(pin.tensor)) {
+    return Misuse("tensor ", pin.tensor, " has not been recorded");
+  }
+  for (const OpIndex op : {pin.first_op, pin.last_op}) {
+    if (!graph_.ops.contains(op)) return Misuse("op ", op, " has not been recorded");
+  }
+  if (pin.last_op < pin.first_op) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a pin ends at op ", pin.last_op, ", before it starts at op ", pin.first_op));
+  }
+  graph_.pins.push_back(pin);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<OpIndex> GraphMemStatistic::Compute(Op op) {
   if (!op.reads.empty() || !op.writes.empty() || !op.contiguous.empty()) {
     return Misuse("Compute takes an op without operands; record them with Get and Contiguous");
@@ -180,6 +199,12 @@ absl::StatusOr<OpIndex> GraphMemStatistic::Compute(Op op) {
   SPILLWAY_RETURN_IF_ERROR(CheckCost("flops", op.flops));
   SPILLWAY_RETURN_IF_ERROR(
       ValidateGraphSize(graph_.tensors.next_id().value(), compute_count() + 1));
+  // Only now is it known which of the op's writes come with no read.
+  for (const MemKey key : rewritten_) {
+    Binding& binding = bindings_.at(key.value());
+    binding.held_for_overwrite |= binding.read_at < compute_count();
+  }
+  rewritten_.clear();
   op.reads.swap(next_op_.reads);
   op.writes.swap(next_op_.writes);
   op.contiguous.swap(next_op_.contiguous);
@@ -202,7 +227,11 @@ absl::Status GraphMemStatistic::Free(MemKey key, LateFree late_free) {
   if (binding->pinned_from) return Misuse(Describe(graph_, id), " is freed while it is pinned");
   const OpIndex last_use(std::max(binding->read_at, binding->written_at));
   const OpIndex last_op(compute_count() - 1);
-  if (late_free == LateFree::kHold && last_use < last_op) graph_.tensors[id].held_until = last_op;
+  if (late_free != LateFree::kIgnore && last_use < last_op) {
+    HoldUntil(graph_.tensors[id], last_op, late_free == LateFree::kRestorableHold);
+  } else if (binding->held_for_overwrite) {
+    HoldUntil(graph_.tensors[id], last_op, /*restorable=*/true);
+  }
   bindings_.erase(key.value());
   return absl::OkStatus();
 }
@@ -213,11 +242,11 @@ MemPriority GraphMemStatistic::priority(TensorId tensor) const {
 
 IndexedVector<OpIndex, std::vector<MemEvent>> GraphMemStatistic::Events() const {
   IndexedVector<OpIndex, std::vector<MemEvent>> events(graph_.ops.size());
-  const IndexedVector<TensorId, std::optional<Lifetime>> lifetimes = FindLifetimes(graph_);
+  const Liveness liveness(graph_);
   for (const TensorId id : graph_.tensors.ids()) {
-    if (const std::optional<Lifetime>& lifetime = lifetimes[id]) {
+    if (const std::optional<LiveRange> extent = liveness.ExtentOf(id)) {
       const bool init = ComesFromOutside(graph_.tensors[id].kind);
-      events[lifetime->first].push_back({init ? MemEventType::kInit : MemEventType::kMalloc, id});
+      events[extent->first].push_back({init ? MemEventType::kInit : MemEventType::kMalloc, id});
     }
   }
   IndexedVector<TensorId, OpIndex> got_at(graph_.tensors.size(), OpIndex(-1));
@@ -229,9 +258,9 @@ IndexedVector<OpIndex, std::vector<MemEvent>> GraphMemStatistic::Events() const 
     }
   }
   for (const TensorId id : graph_.tensors.ids()) {
-    const std::optional<Lifetime>& lifetime = lifetimes[id];
-    if (lifetime && priority(id) == MemPriority::kLow) {
-      events[lifetime->last].push_back({MemEventType::kFree, id});
+    const std::optional<LiveRange> extent = liveness.ExtentOf(id);
+    if (extent && priority(id) == MemPriority::kLow) {
+      events[extent->last].push_back({MemEventType::kFree, id});
     }
   }
   return events;
@@ -241,11 +270,16 @@ absl::StatusOr<Graph> GraphMemStatistic::ToGraph() const {
   if (!next_op_.reads.empty() || !next_op_.writes.empty()) {
     return Misuse("op ", compute_count(), " has operands, but no Compute has ended it");
   }
+  Graph graph = graph_;
   std::vector<spillway::Pin> open_pins;
-  for (const auto& [key, binding] : bindings_) AddPinSoFar(binding, open_pins);
+  for (const auto& [key, binding] : bindings_) {
+    AddPinSoFar(binding, open_pins);
+    if (binding.held_for_overwrite) {
+      HoldUntil(graph.tensors[binding.tensor], OpIndex(compute_count() - 1), /*restorable=*/true);
+    }
+  }
   // The map's order differs from run to run.
   std::ranges::sort(open_pins, {}, &spillway::Pin::tensor);
-  Graph graph = graph_;
   graph.pins.insert(graph.pins.end(), open_pins.begin(), open_pins.end());
   SPILLWAY_RETURN_IF_ERROR(ValidateGraph(graph));
   return graph;

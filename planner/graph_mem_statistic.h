@@ -70,8 +70,9 @@ class GraphMemStatistic {
 
   // What a free that comes later than the tensor's last use means.
   enum class LateFree : uint8_t {
-    kIgnore,  // The executor was merely slow to let go.
-    kHold,    // It may look at the value until then.
+    kIgnore,          // The executor was merely slow to let go.
+    kHold,            // It may look at the value until then.
+    kRestorableHold,  // It may too, but can wait for the value to be computed again.
   };
 
   GraphMemStatistic() = default;
@@ -82,7 +83,14 @@ class GraphMemStatistic {
   // Recording. Tensors and ops are numbered in the order in which they are recorded.
 
   void SetName(std::string name) { graph_.name = std::move(name); }
+  void SetDescription(std::string description) { graph_.description = std::move(description); }
+  // The executor may also ask for a value that an op later overwrites whole, and can wait for it to
+  // be computed again. From now on, such an op gives the tensor a restorable hold, which lasts
+  // until its Free or the end of the step.
+  void HoldOverwrittenValues() { holds_overwritten_values_ = true; }
 
+  // Init or Malloc, as the tensor's kind asks.
+  absl::StatusOr<TensorId> Add(MemKey key, Tensor tensor);
   // A persistent tensor or an input.
   absl::StatusOr<TensorId> Init(MemKey key, Tensor tensor);
   // A tensor of any other kind.
@@ -91,10 +99,13 @@ class GraphMemStatistic {
   absl::Status Get(MemKey key, Access access);
   // These operands of the next op lie back to back. See ContiguousGroup for `padded_bytes`.
   absl::Status Contiguous(std::span<const MemKey> keys, std::span<const Bytes> padded_bytes = {});
-  // The tensor keeps its place on the device from the next op to the last op before Unpin, or to
+  // The tensor keeps its address on the device from the next op to the last op before Unpin, or to
   // the end of the step.
   absl::Status Pin(MemKey key);
   absl::Status Unpin(MemKey key);
+  // A pin over ops that have been recorded, for an executor that learns of it only afterwards. It
+  // may overlap others.
+  absl::Status AddPin(const spillway::Pin& pin);
   // Ends the next op. Its operands and groups are those recorded since the last call, so `op` has
   // none of its own.
   absl::StatusOr<OpIndex> Compute(Op op);
@@ -125,19 +136,22 @@ class GraphMemStatistic {
   struct Binding {
     TensorId tensor;
     bool has_value = false;
+    bool held_for_overwrite = false;
     // The compute counts at its latest read and write, or -1.
     int32_t read_at = -1;
     int32_t written_at = -1;
     std::optional<OpIndex> pinned_from;
   };
 
-  absl::StatusOr<TensorId> Bind(MemKey key, Tensor tensor);
   absl::StatusOr<Binding*> BindingOf(MemKey key);
   bool IsPendingOperand(const Binding& binding) const;
   void AddPinSoFar(const Binding& binding, std::vector<spillway::Pin>& pins) const;
 
   Graph graph_;
   Op next_op_;
+  bool holds_overwritten_values_ = false;
+  // The keys that the next op writes and that have a value, if overwritten values are held.
+  std::vector<MemKey> rewritten_;
   absl::flat_hash_map<uint64_t, Binding> bindings_;
 };
 

@@ -14,6 +14,7 @@
 #include "planner/check/verifier.h"
 #include "planner/search/search.h"
 #include "proto/fingerprint.h"
+#include "proto/liveness.h"
 #include "proto/validate.h"
 
 namespace spillway {
@@ -49,26 +50,17 @@ absl::Status ValidateOptions(const Graph& graph, const PlanOptions& options) {
   return absl::OkStatus();
 }
 
-// The graph with each of the tensors pinned for as long as it lives.
+// The graph with each of the tensors pinned over its extent. A persistent tensor stays on the
+// device even if the step never uses it.
 Graph WithPins(Graph graph, const std::vector<TensorId>& tensors) {
   if (graph.ops.empty()) return graph;
-  const OpIndex last_op(graph.ops.next_id().value() - 1);
-  IndexedVector<TensorId, std::optional<Pin>> lives(graph.tensors.size());
-  const auto extend = [&](TensorId tensor, OpIndex op) {
-    const Pin life = lives[tensor].value_or(Pin{tensor, op, op});
-    lives[tensor] = {tensor, std::min(life.first_op, op), std::max(life.last_op, op)};
-  };
-  for (const OpIndex op : graph.ops.ids()) {
-    for (const TensorId tensor : graph.ops[op].reads) extend(tensor, op);
-    for (const TensorId tensor : graph.ops[op].writes) extend(tensor, op);
-  }
+  const Liveness liveness(graph);
   for (const TensorId id : tensors) {
-    const Tensor& tensor = graph.tensors[id];
-    if (IsPersistent(tensor.kind)) extend(id, OpIndex(0));
-    if (IsPersistent(tensor.kind) || tensor.kind == TensorKind::kOutput) extend(id, last_op);
-    if (!lives[id]) continue;
-    if (tensor.held_until) extend(id, std::max(*tensor.held_until, lives[id]->first_op));
-    graph.pins.push_back(*lives[id]);
+    if (const std::optional<LiveRange> extent = liveness.ExtentOf(id)) {
+      graph.pins.push_back({id, extent->first, extent->last});
+    } else if (IsPersistent(graph.tensors[id].kind)) {
+      graph.pins.push_back({id, OpIndex(0), OpIndex(graph.ops.next_id().value() - 1)});
+    }
   }
   return graph;
 }

@@ -1,4 +1,4 @@
-// Says how good a plan is: a step time that no plan can beat, and what holds this one back.
+// Says how good a plan is: a step time that no plan can beat, and what slows this one down.
 // docs/bound.md has the proofs.
 //
 //   const Prediction prediction = Simulate(graph, plan, hardware);

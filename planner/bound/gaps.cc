@@ -12,27 +12,42 @@
 #include "base/bytes.h"
 #include "base/index.h"
 #include "proto/graph.h"
+#include "proto/liveness.h"
 
 namespace spillway::bound {
 namespace {
 
-// Walks two steps. The first only tells where persistent values come from.
+// The bytes of each op's operands and pinned tensors.
+std::vector<Bytes> BytesInUse(const Graph& graph, const Liveness& liveness) {
+  std::vector<Bytes> in_use;
+  in_use.reserve(graph.ops.size());
+  Bytes pinned = 0;
+  for (const OpIndex op : graph.ops.ids()) {
+    Bytes bytes = pinned;
+    for (const TensorUse& use : liveness.UsesAt(op)) {
+      const Bytes size = graph.tensors[use.tensor].bytes;
+      if (!use.pinned_since_last_use) bytes += size;
+      if (use.starts_pin) pinned += size;
+      if (use.ends_pin) pinned -= size;
+    }
+    in_use.push_back(bytes);
+  }
+  return in_use;
+}
+
+// Finds the gaps between each tensor's uses, and after its last.
 class GapFinder {
  public:
-  GapFinder(const Graph& graph, bool skip_recomputable)
+  GapFinder(const Graph& graph, const Liveness& liveness, bool skip_recomputable)
       : graph_(graph),
         op_count_(graph.ops.next_id().value()),
-        skip_recomputable_(skip_recomputable),
-        tensors_(graph.tensors.size()),
-        in_use_change_(graph.ops.size() + 1),
-        pins_(graph.pins) {
-    std::ranges::sort(pins_, {}, &Pin::first_op);
-    WalkStep(-op_count_);
-    WalkStep(0);
+        skip_recomputable_(skip_recomputable) {
+    for (const TensorId id : graph.tensors.ids()) {
+      if (const std::optional<LiveRange> extent = liveness.ExtentOf(id)) {
+        Follow(id, liveness.UsesOf(id), extent->last);
+      }
+    }
   }
-
-  // The bytes of each op's operands and pinned tensors, less those of the op before.
-  const std::vector<Bytes>& in_use_change() const { return in_use_change_; }
 
   std::vector<Gap> TakeGaps() {
     // A value's gaps become neighbours, in order, also where it lives across the step boundary.
@@ -57,14 +72,6 @@ class GapFinder {
   }
 
  private:
-  struct TensorState {
-    std::optional<int32_t> used_until;
-    std::optional<int32_t> written;
-    bool has_value = false;
-    bool arrives = false;
-    std::optional<bool> first_use_reads;
-  };
-
   struct Found {
     TensorId tensor;
     Gap gap;
@@ -72,63 +79,36 @@ class GapFinder {
 
   int32_t Wrap(int32_t op) const { return op < 0 ? op + op_count_ : op; }
 
-  void WalkStep(int32_t start) {
-    for (const TensorId id : graph_.tensors.ids()) {
-      const TensorKind kind = graph_.tensors[id].kind;
-      if (IsPersistent(kind)) {
-        tensors_[id].has_value = true;
-      } else {
-        const bool input = kind == TensorKind::kInput;
-        tensors_[id] = {.used_until = start - 1, .has_value = input, .arrives = input};
+  void Follow(TensorId id, std::span<const TensorUse> uses, OpIndex last_live) {
+    const TensorKind kind = graph_.tensors[id].kind;
+    int32_t last_use = -1;
+    std::optional<int32_t> written;
+    if (IsPersistent(kind)) {
+      // Its first value comes from the step before.
+      last_use = uses.back().op.value() - op_count_;
+      for (const TensorUse& use : uses) {
+        if (use.writes) written = use.op.value() - op_count_;
       }
     }
-    auto pin = pins_.begin();
-    for (const OpIndex index : graph_.ops.ids()) {
-      const int32_t op = start + index.value();
-      for (const TensorId id : graph_.ops[index].reads) Use(id, op, op, true);
-      for (const TensorId id : graph_.ops[index].writes) {
-        Use(id, op, op, false);
-        tensors_[id].written = op;
-        tensors_[id].has_value = true;
+    bool arrives = kind == TensorKind::kInput;
+    for (const TensorUse& use : uses) {
+      const bool has_value = written || ComesFromOutside(kind);
+      if (has_value && !use.overwrites() && !use.pinned_since_last_use) {
+        Add(id, written, {.from = last_use, .to = use.op.value(), .arrives = arrives});
       }
-      for (; pin != pins_.end() && pin->first_op == index; ++pin) {
-        Use(pin->tensor, op, start + pin->last_op.value(), true);
-      }
+      arrives = false;
+      last_use = use.op.value();
+      if (use.writes) written = last_use;
     }
-    if (start < 0) return;
-    for (const TensorId id : graph_.tensors.ids()) KeepAfterLastUse(id);
+    // If the next step reads the last value, the gap that ends there has been added above.
+    if (!written || (IsPersistent(kind) && !uses.front().overwrites())) return;
+    Add(id, written, {.from = last_use, .to = last_live.value() + 1, .is_read = false});
   }
 
-  void Use(TensorId id, int32_t first, int32_t last, bool reads) {
-    TensorState& tensor = tensors_[id];
-    if (!tensor.first_use_reads) tensor.first_use_reads = reads;
-    const int32_t used_until = tensor.used_until.value_or(first - 1);
-    if (first >= 0 && last > used_until) {
-      if (reads && tensor.has_value) Add(id, {.from = used_until, .to = first});
-      const Bytes bytes = graph_.tensors[id].bytes;
-      in_use_change_[static_cast<size_t>(std::max(first, used_until + 1))] += bytes;
-      in_use_change_[static_cast<size_t>(last) + 1] -= bytes;
-    }
-    tensor.used_until = std::max(used_until, last);
-    tensor.arrives = false;
-  }
-
-  void KeepAfterLastUse(TensorId id) {
-    const Tensor& tensor = graph_.tensors[id];
-    const TensorState& state = tensors_[id];
-    if (!state.written || !state.used_until) return;
-    int32_t kept_until = tensor.held_until.value_or(OpIndex(0)).value();
-    if (IsPersistent(tensor.kind) && state.first_use_reads == true) return;
-    if (IsPersistent(tensor.kind) || tensor.kind == TensorKind::kOutput) kept_until = op_count_ - 1;
-    Add(id, {.from = *state.used_until, .to = kept_until + 1, .is_read = false});
-  }
-
-  void Add(TensorId id, Gap gap) {
-    const TensorState& tensor = tensors_[id];
+  void Add(TensorId id, std::optional<int32_t> written, Gap gap) {
     gap.bytes = graph_.tensors[id].bytes;
-    gap.arrives = tensor.arrives;
-    gap.dirty = tensor.written.has_value();
-    gap.written = tensor.written.value_or(0);
+    gap.dirty = written.has_value();
+    gap.written = written.value_or(0);
     if (gap.bytes == 0 || (gap.to <= gap.from + 1 && !gap.arrives)) return;
     if (gap.dirty && skip_recomputable_ && graph_.ops[OpIndex(Wrap(gap.written))].recomputable) {
       return;
@@ -139,9 +119,6 @@ class GapFinder {
   const Graph& graph_;
   int32_t op_count_;
   bool skip_recomputable_;
-  IndexedVector<TensorId, TensorState> tensors_;
-  std::vector<Bytes> in_use_change_;
-  std::vector<Pin> pins_;
   std::vector<Found> found_;
 };
 
@@ -149,16 +126,14 @@ class GapFinder {
 
 Gaps::Gaps(const Graph& graph, Bytes budget_bytes, bool skip_recomputable)
     : op_count_(graph.ops.next_id().value()), time_before_us_(1) {
-  GapFinder finder(graph, skip_recomputable);
-  Bytes in_use = 0;
-  for (size_t op = 0; op < graph.ops.size(); ++op) {
-    in_use += finder.in_use_change()[op];
+  const Liveness liveness(graph);
+  for (const Bytes in_use : BytesInUse(graph, liveness)) {
     room_.push_back(std::max<Bytes>(budget_bytes - in_use, 0));
   }
   for (int32_t op = 0; op < 2 * op_count_; ++op) {
     time_before_us_.push_back(time_before_us_.back() + graph.ops[OpIndex(Wrap(op))].time_us);
   }
-  std::vector<Gap> gaps = finder.TakeGaps();
+  std::vector<Gap> gaps = GapFinder(graph, liveness, skip_recomputable).TakeGaps();
   by_end_ = Tabulate(gaps, &Gap::to);
   by_start_ = Tabulate(gaps, &Gap::from);
   std::erase_if(gaps, [](const Gap& gap) { return !gap.dirty; });

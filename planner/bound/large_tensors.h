@@ -9,7 +9,8 @@
 
 namespace spillway::bound {
 
-// Holds for every plan that recomputes none of the gaps' values and has one queue each way.
+// The bound is true of every plan that recomputes none of the gaps' values and has one queue each
+// way.
 double LargeTensorBoundUs(const Gaps& gaps, const Links& links);
 
 }  // namespace spillway::bound

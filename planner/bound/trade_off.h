@@ -10,7 +10,7 @@
 
 namespace spillway::bound {
 
-// Holds for every plan. `gaps` includes the values that recomputable ops write.
+// The bound is true of every plan. `gaps` includes the values that recomputable ops write.
 double TradeOffBoundUs(const Graph& graph, const Gaps& gaps, const Links& links);
 
 }  // namespace spillway::bound

@@ -9,7 +9,7 @@
 
 namespace spillway::bound {
 
-// Holds for every plan that recomputes none of the gaps' values.
+// The bound is true of every plan that recomputes none of the gaps' values.
 double WindowBoundUs(const Gaps& gaps, const Links& links);
 
 }  // namespace spillway::bound

@@ -38,19 +38,20 @@ struct History {
   Frontier accessed;
 };
 
-// A range of the arena, as two positions among the sorted ends of all the plan's ranges.
-struct Range {
+// A range of the arena's bytes. Its two offsets are replaced by their ranks among those of all the
+// plan's ranges, so that they can index a table.
+struct RankRange {
   uint32_t first = 0;
   uint32_t last = 0;
 };
 
 // The ranges of the resident tensors, then of each kMalloc and kMove, in order.
-struct RankedRanges {
-  std::vector<Range> ranges;
+struct RankedArena {
+  std::vector<RankRange> ranges;
   uint32_t positions = 0;
 };
 
-RankedRanges RankRanges(const Graph& graph, const Plan& plan) {
+RankedArena RankArena(const Graph& graph, const Plan& plan) {
   struct End {
     Bytes offset;
     size_t slot;  // Twice the range's index, plus one for its upper end.
@@ -68,11 +69,11 @@ RankedRanges RankRanges(const Graph& graph, const Plan& plan) {
   }
   std::ranges::sort(ends, {}, &End::offset);
 
-  RankedRanges ranked{.ranges = std::vector<Range>(ends.size() / 2), .positions = 1};
+  RankedArena ranked{.ranges = std::vector<RankRange>(ends.size() / 2), .positions = 1};
   Bytes offset = 0;
   for (const End& end : ends) {
     if (std::exchange(offset, end.offset) != end.offset) ++ranked.positions;
-    Range& range = ranked.ranges[end.slot / 2];
+    RankRange& range = ranked.ranges[end.slot / 2];
     (end.slot % 2 == 0 ? range.first : range.last) = ranked.positions - 1;
   }
   return ranked;
@@ -87,7 +88,7 @@ class ReleasedBytes {
   }
 
   // Makes the range one part, and returns what its next user waits for.
-  Frontier Take(Range range) {
+  Frontier Take(RankRange range) {
     Frontier accessed;
     if (range.first == range.last) return accessed;
     SplitAt(range.first);
@@ -100,7 +101,7 @@ class ReleasedBytes {
     return accessed;
   }
 
-  void Release(Range range, const Frontier& accessed) {
+  void Release(RankRange range, const Frontier& accessed) {
     if (range.first != range.last) parts_[range.first].accessed = accessed;
   }
 
@@ -127,7 +128,7 @@ class HazardTracker {
  public:
   HazardTracker(const Graph& graph, const Plan& plan)
       : graph_(graph),
-        ranked_(RankRanges(graph, plan)),
+        ranked_(RankArena(graph, plan)),
         released_(ranked_.positions),
         tensors_(graph.tensors.size()),
         resident_count_(plan.resident.size()) {
@@ -182,7 +183,7 @@ class HazardTracker {
 
  private:
   struct TensorState {
-    Range range;  // Empty while it is off the device.
+    RankRange range;  // Empty while it is off the device.
     History device;
     std::array<History, 2> stored;  // By store.
   };
@@ -221,7 +222,7 @@ class HazardTracker {
   }
 
   const Graph& graph_;
-  RankedRanges ranked_;
+  RankedArena ranked_;
   ReleasedBytes released_;
   IndexedVector<TensorId, TensorState> tensors_;
   size_t resident_count_;

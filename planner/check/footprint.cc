@@ -15,8 +15,8 @@
 #include "base/bytes.h"
 #include "base/index.h"
 #include "base/text.h"
-#include "planner/check/lifetimes.h"
 #include "proto/graph.h"
+#include "proto/liveness.h"
 
 namespace spillway {
 namespace {
@@ -24,78 +24,72 @@ namespace {
 constexpr size_t kTensorsToName = 6;
 
 // A tensor takes this room over these ops.
-struct Claim {
+struct Demand {
   TensorId tensor;
-  Lifetime ops;
+  LiveRange ops;
   Bytes room = 0;
 };
 
-// A claim for each member of a packed group, at its op. The last member also claims what is left
+// A demand for each member of a packed group, at its op. The last member also takes what is left
 // up to the next aligned offset.
-std::vector<Claim> PackedClaims(const Graph& graph) {
-  std::vector<Claim> claims;
+std::vector<Demand> PackedDemands(const Graph& graph) {
+  std::vector<Demand> demands;
   for (const OpIndex op : graph.ops.ids()) {
     for (const ContiguousGroup& group : graph.ops[op].contiguous) {
       Bytes total = 0;
       for (size_t member = 0; member < group.padded_bytes.size(); ++member) {
-        claims.push_back({group.tensors[member], {op, op}, group.padded_bytes[member]});
+        demands.push_back({group.tensors[member], {op, op}, group.padded_bytes[member]});
         total += group.padded_bytes[member];
       }
-      if (total > 0) claims.back().room += AlignUp(total) - total;
+      if (total > 0) demands.back().room += AlignUp(total) - total;
     }
   }
-  return claims;
+  return demands;
 }
 
-std::pair<TensorId, OpIndex> TensorThenStart(const Claim& claim) {
-  return {claim.tensor, claim.ops.first};
+std::pair<TensorId, OpIndex> TensorThenStart(const Demand& demand) {
+  return {demand.tensor, demand.ops.first};
 }
 
-// One claim for each run of overlapping pins of a tensor. It cannot change places meanwhile, so it
-// lies packed throughout if any of those ops packs it.
-std::vector<Claim> PinnedClaims(const Graph& graph, std::vector<Claim> packed) {
-  std::vector<Claim> pins;
-  pins.reserve(graph.pins.size());
-  for (const Pin& pin : graph.pins) {
-    pins.push_back(
-        {pin.tensor, {pin.first_op, pin.last_op}, AlignUp(graph.tensors[pin.tensor].bytes)});
-  }
-  std::ranges::sort(pins, {}, TensorThenStart);
-  std::vector<Claim> claims;
-  for (const Claim& pin : pins) {
-    if (!claims.empty() && claims.back().tensor == pin.tensor &&
-        claims.back().ops.contains(pin.ops.first)) {
-      claims.back().ops.last = std::max(claims.back().ops.last, pin.ops.last);
-    } else {
-      claims.push_back(pin);
-    }
-  }
+// A pinned tensor cannot move, so it lies packed throughout its pin if any of those ops packs it.
+std::vector<Demand> PinnedDemands(const Graph& graph, std::vector<Demand> packed) {
   std::ranges::sort(packed, {}, TensorThenStart);
-  for (Claim& claim : claims) {
-    const auto next = std::ranges::lower_bound(packed, TensorThenStart(claim), {}, TensorThenStart);
-    if (next != packed.end() && next->tensor == claim.tensor && next->ops.first <= claim.ops.last) {
-      claim.room = next->room;
+  std::vector<Demand> demands;
+  for (const Pin& pin : MergedPins(graph)) {
+    const auto next =
+        std::ranges::lower_bound(packed, std::pair(pin.tensor, pin.first_op), {}, TensorThenStart);
+    const bool is_packed =
+        next != packed.end() && next->tensor == pin.tensor && next->ops.first <= pin.last_op;
+    demands.push_back({pin.tensor,
+                       {pin.first_op, pin.last_op},
+                       is_packed ? next->room : AlignUp(graph.tensors[pin.tensor].bytes)});
+  }
+  return demands;
+}
+
+// If nothing is offloaded, each tensor takes its aligned size over its whole extent.
+std::vector<Demand> LiveDemands(const Graph& graph) {
+  const Liveness liveness(graph);
+  std::vector<Demand> demands;
+  for (const TensorId id : graph.tensors.ids()) {
+    if (const std::optional<LiveRange> extent = liveness.ExtentOf(id)) {
+      demands.push_back({id, *extent, AlignUp(graph.tensors[id].bytes)});
     }
   }
-  return claims;
+  return demands;
 }
 
 // Sweeps the ops for the one that takes most. At each op, a tensor takes the room that a packed
 // group gives it, or else that of its pin, or else its aligned size if it is present.
 class LargestOp {
  public:
-  // With `lifetimes` empty, only an op's operands are present.
-  LargestOp(const Graph& graph, const IndexedVector<TensorId, std::optional<Lifetime>>& lifetimes)
-      : graph_(graph) {
-    const std::vector<Claim> packed = PackedClaims(graph);
-    for (const Claim& claim : packed) Add(kPacked, claim);
-    for (const Claim& claim : PinnedClaims(graph, packed)) Add(kPinned, claim);
-    for (const TensorId id : lifetimes.ids()) {
-      if (const std::optional<Lifetime>& lifetime = lifetimes[id]) {
-        Add(kPresent, {id, *lifetime, AlignUp(graph.tensors[id].bytes)});
-      }
-    }
-    // A claim that ends gives way before the next one of its layer starts.
+  // Besides each op's operands and what is pinned, only the tensors of `present` take room.
+  LargestOp(const Graph& graph, const std::vector<Demand>& present) : graph_(graph) {
+    const std::vector<Demand> packed = PackedDemands(graph);
+    for (const Demand& demand : packed) Add(kPacked, demand);
+    for (const Demand& demand : PinnedDemands(graph, packed)) Add(kPinned, demand);
+    for (const Demand& demand : present) Add(kPresent, demand);
+    // A demand that ends gives way before the next one of its layer starts.
     std::ranges::sort(changes_, {}, [](const Change& c) { return std::pair(c.op, c.room); });
   }
 
@@ -122,9 +116,9 @@ class LargestOp {
     Layer layer = kPresent;
   };
 
-  void Add(Layer layer, const Claim& claim) {
-    changes_.push_back({claim.ops.first, claim.tensor, claim.room, layer});
-    changes_.push_back({OpIndex(claim.ops.last.value() + 1), claim.tensor, kAbsent, layer});
+  void Add(Layer layer, const Demand& demand) {
+    changes_.push_back({demand.ops.first, demand.tensor, demand.room, layer});
+    changes_.push_back({OpIndex(demand.ops.last.value() + 1), demand.tensor, kAbsent, layer});
   }
 
   Bytes Room(TensorId id) const {
@@ -185,7 +179,7 @@ std::string ListTensors(const Graph& graph, const std::vector<TensorId>& tensors
 
 }  // namespace
 
-Footprint FindPeak(const Graph& graph) { return LargestOp(graph, FindLifetimes(graph)).Find(); }
+Footprint FindPeak(const Graph& graph) { return LargestOp(graph, LiveDemands(graph)).Find(); }
 
 Footprint FindLeastBudget(const Graph& graph) { return LargestOp(graph, {}).Find(); }
 

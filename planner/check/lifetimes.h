@@ -7,20 +7,12 @@
 
 #include "base/index.h"
 #include "proto/graph.h"
+#include "proto/liveness.h"
 
 namespace spillway {
 
-// Both ops are included.
-struct Lifetime {
-  OpIndex first;
-  OpIndex last;
-
-  bool contains(OpIndex op) const { return first <= op && op <= last; }
-};
-
-// From a tensor's first use or pin to its last use, pin or hold. An output lasts to the end of the
-// step, and a persistent tensor lasts throughout. A tensor that nothing uses or pins has none.
-IndexedVector<TensorId, std::optional<Lifetime>> FindLifetimes(const Graph& graph);
+// Liveness::ExtentOf for each tensor.
+IndexedVector<TensorId, std::optional<LiveRange>> FindLifetimes(const Graph& graph);
 
 }  // namespace spillway
 

@@ -13,6 +13,7 @@
 #include "absl/container/btree_map.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "base/byte_range.h"
 #include "base/bytes.h"
 #include "base/index.h"
 #include "base/status_macros.h"
@@ -39,8 +40,8 @@ absl::Status Invalid(const Parts&... parts) {
 }
 
 template <typename... Parts>
-absl::Status At(const absl::Status& fault, const Parts&... place) {
-  return Invalid(place..., ": ", fault.message());
+absl::Status At(const absl::Status& fault, const Parts&... where) {
+  return Invalid(where..., ": ", fault.message());
 }
 
 std::string_view TypeName(EventType type) {
@@ -61,21 +62,13 @@ std::string_view TypeName(EventType type) {
   return "unknown";
 }
 
-struct Place {
-  Bytes offset = 0;
-  Bytes room = 0;
-
-  Bytes end() const { return offset + room; }
-  friend bool operator==(const Place&, const Place&) = default;
-};
-
 struct TensorState {
-  Value latest = kNoValue;  // What unlimited memory would hold.
+  Value latest = kNoValue;  // What unlimited memory would contain.
   Value on_device = kNoValue;
   Value on_host = kNoValue;
   Value on_disk = kNoValue;
-  std::optional<Place> place;
-  std::optional<Place> resident_place;
+  std::optional<ByteRange> range;
+  std::optional<ByteRange> resident_range;
   int32_t open_pins = 0;
   bool starts_on_disk = false;
   bool has_host_slot = false;
@@ -145,7 +138,7 @@ class Replay {
   }
 
   absl::Status CheckOnDevice(TensorId id) const {
-    return state_[id].place ? absl::OkStatus() : Invalid(Name(id), " is not on the device");
+    return state_[id].range ? absl::OkStatus() : Invalid(Name(id), " is not on the device");
   }
 
   void Supply(TensorId id) {
@@ -170,9 +163,9 @@ class Replay {
     SPILLWAY_RETURN_IF_ERROR(CheckExists(id));
     if (!IsPersistent(graph_.tensors[id].kind)) return Invalid(Name(id), " is not persistent");
     TensorState& state = state_[id];
-    if (state.place) return Invalid(Name(id), " is listed twice");
+    if (state.range) return Invalid(Name(id), " is listed twice");
     SPILLWAY_RETURN_IF_ERROR(Take(id, resident.offset, resident.packed_bytes));
-    state.resident_place = state.place;
+    state.resident_range = state.range;
     state.on_device = state.latest;
     return absl::OkStatus();
   }
@@ -203,7 +196,7 @@ class Replay {
     const TensorId id = event.tensor;
     SPILLWAY_RETURN_IF_ERROR(CheckExists(id));
     if (event.type == EventType::kMalloc) {
-      if (state_[id].place) return Invalid(Name(id), " is already on the device");
+      if (state_[id].range) return Invalid(Name(id), " is already on the device");
       return Take(id, event.offset, event.packed_bytes);
     }
     SPILLWAY_RETURN_IF_ERROR(CheckOnDevice(id));
@@ -216,7 +209,7 @@ class Replay {
     return std::ranges::binary_search(paddings_, std::pair(id, bytes));
   }
 
-  // Gives the tensor a place. A range that it already has stays taken.
+  // Gives the tensor a range of the arena. A range that it already has stays taken.
   absl::Status Take(TensorId id, Bytes offset, Bytes packed_bytes) {
     const bool packed = IsPaddedTo(id, packed_bytes);
     if (packed_bytes != 0 && !packed) {
@@ -226,30 +219,31 @@ class Replay {
       return Invalid(Name(id), " is put at offset ", offset, ", which is not a multiple of ",
                      kAlignment);
     }
-    const Place place{offset, RoomFor(graph_.tensors[id], packed_bytes)};
-    if (offset < 0 || offset > plan_.budget_bytes - place.room) {
-      return Invalid(Name(id), " takes ", place.room, " bytes at offset ", offset,
+    const Bytes room = RoomFor(graph_.tensors[id], packed_bytes);
+    if (offset < 0 || offset > plan_.budget_bytes - room) {
+      return Invalid(Name(id), " takes ", room, " bytes at offset ", offset,
                      ", outside the budget of ", plan_.budget_bytes, " bytes");
     }
-    if (place.room > 0) {
+    const ByteRange range = ByteRange::At(offset, room);
+    if (room > 0) {
       const auto next = taken_.upper_bound(offset);
-      if (next != taken_.end() && next->second.start < place.end()) {
-        return Invalid(Name(id), " at [", offset, ", ", place.end(), ") overlaps ",
+      if (next != taken_.end() && next->second.start < range.end) {
+        return Invalid(Name(id), " at [", offset, ", ", range.end, ") overlaps ",
                        Name(next->second.owner), " at [", next->second.start, ", ", next->first,
                        ")");
       }
-      taken_.insert(next, {place.end(), {offset, id}});
+      taken_.insert(next, {range.end, {offset, id}});
     }
-    state_[id].place = place;
+    state_[id].range = range;
     return absl::OkStatus();
   }
 
-  void GiveUp(const std::optional<Place>& place) {
-    if (place && place->room > 0) taken_.erase(place->end());
+  void GiveUp(const std::optional<ByteRange>& range) {
+    if (range && range->bytes() > 0) taken_.erase(range->end);
   }
 
   void Free(TensorState& state) {
-    GiveUp(std::exchange(state.place, std::nullopt));
+    GiveUp(std::exchange(state.range, std::nullopt));
     state.on_device = kNoValue;
   }
 
@@ -261,9 +255,9 @@ class Replay {
       Free(state);
       return absl::OkStatus();
     }
-    const std::optional<Place> old_place = state.place;
+    const std::optional<ByteRange> old_range = state.range;
     SPILLWAY_RETURN_IF_ERROR(Take(event.tensor, event.offset, event.packed_bytes));
-    GiveUp(old_place);
+    GiveUp(old_range);
     return absl::OkStatus();
   }
 
@@ -279,7 +273,7 @@ class Replay {
       }
       state.on_device = stored;
     } else {
-      if (state.on_device == kNoValue) return Invalid(Name(id), " holds nothing yet");
+      if (state.on_device == kNoValue) return Invalid(Name(id), " has no value yet");
       stored = state.on_device;
     }
     if (!host || std::exchange(state.has_host_slot, true)) return absl::OkStatus();
@@ -294,7 +288,7 @@ class Replay {
     const TensorState& state = state_[id];
     if (state.latest == kNoValue || state.latest == state.on_device) return absl::OkStatus();
     if (state.open_pins > 0) {
-      return Invalid(Name(id), " is pinned, but the device does not hold its latest value");
+      return Invalid(Name(id), " is pinned, but the device does not have its latest value");
     }
     return graph_.tensors[id].restorable_hold ? absl::OkStatus() : CheckHold(id);
   }
@@ -356,9 +350,9 @@ class Replay {
     size_t position = first_value_read_[index];
     for (const TensorId id : op.reads) {
       SPILLWAY_RETURN_IF_ERROR(CheckOnDevice(id));
-      if (state_[id].on_device == kNoValue) return Invalid(Name(id), " holds nothing yet");
+      if (state_[id].on_device == kNoValue) return Invalid(Name(id), " has no value yet");
       if (state_[id].on_device != values_read_[position++]) {
-        return Invalid(Name(id), " holds another value than the op must read");
+        return Invalid(Name(id), " has another value than the op must read");
       }
     }
     for (const TensorId id : op.writes) {
@@ -375,22 +369,22 @@ class Replay {
     std::optional<Bytes> next_offset;
     for (size_t member = 0; member < group.tensors.size(); ++member) {
       const TensorId id = group.tensors[member];
-      const Place place = state_[id].place.value_or(Place{});
+      const ByteRange range = state_[id].range.value_or(ByteRange{});
       const Bytes room = packed ? group.padded_bytes[member] : AlignUp(graph_.tensors[id].bytes);
-      if (place.room != room) {
-        return Invalid(Name(id), " takes ", place.room, " bytes, but ", room, " in its group");
+      if (range.bytes() != room) {
+        return Invalid(Name(id), " takes ", range.bytes(), " bytes, but ", room, " in its group");
       }
       // A plan cannot mark an empty tensor as packed, so it may lie anywhere.
       if (packed && room == 0) continue;
-      if (!next_offset && place.offset % kAlignment != 0) {
-        return Invalid(Name(id), " starts its group at offset ", place.offset,
+      if (!next_offset && range.begin % kAlignment != 0) {
+        return Invalid(Name(id), " starts its group at offset ", range.begin,
                        ", which is not a multiple of ", kAlignment);
       }
-      if (next_offset && place.offset != *next_offset) {
-        return Invalid(Name(id), " is at offset ", place.offset,
+      if (next_offset && range.begin != *next_offset) {
+        return Invalid(Name(id), " is at offset ", range.begin,
                        ", but its contiguous group needs it at ", *next_offset);
       }
-      next_offset = place.end();
+      next_offset = range.end;
     }
     return absl::OkStatus();
   }
@@ -398,7 +392,7 @@ class Replay {
   absl::Status AdvancePins(OpIndex op) {
     while (pins_started_ < graph_.pins.size() && pins_by_start_[pins_started_].first_op == op) {
       const TensorId id = pins_by_start_[pins_started_++].tensor;
-      if (!state_[id].place) return Invalid(Name(id), " is pinned, but is not on the device");
+      if (!state_[id].range) return Invalid(Name(id), " is pinned, but is not on the device");
       ++state_[id].open_pins;
       SPILLWAY_RETURN_IF_ERROR(CheckPinAndHold(id));
     }
@@ -427,16 +421,16 @@ class Replay {
 
   absl::Status CheckResidency(TensorId id) const {
     const TensorState& state = state_[id];
-    if (!state.resident_place) {
-      if (!state.place) return absl::OkStatus();
+    if (!state.resident_range) {
+      if (!state.range) return absl::OkStatus();
       return Invalid(Name(id), " is still on the device, but is not listed as resident");
     }
-    if (state.place != state.resident_place) {
-      return Invalid(Name(id), " is resident at [", state.resident_place->offset, ", ",
-                     state.resident_place->end(), "), but is not there");
+    if (state.range != state.resident_range) {
+      return Invalid(Name(id), " is resident at [", state.resident_range->begin, ", ",
+                     state.resident_range->end, "), but is not there");
     }
     if (state.on_device == state.latest) return absl::OkStatus();
-    return Invalid(Name(id), " is resident, but the device does not hold its latest value");
+    return Invalid(Name(id), " is resident, but the device does not have its latest value");
   }
 
   struct TakenRange {

@@ -13,8 +13,8 @@
 
 namespace spillway {
 
-// The graph has passed ValidateGraph; the plan may hold anything. Fails with InvalidArgument, and
-// names the event and the tensor at fault.
+// The graph has passed ValidateGraph; the plan may contain anything. Fails with InvalidArgument,
+// and names the event and the tensor at fault.
 absl::Status VerifyPlan(const Graph& graph, const Plan& plan);
 
 }  // namespace spillway

@@ -86,6 +86,55 @@ TEST(GraphMemStatisticTest, ALateFreeHoldsOnlyOnRequest) {
   EXPECT_FALSE(held_until(2, GraphMemStatistic::LateFree::kIgnore));
 }
 
+TEST(GraphMemStatisticTest, AHoldIsRestorableOnlyOnRequest) {
+  using enum GraphMemStatistic::LateFree;
+  for (const auto late_free : {kHold, kRestorableHold}) {
+    GraphMemStatistic statistic = AfterOneOp();
+    Must(statistic.Compute({}).status());
+    Must(statistic.Free(2, late_free));
+    const Tensor held = statistic.ToGraph().value().tensors[TensorId(1)];
+    EXPECT_EQ(held.held_until, OpIndex(1));
+    EXPECT_EQ(held.restorable_hold, late_free == kRestorableHold);
+  }
+}
+
+TEST(GraphMemStatisticTest, HoldsOverwrittenValuesOnlyOnRequest) {
+  const auto record = [](bool on_request) {
+    GraphMemStatistic statistic = AfterOneOp();
+    if (on_request) statistic.HoldOverwrittenValues();
+    Must(statistic.Add(3, {"updated", 1, TensorKind::kBuffer}).status());
+    Must(statistic.Add(4, {"new", 1}).status());
+    for (const int key : {1, 2, 3, 4, 4}) Must(statistic.Get(key, kWrite));
+    Must(statistic.Get(3, kRead));
+    Must(statistic.Compute({}).status());
+    Must(statistic.Free(2));
+    Must(statistic.Compute({}).status());
+    return statistic.ToGraph().value().tensors;
+  };
+  Graph expected;
+  expected.tensors = {{"w", 512, TensorKind::kParameter},
+                      {"a", 100},
+                      {"updated", 1, TensorKind::kBuffer},
+                      {"new", 1}};
+  EXPECT_TRUE(record(false) == expected.tensors);
+  expected.tensors[TensorId(0)] = {"w", 512, TensorKind::kParameter, OpIndex(2), true};
+  expected.tensors[TensorId(1)] = {"a", 100, TensorKind::kActivation, OpIndex(1), true};
+  EXPECT_TRUE(record(true) == expected.tensors);
+}
+
+TEST(GraphMemStatisticTest, AddsPinsAfterwards) {
+  GraphMemStatistic statistic = AfterOneOp();
+  Must(statistic.Compute({}).status());
+  Must(statistic.Free(2));
+  const TensorId a(1);
+  const std::vector<Pin> pins = {{a, OpIndex(1), OpIndex(1)}, {a, OpIndex(0), OpIndex(1)}};
+  for (const Pin& pin : pins) Must(statistic.AddPin(pin));
+  EXPECT_TRUE(absl::IsInvalidArgument(statistic.AddPin({a, OpIndex(1), OpIndex(0)})));
+  EXPECT_TRUE(absl::IsFailedPrecondition(statistic.AddPin({a, OpIndex(1), OpIndex(2)})));
+  EXPECT_TRUE(absl::IsFailedPrecondition(statistic.AddPin({.tensor = TensorId(2)})));
+  EXPECT_EQ(statistic.ToGraph().value().pins, pins);
+}
+
 TEST(GraphMemStatisticTest, ListsEventsAndPriorities) {
   GraphMemStatistic statistic = AfterOneOp();
   Must(statistic.Get(2, kUpdate));

@@ -108,7 +108,7 @@ TEST_F(VerifierTest, EventsNeedTheRightState) {
   ExpectFaultAfterOp0({Move(kA, 768)}, "overlaps tensor 2 (a)");
   ExpectFaultAfterOp0({In(kA)}, "(a) has no copy on the host");
   ExpectFaultAfterOp0({Out(kA), In(kA, Store::kDisk)}, "(a) has no copy on the disk");
-  ExpectFaultAfterOp0({Malloc(kY, 2048), Out(kY)}, "(y) holds nothing yet");
+  ExpectFaultAfterOp0({Malloc(kY, 2048), Out(kY)}, "(y) has no value yet");
   ExpectFaultAfterOp0({Free(4)}, "there is no tensor 4");
   ExpectFaultAfterOp0({Free(-1)}, "there is no tensor -1");
 }
@@ -118,7 +118,7 @@ TEST_F(VerifierTest, OpsRunInOrderOnTheirValues) {
   ExpectFaultAfterOp0({Compute(3)}, "there is no op 3");
   ExpectFaultAfterOp0({Compute(1)}, "(y) is not on the device");
   ExpectFaultAfterOp0({Free(kA)}, "(a) is not on the device");
-  ExpectFaultAfterOp0({Free(kA), Malloc(kA, 512)}, "(a) holds nothing yet");
+  ExpectFaultAfterOp0({Free(kA), Malloc(kA, 512)}, "(a) has no value yet");
   plan.events.pop_back();
   ExpectFault("op 2 has not run");
 }
@@ -128,7 +128,7 @@ TEST_F(VerifierTest, RepeatsReadWhatTheFirstRunRead) {
   ExpectValid();
   const Plan valid = plan;
   Append({Compute(0)});
-  ExpectFault("(w) holds another value");
+  ExpectFault("(w) has another value");
   plan = valid;
   Append({Compute(1)});
   ExpectFault("op 1 runs again, but is not recomputable");
@@ -138,7 +138,7 @@ TEST_F(VerifierTest, AnUpdateInPlaceRepeatsOnlyFromTheOldValue) {
   graph.ops[OpIndex(2)].recomputable = true;
   InsertAfterOp0({Out(kW)});
   Append({Compute(2)});
-  ExpectFault("(w) holds another value");
+  ExpectFault("(w) has another value");
   plan.events.pop_back();
   Append({In(kW), Compute(2)});
   ExpectValid();
@@ -168,7 +168,7 @@ TEST_F(VerifierTest, TheStepEndsWithTheResidentTensors) {
   ExpectFault("(w) is resident at [0, 256), but is not there");
   plan = original;
   Append({Out(kW), Free(kW), Malloc(kW, 0)});
-  ExpectFault("(w) is resident, but the device does not hold its latest value");
+  ExpectFault("(w) is resident, but the device does not have its latest value");
   plan = original;
   plan.resident.push_back({TensorId(kW), 2048});
   ExpectFault("resident: tensor 0 (w) is listed twice");
@@ -183,7 +183,7 @@ TEST_F(VerifierTest, TheStepEndsWithTheResidentTensors) {
 
 TEST_F(VerifierTest, FindsACopyThatIsStaleOnlyFromTheSecondStep) {
   Insert(0, {In(kW)});
-  ExpectFault("when the step repeats: op 0: tensor 0 (w) holds another value");
+  ExpectFault("when the step repeats: op 0: tensor 0 (w) has another value");
 }
 
 TEST_F(VerifierTest, ValuesStartInOneStore) {
@@ -255,7 +255,7 @@ TEST_F(VerifierTest, PinnedTensorsStayPut) {
   graph.pins = {{TensorId(kX), OpIndex(2), OpIndex(2)}};
   ExpectFault("(x) is pinned, but is not on the device");
   Insert(7, {Malloc(kX, 256)});
-  ExpectFault("(x) is pinned, but the device does not hold its latest value");
+  ExpectFault("(x) is pinned, but the device does not have its latest value");
 }
 
 TEST_F(VerifierTest, GroupsLieBackToBackInOrder) {
