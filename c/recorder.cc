@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "base/status_macros.h"
 #include "c/handles.h"
+#include "c/recorder_additions.h"
 #include "c/spillway.h"
 #include "planner/graph_mem_statistic.h"
 #include "proto/graph.h"
@@ -45,6 +46,15 @@ spillway_error* spillway_recorder_create(const char* name, spillway_recorder** r
   });
 }
 
+spillway_error* spillway_recorder_set_description(spillway_recorder* recorder,
+                                                  const char* description) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder, description);
+    recorder->statistic.SetDescription(description);
+    return absl::OkStatus();
+  });
+}
+
 spillway_error* spillway_recorder_add_tensor(spillway_recorder* recorder, uint64_t key,
                                              const char* name, int64_t bytes, spillway_kind kind,
                                              int32_t* tensor) {
@@ -52,9 +62,7 @@ spillway_error* spillway_recorder_add_tensor(spillway_recorder* recorder, uint64
     SPILLWAY_REQUIRE(recorder, name);
     Tensor added{.name = name, .bytes = bytes};
     SPILLWAY_ASSIGN_OR_RETURN(added.kind, ToEnum("kind", kind, TensorKind::kBuffer));
-    const bool from_outside = IsPersistent(added.kind) || added.kind == TensorKind::kInput;
-    const auto add = from_outside ? &Recording::Init : &Recording::Malloc;
-    return GiveNumber((recorder->statistic.*add)(key, added), tensor);
+    return GiveNumber(recorder->statistic.Add(key, std::move(added)), tensor);
   });
 }
 
@@ -90,6 +98,14 @@ spillway_error* spillway_recorder_unpin(spillway_recorder* recorder, uint64_t ke
   });
 }
 
+spillway_error* spillway_recorder_add_pin(spillway_recorder* recorder, int32_t tensor,
+                                          int32_t first_op, int32_t last_op) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder);
+    return recorder->statistic.AddPin({TensorId(tensor), OpIndex(first_op), OpIndex(last_op)});
+  });
+}
+
 spillway_error* spillway_recorder_add_op(spillway_recorder* recorder, const char* name,
                                          double time_us, double flops, bool recomputable,
                                          int32_t* op) {
@@ -115,6 +131,13 @@ spillway_error* spillway_recorder_release(spillway_recorder* recorder, uint64_t 
     SPILLWAY_REQUIRE(recorder);
     return recorder->statistic.Free(
         key, hold ? Recording::LateFree::kHold : Recording::LateFree::kIgnore);
+  });
+}
+
+spillway_error* spillway_recorder_release_restorable(spillway_recorder* recorder, uint64_t key) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder);
+    return recorder->statistic.Free(key, Recording::LateFree::kRestorableHold);
   });
 }
 
