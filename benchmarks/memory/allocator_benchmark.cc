@@ -148,7 +148,7 @@ void PrintReplays(const std::vector<Trace>& traces) {
   }
 }
 
-// An allocator that holds `count` blocks of the trace's sizes, with holes between them where half
+// An allocator that has `count` blocks of the trace's sizes, with holes between them where half
 // as many again were freed.
 template <typename Allocator>
 struct Crowd {
@@ -232,7 +232,8 @@ int Run(const std::string& folder, bool on_gpu) {
     if (!trace->sizes.empty()) traces.push_back(*std::move(trace));
   }
   if (traces.empty()) {
-    absl::FPrintF(stderr, "usage: allocator_benchmark FOLDER [cuda]; FOLDER holds pytorch-*.csv\n");
+    absl::FPrintF(stderr,
+                  "usage: allocator_benchmark FOLDER [cuda]; FOLDER contains pytorch-*.csv\n");
     return 2;
   }
   std::ranges::sort(traces, {}, &Trace::name);

@@ -29,7 +29,7 @@ int main() {
   }
 
   for (const ManagedTensor& sum : sums) {
-    // The addresses hold for the work that is enqueued before the lease ends.
+    // The addresses are valid for the work that is enqueued before the lease ends.
     const Lease lease =
         manager->OnDevice({.reads = {sum, one}, .writes = {sum}, .stream = stream.get()}).value();
     const auto add = [y = static_cast<int*>(lease.writes()[0]),

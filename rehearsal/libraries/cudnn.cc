@@ -51,7 +51,7 @@ int cudnnBackendCreateDescriptor(int /*type*/, void** descriptor) {
 }
 int cudnnBackendGetAttribute(void* /*descriptor*/, int attribute, int type, int64_t wanted,
                              int64_t* count, void* values) {
-  // The caller makes the descriptors that it asks to have filled, and they hold nothing.
+  // The caller makes the descriptors that it asks to have filled, and they contain nothing.
   const bool has_one = type == kInt64 || type == kInt32 || attribute == kHeuristicResults ||
                        attribute == kEngineOfConfiguration;
   if (count != nullptr) *count = has_one ? 1 : 0;

@@ -132,24 +132,24 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   return InContext(__func__, [&](Machine& machine, int gpu) {
     void* data = nullptr;
-    const Error error = machine.Allocate(Place::kDevice, gpu, bytes, &data);
+    const Error error = machine.Allocate(MemoryType::kDevice, gpu, bytes, &data);
     *address = reinterpret_cast<CUdeviceptr>(data);
     return error;
   });
 }
 CUresult cuMemFree(CUdeviceptr address) {
   return InContext(__func__, [&](Machine& machine, int) {
-    return machine.Free(Place::kDevice, ToPointer(address));
+    return machine.Free(MemoryType::kDevice, ToPointer(address));
   });
 }
 CUresult cuMemHostAlloc(void** data, size_t bytes, unsigned) {
   return InContext(__func__, [&](Machine& machine, int gpu) {
-    return machine.Allocate(Place::kPinned, gpu, bytes, data);
+    return machine.Allocate(MemoryType::kPinned, gpu, bytes, data);
   });
 }
 CUresult cuMemFreeHost(void* data) {
   return InContext(__func__,
-                   [&](Machine& machine, int) { return machine.Free(Place::kPinned, data); });
+                   [&](Machine& machine, int) { return machine.Free(MemoryType::kPinned, data); });
 }
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
   return Copy(__func__, Direction::kHostToDevice, ToPointer(to), from, bytes, stream);

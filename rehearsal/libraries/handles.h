@@ -8,7 +8,7 @@ namespace spillway::rehearsal {
 
 inline constexpr int kSuccess = 0;
 
-// For an object that holds nothing, whose handle only has to be other than null.
+// For an object that contains nothing, whose handle only has to be other than null.
 template <typename Handle>
 int GiveEmptyHandle(Handle* handle) {
   static char nothing = 0;

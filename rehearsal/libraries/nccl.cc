@@ -27,7 +27,7 @@ struct Communicator {
   int rank = 0;
 };
 
-// How many times `count` elements each buffer holds.
+// How many times `count` elements each buffer has.
 struct Shape {
   int sent = 1;
   int received = 1;

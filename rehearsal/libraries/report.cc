@@ -55,7 +55,7 @@ double rehearsal_idle_at() { return Enter()->IdleAt(); }
 void rehearsal_sleep_until(double time_s) { Enter()->SleepUntil(time_s); }
 
 int rehearsal_place_of(uintptr_t address) {
-  return static_cast<int>(Enter()->addresses().PlaceOf(address));
+  return static_cast<int>(Enter()->addresses().TypeOf(address));
 }
 
 const char* rehearsal_counters() {

@@ -210,32 +210,34 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 }
 cudaError_t cudaMalloc(void** data, size_t bytes) {
   return InContext(__func__, [&](Machine& machine, int gpu) {
-    return machine.Allocate(Place::kDevice, gpu, bytes, data);
+    return machine.Allocate(MemoryType::kDevice, gpu, bytes, data);
   });
 }
 cudaError_t cudaFree(void* data) {
   return InContext(__func__,
-                   [&](Machine& machine, int) { return machine.Free(Place::kDevice, data); });
+                   [&](Machine& machine, int) { return machine.Free(MemoryType::kDevice, data); });
 }
 cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned) {
   return InContext(__func__, [&](Machine& machine, int gpu) {
-    return machine.Allocate(Place::kPinned, gpu, bytes, data);
+    return machine.Allocate(MemoryType::kPinned, gpu, bytes, data);
   });
 }
-cudaError_t cudaFreeHost(void* data) { return Answer(Enter(__func__)->Free(Place::kPinned, data)); }
+cudaError_t cudaFreeHost(void* data) {
+  return Answer(Enter(__func__)->Free(MemoryType::kPinned, data));
+}
 cudaError_t cudaHostRegister(void* data, size_t bytes, unsigned) {
   return InContext(__func__, [&](Machine& machine, int gpu) {
-    return machine.Pin(gpu, RangeAt(data, static_cast<Bytes>(bytes)));
+    return machine.PageLock(gpu, RangeAt(data, static_cast<Bytes>(bytes)));
   });
 }
 cudaError_t cudaHostUnregister(void* data) {
-  return Answer(Enter(__func__)->Free(Place::kPinned, data));
+  return Answer(Enter(__func__)->Free(MemoryType::kPinned, data));
 }
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* data) {
   const Entered machine = Enter(__func__);
   *attributes = {};
   if (const Allocation* found = machine->addresses().Find(reinterpret_cast<uintptr_t>(data))) {
-    const bool pinned = found->place == Place::kPinned;
+    const bool pinned = found->type == MemoryType::kPinned;
     attributes->type = pinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
     attributes->device = found->gpu;
     attributes->devicePointer = const_cast<void*>(data);
@@ -244,16 +246,16 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
   return cudaSuccess;
 }
 
-// Stream-ordered memory. Its pool holds nothing back, so it has nothing to set or to trim.
+// Stream-ordered memory. Its pool keeps nothing back, so it has nothing to set or to trim.
 
 cudaError_t cudaMallocAsync(void** data, size_t bytes, cudaStream_t handle) {
   return OnStream(__func__, handle, [&](Machine& machine, Stream* stream) {
-    return machine.Allocate(Place::kDevice, stream->gpu, bytes, data, stream);
+    return machine.Allocate(MemoryType::kDevice, stream->gpu, bytes, data, stream);
   });
 }
 cudaError_t cudaFreeAsync(void* data, cudaStream_t handle) {
   return OnStream(__func__, handle, [&](Machine& machine, Stream* stream) {
-    return machine.Free(Place::kDevice, data, stream);
+    return machine.Free(MemoryType::kDevice, data, stream);
   });
 }
 cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int ordinal) {
@@ -282,8 +284,8 @@ cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t) { return cudaSuccess; }
 
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* data) {
   *handle = {};
-  const Place place = Enter(__func__)->addresses().PlaceOf(reinterpret_cast<uintptr_t>(data));
-  return Answer(place == Place::kDevice ? Error::kNone : Error::kInvalidValue);
+  const MemoryType type = Enter(__func__)->addresses().TypeOf(reinterpret_cast<uintptr_t>(data));
+  return Answer(type == MemoryType::kDevice ? Error::kNone : Error::kInvalidValue);
 }
 cudaError_t cudaIpcGetEventHandle(cudaIpcEventHandle_t* handle, cudaEvent_t event) {
   *handle = {};

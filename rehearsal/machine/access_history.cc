@@ -10,7 +10,8 @@
 
 namespace spillway::rehearsal {
 
-std::optional<Access> AccessHistory::Add(Range range, const Access& access, const Past& past) {
+std::optional<Access> AccessHistory::Add(AddressRange range, const Access& access,
+                                         const Past& past) {
   if (range.bytes == 0) return std::nullopt;
   const auto last = SplitAt(range.end());
   const auto first = SplitAt(range.begin);
@@ -32,7 +33,7 @@ std::optional<Access> AccessHistory::Add(Range range, const Access& access, cons
   return conflict;
 }
 
-void AccessHistory::Forget(Range range) {
+void AccessHistory::Forget(AddressRange range) {
   const auto last = SplitAt(range.end());
   segments_.erase(SplitAt(range.begin), last);
 }
@@ -47,7 +48,7 @@ AccessHistory::Segments::iterator AccessHistory::SplitAt(uintptr_t address) {
   return second_half;
 }
 
-void AccessHistory::AddRead(Range range, const Access& access, Segments::iterator next) {
+void AccessHistory::AddRead(AddressRange range, const Access& access, Segments::iterator next) {
   for (uintptr_t address = range.begin; address < range.end(); ++next) {
     if (next == segments_.end() || next->first > address) {
       const uintptr_t gap_end =

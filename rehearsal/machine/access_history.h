@@ -13,14 +13,14 @@
 
 namespace spillway::rehearsal {
 
-struct Range {
+struct AddressRange {
   uintptr_t end() const { return begin + static_cast<uintptr_t>(bytes); }
 
   uintptr_t begin = 0;
   Bytes bytes = 0;
 };
 
-inline Range RangeAt(const void* data, Bytes bytes) {
+inline AddressRange RangeAt(const void* data, Bytes bytes) {
   return {.begin = reinterpret_cast<uintptr_t>(data), .bytes = bytes};
 }
 
@@ -33,8 +33,8 @@ struct Access {
 class AccessHistory {
  public:
   // Notes the access, and returns an earlier one that conflicts with it and is not in `past`.
-  std::optional<Access> Add(Range range, const Access& access, const Past& past);
-  void Forget(Range range);
+  std::optional<Access> Add(AddressRange range, const Access& access, const Past& past);
+  void Forget(AddressRange range);
 
  private:
   struct Segment {
@@ -47,7 +47,7 @@ class AccessHistory {
 
   // Returns the first segment at or after `address`, having cut in two the one that spans it.
   Segments::iterator SplitAt(uintptr_t address);
-  void AddRead(Range range, const Access& access, Segments::iterator next);
+  void AddRead(AddressRange range, const Access& access, Segments::iterator next);
 
   // By their first address; disjoint.
   Segments segments_;

@@ -17,24 +17,24 @@ constexpr Bytes kGapBytes = 4 * kKiB;
 
 }  // namespace
 
-void* AddressSpace::Map(Place place, int gpu, Bytes bytes) {
+void* AddressSpace::Map(MemoryType type, int gpu, Bytes bytes) {
   const auto size = static_cast<size_t>(bytes + kGapBytes);
   void* const data = mmap(nullptr, size, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (data == MAP_FAILED) return nullptr;
   // Otherwise each scalar that is written would cost 2 MiB.
   madvise(data, size, MADV_NOHUGEPAGE);
-  const Range range = RangeAt(data, bytes);
-  allocations_[range.begin] = {.range = range, .place = place, .gpu = gpu, .mapped = true};
+  const AddressRange range = RangeAt(data, bytes);
+  allocations_[range.begin] = {.range = range, .type = type, .gpu = gpu, .mapped = true};
   return data;
 }
 
-void AddressSpace::Register(Range range, int gpu) {
-  allocations_[range.begin] = {.range = range, .place = Place::kPinned, .gpu = gpu};
+void AddressSpace::Register(AddressRange range, int gpu) {
+  allocations_[range.begin] = {.range = range, .type = MemoryType::kPinned, .gpu = gpu};
 }
 
 void AddressSpace::Remove(const Allocation& allocation) {
-  const Range range = allocation.range;
+  const AddressRange range = allocation.range;
   if (allocation.mapped) {
     munmap(reinterpret_cast<void*>(range.begin), static_cast<size_t>(range.bytes + kGapBytes));
   }
@@ -48,9 +48,9 @@ const Allocation* AddressSpace::Find(uintptr_t address) const {
   return address < candidate.range.end() ? &candidate : nullptr;
 }
 
-Place AddressSpace::PlaceOf(uintptr_t address) const {
+MemoryType AddressSpace::TypeOf(uintptr_t address) const {
   const Allocation* const allocation = Find(address);
-  return allocation == nullptr ? Place::kPageable : allocation->place;
+  return allocation == nullptr ? MemoryType::kPageable : allocation->type;
 }
 
 }  // namespace spillway::rehearsal

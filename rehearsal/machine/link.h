@@ -12,7 +12,7 @@ namespace spillway::rehearsal {
 class Link {
  public:
   // Books the first gap after `ready_s` that is long enough, and returns when the copy ends. So a
-  // copy that still waits for an event holds up no other stream's.
+  // copy that still waits for an event delays no other stream's.
   double Book(double now_s, double ready_s, double duration_s) {
     ends_.erase(ends_.begin(), FirstEndingAfter(now_s));
     double start_s = ready_s;

@@ -26,9 +26,9 @@ namespace {
 constexpr Bytes kSmallCopy = 64 * kKiB;
 constexpr int kExitStatusOfFaults = 3;
 
-const char* NameOf(Place place) {
-  if (place == Place::kDevice) return "device memory";
-  return place == Place::kPinned ? "pinned memory" : "pageable memory";
+const char* NameOf(MemoryType type) {
+  if (type == MemoryType::kDevice) return "device memory";
+  return type == MemoryType::kPinned ? "pinned memory" : "pageable memory";
 }
 
 const char* NameOf(Direction direction) {
@@ -37,14 +37,14 @@ const char* NameOf(Direction direction) {
   return kNames[static_cast<size_t>(direction)];
 }
 
-Direction Between(Place from, Place to) {
-  if (from == Place::kDevice) {
-    return to == Place::kDevice ? Direction::kOnDevice : Direction::kDeviceToHost;
+Direction Between(MemoryType from, MemoryType to) {
+  if (from == MemoryType::kDevice) {
+    return to == MemoryType::kDevice ? Direction::kOnDevice : Direction::kDeviceToHost;
   }
-  return to == Place::kDevice ? Direction::kHostToDevice : Direction::kHostToHost;
+  return to == MemoryType::kDevice ? Direction::kHostToDevice : Direction::kHostToHost;
 }
 
-std::string Text(Range range) {
+std::string Text(AddressRange range) {
   std::ostringstream text;
   text << range.bytes << " bytes at 0x" << std::hex << range.begin;
   return text.str();
@@ -130,17 +130,18 @@ void Machine::ReportStrayContexts() {
   }
 }
 
-Error Machine::Allocate(Place place, int ordinal, size_t bytes, void** data, Stream* stream) {
+Error Machine::Allocate(MemoryType type, int ordinal, size_t bytes, void** data, Stream* stream) {
   *data = nullptr;
   if (bytes == 0) return Error::kNone;
   Gpu& owner = gpu(ordinal);
-  const Bytes room = place == Place::kDevice ? settings_.capacity - owner.memory.bytes : kMaxBytes;
+  const Bytes room =
+      type == MemoryType::kDevice ? settings_.capacity - owner.memory.bytes : kMaxBytes;
   if (bytes > static_cast<size_t>(room)) return Error::kOutOfMemory;
   const auto size = static_cast<Bytes>(bytes);
-  *data = addresses_.Map(place, ordinal, size);
+  *data = addresses_.Map(type, ordinal, size);
   if (*data == nullptr) return Error::kOutOfMemory;
-  if (place == Place::kPinned) {
-    CountPinning(size);
+  if (type == MemoryType::kPinned) {
+    CountPageLocking(size);
     return Error::kNone;
   }
   owner.used = true;
@@ -149,25 +150,25 @@ Error Machine::Allocate(Place place, int ordinal, size_t bytes, void** data, Str
   return Error::kNone;
 }
 
-Error Machine::Pin(int ordinal, Range range) {
+Error Machine::PageLock(int ordinal, AddressRange range) {
   if (range.bytes <= 0 || addresses_.Find(range.begin) != nullptr) return Error::kInvalidValue;
   addresses_.Register(range, ordinal);
-  CountPinning(range.bytes);
+  CountPageLocking(range.bytes);
   return Error::kNone;
 }
 
-void Machine::CountPinning(Bytes bytes) {
+void Machine::CountPageLocking(Bytes bytes) {
   pinned_.Add(bytes);
   ++ledger_.counters.pinnings;
   ledger_.counters.newly_pinned_bytes += bytes;
-  SleepUntil(clock_.now_s() + settings_.pin_s_per_gib * static_cast<double>(bytes) / kGiB);
+  SleepUntil(clock_.now_s() + settings_.page_lock_s_per_gib * static_cast<double>(bytes) / kGiB);
 }
 
-Error Machine::Free(Place place, const void* data, Stream* stream) {
+Error Machine::Free(MemoryType type, const void* data, Stream* stream) {
   if (data == nullptr) return Error::kNone;
   const auto address = reinterpret_cast<uintptr_t>(data);
   const Allocation* const found = addresses_.Find(address);
-  if (found == nullptr || found->range.begin != address || found->place != place) {
+  if (found == nullptr || found->range.begin != address || found->type != type) {
     return Error::kInvalidValue;
   }
   const Allocation allocation = *found;
@@ -177,7 +178,7 @@ Error Machine::Free(Place place, const void* data, Stream* stream) {
   }
   history_.Forget(allocation.range);
   addresses_.Remove(allocation);
-  const bool on_device = place == Place::kDevice;
+  const bool on_device = type == MemoryType::kDevice;
   (on_device ? gpu(allocation.gpu).memory : pinned_).Add(-allocation.range.bytes);
   if (stream == nullptr) {
     ++(on_device ? ledger_.counters.device_frees : ledger_.counters.unpinnings);
@@ -310,10 +311,10 @@ Error Machine::Copy(Direction declared, void* to, const void* from, size_t bytes
   const auto size = static_cast<Bytes>(bytes);
   const Operand operands[] = {{.range = RangeAt(from, size)},
                               {.range = RangeAt(to, size), .written = true}};
-  const Place source = addresses_.PlaceOf(operands[0].range.begin);
-  const Place target = addresses_.PlaceOf(operands[1].range.begin);
+  const MemoryType source = addresses_.TypeOf(operands[0].range.begin);
+  const MemoryType target = addresses_.TypeOf(operands[1].range.begin);
   const Direction direction = Between(source, target);
-  const bool pageable = source == Place::kPageable || target == Place::kPageable;
+  const bool pageable = source == MemoryType::kPageable || target == MemoryType::kPageable;
   if (declared != Direction::kInferred && declared != direction) {
     ledger_.Report(
         FaultKind::kWrongDirection,
@@ -324,14 +325,14 @@ Error Machine::Copy(Direction declared, void* to, const void* from, size_t bytes
         declared == Direction::kDeviceToHost || declared == Direction::kOnDevice;
     const bool writes_device =
         declared == Direction::kHostToDevice || declared == Direction::kOnDevice;
-    if ((reads_device && source == Place::kPageable) ||
-        (writes_device && target == Place::kPageable)) {
+    if ((reads_device && source == MemoryType::kPageable) ||
+        (writes_device && target == MemoryType::kPageable)) {
       return Error::kInvalidValue;
     }
   }
   // The driver stages pageable memory, so only the other operands are in the stream's hands.
-  const std::span<const Operand> known(operands + (source == Place::kPageable ? 1 : 0),
-                                       operands + (target == Place::kPageable ? 1 : 2));
+  const std::span<const Operand> known(operands + (source == MemoryType::kPageable ? 1 : 0),
+                                       operands + (target == MemoryType::kPageable ? 1 : 2));
   if (!Touch(*stream, Enqueue(*stream), NameOf(direction), known)) return Error::kInvalidValue;
   BookTransfer(direction, size, *stream);
   if (size <= kLargestRealCopy) std::memmove(to, from, bytes);
@@ -374,7 +375,7 @@ Work Machine::Enqueue(Stream& stream) {
   return past.AddWorkOf(*stream.index);
 }
 
-bool Machine::InBounds(Range range, const char* name) {
+bool Machine::InBounds(AddressRange range, const char* name) {
   const Allocation* const allocation = addresses_.Find(range.begin);
   if (allocation != nullptr && range.end() <= allocation->range.end()) return true;
   ledger_.Report(FaultKind::kBadAddress,

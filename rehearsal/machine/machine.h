@@ -69,7 +69,7 @@ struct Event {
 };
 
 struct Operand {
-  Range range;
+  AddressRange range;
   bool written = false;
 };
 
@@ -102,9 +102,9 @@ class Machine {
   void ReportStrayContexts();
 
   // With a stream, these are the stream-ordered kind, which a pool serves without waiting.
-  Error Allocate(Place place, int ordinal, size_t bytes, void** data, Stream* stream = nullptr);
-  Error Free(Place place, const void* data, Stream* stream = nullptr);
-  Error Pin(int ordinal, Range range);
+  Error Allocate(MemoryType type, int ordinal, size_t bytes, void** data, Stream* stream = nullptr);
+  Error Free(MemoryType type, const void* data, Stream* stream = nullptr);
+  Error PageLock(int ordinal, AddressRange range);
 
   Stream* CreateStream(int ordinal, bool blocking, int priority);
   Error DestroyStream(Stream* stream);
@@ -143,8 +143,8 @@ class Machine {
   Point& Advance(Stream& stream);
   Error Poll(const Point& point);
   void Await(Point point);
-  void CountPinning(Bytes bytes);
-  bool InBounds(Range range, const char* name);
+  void CountPageLocking(Bytes bytes);
+  bool InBounds(AddressRange range, const char* name);
   void BookTransfer(Direction direction, Bytes bytes, Stream& stream);
 
   const Settings& settings_ = GetSettings();

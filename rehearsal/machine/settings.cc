@@ -15,7 +15,7 @@ namespace spillway::rehearsal {
 namespace {
 
 // 11.6 ms for 32 MB, in https://github.com/rapidsai/dask-cuda/issues/106.
-constexpr double kPublishedPinSecondsPerGib = 0.39;
+constexpr double kPublishedPageLockSecondsPerGib = 0.39;
 
 [[noreturn]] void Refuse(const char* variable, const std::string& expected) {
   std::fprintf(stderr, "rehearsal: %s must be %s\n", variable, expected.c_str());
@@ -61,8 +61,8 @@ Settings ReadSettings() {
           .h2d_bytes_per_s = link.h2d_bytes_per_s,
           .d2h_bytes_per_s = link.d2h_bytes_per_s,
           .copy_latency_s = 1e-6 * Hardware().copy_latency_us,
-          .pin_s_per_gib = Number("SPILLWAY_REHEARSAL_PIN_SECONDS_PER_GIB",
-                                  kPublishedPinSecondsPerGib, 0, 100, false),
+          .page_lock_s_per_gib = Number("SPILLWAY_REHEARSAL_PIN_SECONDS_PER_GIB",
+                                        kPublishedPageLockSecondsPerGib, 0, 100, false),
           .observe_ops = Number("SPILLWAY_REHEARSAL_OBSERVE", 1, 0, 1, true) != 0};
 }
 

@@ -21,7 +21,7 @@ struct Settings {
   double h2d_bytes_per_s = 0;
   double d2h_bytes_per_s = 0;
   double copy_latency_s = 0;
-  double pin_s_per_gib = 0;
+  double page_lock_s_per_gib = 0;
   bool observe_ops = true;
 };
 

@@ -29,8 +29,8 @@
 namespace spillway::rehearsal {
 namespace {
 
-// Results up to this size are set, so that `item()` does not give what the block held before. They
-// are zero, but `all` is true: programs ask it whether they may take their usual path, as
+// Results up to this size are set, so that `item()` does not give what was in the block before.
+// They are zero, but `all` is true: programs ask it whether they may take their usual path, as
 // transformers does before it leaves out an attention mask.
 constexpr Bytes kLargestScalar = 16;
 

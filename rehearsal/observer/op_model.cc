@@ -38,7 +38,7 @@ void ForEachCudaTensor(const c10::IValue& value, Visit visit) {
 }
 
 // Asking the storage directly sets off none of the hooks that an offloaded tensor may have.
-Range SpanOf(const at::Tensor& tensor) {
+AddressRange SpanOf(const at::Tensor& tensor) {
   int64_t elements = 1;
   for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
     elements += (tensor.size(axis) - 1) * tensor.stride(axis);
@@ -171,11 +171,11 @@ OpCall OpModel::Describe(std::span<const c10::IValue> arguments,
       element_bytes = tensor.element_size();
       first_operand = bytes;
     }
-    const Range range = SpanOf(tensor);
+    const AddressRange range = SpanOf(tensor);
     call.operands.push_back({.range = range, .written = use != Use::kRead});
     if (use != Use::kOverwritten) loaded += bytes;
     if (use != Use::kRead) stored += bytes;
-    if (addresses.PlaceOf(range.begin) == Place::kPinned) over_link += bytes;
+    if (addresses.TypeOf(range.begin) == MemoryType::kPinned) over_link += bytes;
   };
   for (size_t i = 0; i < arguments.size(); ++i) {
     ForEachCudaTensor(arguments[i], [&](const at::Tensor& tensor) { add(tensor, uses_[i]); });

@@ -23,8 +23,8 @@ except OSError:
     raise ImportError("the rehearsal module works only under tools/rehearse") from None
 _library.rehearsal_now.restype = _library.rehearsal_idle_at.restype = ctypes.c_double
 
-Place = Literal["pageable", "pinned", "device"]
-_PLACES: tuple[Place, ...] = ("pageable", "pinned", "device")
+MemoryType = Literal["pageable", "pinned", "device"]
+_MEMORY_TYPES: tuple[MemoryType, ...] = ("pageable", "pinned", "device")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Counters:
     op_seconds: float = 0
     """The modelled time of the ops."""
     blocked_seconds: float = 0
-    """How long threads slept in waits and in pinning."""
+    """How long threads slept in waits and in page-locking."""
     own_seconds: float = 0
     """The stand-in's own time, during which the rehearsed clock stood still."""
 
@@ -131,8 +131,8 @@ def reset_peaks() -> None:
     _library.rehearsal_reset_peaks()
 
 
-def place_of(address: int) -> Place:
-    return _PLACES[int(_library.rehearsal_place_of(ctypes.c_size_t(address)))]
+def place_of(address: int) -> MemoryType:
+    return _MEMORY_TYPES[int(_library.rehearsal_place_of(ctypes.c_size_t(address)))]
 
 
 @contextlib.contextmanager
