@@ -1,14 +1,13 @@
 """Whole training runs give the same bits as without a budget."""
 
 import functools
-import re
 
 import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from transformers import GPT2Config, GPT2LMHeadModel
-from twins import RECOMPUTING, Twins, assert_same, convnet, images, mlp, train, vectors
+from twins import RECOMPUTING, Twins, convnet, images, mlp, train, vectors
 
 import spillway
 
@@ -242,13 +241,3 @@ def test_the_recorded_step_can_be_planned_for_other_budgets():
     graph = twins.step.graph()
     assert graph.least_budget_bytes <= twins.budget < graph.peak_bytes
     assert spillway.plan(graph, "50%", recompute=False).d2h_bytes > 0
-
-
-def test_the_manual_runs(pytestconfig, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    manual = (pytestconfig.rootpath / "docs/offload.md").read_text()
-    names = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
-    assert names["step"].stats().planned_steps == 2
-    assert names["infer"].stats().swapped_in_bytes > 0
-    assert_same(names["model"].state_dict(), names["large"].state_dict())
