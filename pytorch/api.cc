@@ -14,6 +14,7 @@
 #include "pytorch/errors.h"
 #include "pytorch/forks.h"
 #include "pytorch/interception.h"
+#include "pytorch/internals.h"
 #include "pytorch/interpreter.h"
 #include "pytorch/loan.h"
 #include "pytorch/op_lock.h"
@@ -61,7 +62,9 @@ Standing StandingOf(c10::StorageImpl& storage) {
   return steady && block->exposed_at() != nullptr ? Standing::kExposed : Standing::kSealed;
 }
 
-Claim ClaimOf(bool forced) { return forced ? Claim::kForced : Claim::kUnsharedOrMapped; }
+AdoptionRule RuleOf(bool forced) {
+  return forced ? AdoptionRule::kForced : AdoptionRule::kUnsharedOrMapped;
+}
 
 }  // namespace
 
@@ -127,27 +130,28 @@ spillway_error* spillway_pytorch_save_graph(const Handle* session, const char* p
 
 // Whether the caller is a part of the session's step. Fails if it is a part of another's.
 spillway_error* spillway_pytorch_is_inside(const Handle* session, bool* inside) {
-  const bool in_kernel = OpLock::held();
+  const bool in_kernel = OpLock::owned();
   return Locked([&] {
-    const Session* const entered = Session::OfThisThread();
-    const bool helps = (in_kernel || HasThreadMark()) && !Session::Running().empty();
-    *inside = entered != nullptr ? entered == session->get() : helps && (*session)->step();
-    if (!*inside && (entered != nullptr || helps)) {
+    const bool in_a_step =
+        (in_kernel || Session::ThisThreadWorksForAStep()) && !Session::Running().empty();
+    *inside = in_a_step && (*session)->step() != nullptr && !(*session)->ThisThreadIsAnothers();
+    if (in_a_step && !*inside) {
       Refuse("a step cannot run inside one that was offloaded with other options");
     }
   });
 }
 
-// Whether this thread works for a step, as autograd's do.
-bool spillway_pytorch_is_helping() { return Session::OfThisThread() != nullptr || HasThreadMark(); }
+bool spillway_pytorch_is_helping() { return Session::ThisThreadWorksForAStep(); }
 
+// Without `strictly`, and while a profiler needs it, seals are relaxed. See Block::Seal.
 spillway_error* spillway_pytorch_enter(const Handle* session, CallerId caller,
                                        const c10::TensorImpl* const* inputs, size_t count,
                                        int64_t kind, int64_t size, bool strictly) {
   return Locked([&] {
     if ((*session)->inherited()) Refuse("a forked process cannot run its parent's offloaded step");
     Visit::Set(false);
-    (*session)->Enter(caller, {{inputs, inputs + count}, kind, size, strictly});
+    (*session)->Enter(
+        caller, {{inputs, inputs + count}, kind, size, strictly && !ProfilerReadsAddresses()});
   });
 }
 
@@ -175,7 +179,7 @@ spillway_error* spillway_pytorch_note_parameter(const Handle* session, c10::Tens
 spillway_error* spillway_pytorch_can_adopt(const Handle* session, const c10::TensorImpl* tensor,
                                            bool forced, bool* can) {
   return LockedWithStorage(tensor, [&](c10::StorageImpl& storage) {
-    *can = CanAdopt(**session, storage, ClaimOf(forced));
+    *can = CanAdopt(**session, storage, RuleOf(forced));
   });
 }
 
@@ -183,7 +187,7 @@ spillway_error* spillway_pytorch_can_adopt(const Handle* session, const c10::Ten
 spillway_error* spillway_pytorch_adopt(const Handle* session, const c10::TensorImpl* tensor,
                                        bool forced, const char* name) {
   return LockedWithStorage(tensor, [&](c10::StorageImpl& storage) {
-    if (CanAdopt(**session, storage, ClaimOf(forced))) AdoptAndTrim(**session, storage, name);
+    if (CanAdopt(**session, storage, RuleOf(forced))) AdoptAndTrim(**session, storage, name);
   });
 }
 
@@ -217,6 +221,10 @@ void spillway_pytorch_bar(c10::StorageImpl* storage) {
 
 void spillway_pytorch_unbar(c10::StorageImpl* storage) {
   if (storage != nullptr) Unbar(*storage);
+}
+
+void spillway_pytorch_make_resizable_once_unbarred(c10::StorageImpl* storage) {
+  if (storage != nullptr) MakeResizableOnceUnbarred(*storage);
 }
 
 Standing spillway_pytorch_standing(c10::StorageImpl* storage) {

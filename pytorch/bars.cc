@@ -28,7 +28,7 @@ struct BarredStorages {
     pthread_atfork([] { Get().mutex.lock(); }, unlock, unlock);
   }
 
-  // Never held across a call that can take the GIL.
+  // Never locked across a call that can take the GIL.
   std::mutex mutex;
   std::unordered_map<const c10::StorageImpl*, Bars> all;
 };
@@ -53,6 +53,16 @@ void Unbar(c10::StorageImpl& storage) {
   // One that has moved to shared memory has lost its allocator.
   if (bars->second.resizable && storage.allocator() != nullptr) storage.set_resizable(true);
   all.erase(bars);
+}
+
+void MakeResizableOnceUnbarred(c10::StorageImpl& storage) {
+  Bar(storage);
+  {
+    auto& [mutex, all] = BarredStorages::Get();
+    const std::lock_guard lock(mutex);
+    all.at(&storage).resizable = true;
+  }
+  Unbar(storage);
 }
 
 bool IsBarred(const c10::StorageImpl& storage) {

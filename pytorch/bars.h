@@ -12,6 +12,10 @@ void Bar(c10::StorageImpl& storage);
 void Unbar(c10::StorageImpl& storage);
 bool IsBarred(const c10::StorageImpl& storage);
 
+// NumPy's view of a storage takes its resizability, which lifting the last bar gives back. This
+// does the same for a storage that lost it before it could be barred.
+void MakeResizableOnceUnbarred(c10::StorageImpl& storage);
+
 }  // namespace spillway::pytorch
 
 #endif  // SPILLWAY_PYTORCH_BARS_H_

@@ -34,7 +34,7 @@ class Staging {
   Staging(const Operand& operand, Block& block)
       : operand_(operand),
         session_(Session::Of(block).shared_from_this()),
-        home_(block.place()),
+        home_(block.exposed_copy()),
         was_written_(home_.address != nullptr && block.WasWritten()) {
     const c10::DeviceGuard on_device(session_->device());
     copy_ = session_->platform().ordinary().allocate(bytes());
@@ -74,7 +74,7 @@ class Staging {
 
   const Operand& operand_;
   const std::shared_ptr<Session> session_;
-  const Block::Place home_;
+  const Block::ExposedCopy home_;
   const bool was_written_;
   c10::DataPtr copy_;
 };
@@ -117,6 +117,15 @@ OperandList NoteUses(const Call& call) {
   return out_of_reach;
 }
 
+// A collective's kernel only starts its work, and between steps nothing keeps its buffers in place
+// once the call has returned.
+void RunToEnd(const Call& call) {
+  call.Run();
+  if (!call.traits().has(kCollective)) return;
+  const WithoutGil waiting;
+  WaitFor(WorkOf(call));
+}
+
 // It may wait for threads that use managed tensors.
 void RunUnlocked(const Call& call) {
   const std::thread::id thread = std::this_thread::get_id();
@@ -130,29 +139,27 @@ void RunUnlocked(const Call& call) {
   });
   const Bystander bystander(call);
   const OpLock::Pause may_block;
-  call.Run();
-  if (call.traits().has(kCollective)) WaitFor(WorkOf(call));
+  RunToEnd(call);
 }
 
 // Whether its operands need neither staging nor memory for what is written.
 bool TakesNoMemory(const Call& call) {
   bool none = true;
   ForEachBlock(call, [&](c10::StorageImpl& /*storage*/, const Block& block, bool /*written*/) {
-    none = none && block.exposed_at() != nullptr && !block.place().mapped &&
+    none = none && block.exposed_at() != nullptr && !block.exposed_copy().mapped &&
            Session::Of(block).platform().IsOnDevice(block.exposed_at());
   });
   return none;
 }
 
-void CommunicateUnderLock(const Call& call) {
+// What a back end's own threads use while the call's thread has the op lock.
+OperandList BuffersOfCollective(const Call& call) {
   OperandList buffers;
+  if (!call.traits().has(kCollective)) return buffers;
   ForEachBlock(call, [&](c10::StorageImpl& storage, const Block& /*block*/, bool written) {
     AddOperand(buffers, storage, /*read=*/true, written);
   });
-  const Loan to_the_back_end(buffers);
-  call.Run();
-  const WithoutGil waiting;
-  WaitFor(WorkOf(call));
+  return buffers;
 }
 
 void RunStaged(const Call& call) {
@@ -161,10 +168,10 @@ void RunStaged(const Call& call) {
   for (const Operand& operand : off_device) {
     staged.emplace_back(operand, *Block::Of(*operand.storage));
   }
-  if (call.traits().has(kCollective)) {
-    CommunicateUnderLock(call);
-  } else {
-    call.Run();
+  {
+    const OperandList buffers = BuffersOfCollective(call);
+    const Loan to_the_back_end(buffers);
+    RunToEnd(call);
   }
   for (const Staging& each : staged) each.SaveWrites();
 }

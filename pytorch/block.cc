@@ -34,7 +34,7 @@ class ManagedAllocator final : public c10::Allocator {
   const c10::DeviceType type_;
 };
 
-// Deleters run under the GIL, so the mutex is never held across a call that can take the GIL.
+// Deleters run under the GIL, so the mutex is never locked across a call that can take the GIL.
 struct Registry {
   // Never destroyed: PyTorch frees tensors while the process exits.
   static Registry& Get() {
@@ -70,14 +70,15 @@ BlockOwner::BlockOwner() : forks_at_birth_(Registry::Get().forks) {}
 
 bool BlockOwner::inherited() const { return forks_at_birth_ != Registry::Get().forks; }
 
-std::vector<std::pair<Storage, Block*>> BlockOwner::Hold(const std::vector<Block*>& blocks) {
+std::vector<std::pair<Storage, Block*>> BlockOwner::WithStorages(
+    const std::vector<Block*>& blocks) {
   std::vector<std::pair<WeakStorage, Block*>> known;
   {
     const std::lock_guard lock(Registry::Get().mutex);
     known.reserve(blocks.size());
     for (Block* const block : blocks) known.emplace_back(block->weak_storage_, block);
   }
-  // Locking a storage that only Python holds takes the GIL.
+  // Locking a storage that only Python refers to takes the GIL.
   std::vector<std::pair<Storage, Block*>> alive;
   alive.reserve(known.size());
   for (const auto& [weak, block] : known) {
@@ -192,17 +193,17 @@ void Block::SealFor(const char* reason) {
   SetGuardMessage(storage_, reason);
 }
 
-void Block::Expose(const Place& place) {
+void Block::Expose(const ExposedCopy& copy) {
   written_ = false;
   outlived_a_step_ = true;
-  place_ = place;
+  exposed_copy_ = copy;
   {
     Registry& registry = Registry::Get();
     const std::lock_guard lock(registry.mutex);
-    registry.exposed[place.address] = this;
+    registry.exposed[copy.address] = this;
   }
   MemoryOf(storage_).release_context();
-  WatchForWrites(storage_, place.address, &DestroyExposed);
+  WatchForWrites(storage_, copy.address, &DestroyExposed);
 }
 
 bool Block::WasTakenAway() const {
@@ -223,7 +224,7 @@ void Block::Point(void* address, Guarded guarded) {
   if (exposed_at() == nullptr) {
     MemoryOf(storage_).release_context();
   } else {
-    Registry::Get().TakeExposed(std::exchange(place_, {}).address);
+    Registry::Get().TakeExposed(std::exchange(exposed_copy_, {}).address);
   }
   SetMemory(storage_, {address, this, &Destroy, storage_.device()}, guarded);
 }

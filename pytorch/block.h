@@ -48,16 +48,16 @@ class BlockOwner {
 
   // In a forked child the runtime has no threads, and so is never called or destroyed.
   bool inherited() const;
-  // Holding the storages keeps their blocks alive.
-  std::vector<std::pair<Storage, Block*>> AwakeBlocks() const { return Hold(awake_); }
-  std::vector<std::pair<Storage, Block*>> RestingBlocks() const { return Hold(resting_); }
+  // The storages keep their blocks alive.
+  std::vector<std::pair<Storage, Block*>> AwakeBlocks() const { return WithStorages(awake_); }
+  std::vector<std::pair<Storage, Block*>> RestingBlocks() const { return WithStorages(resting_); }
   // Ends the exposures of blocks that were destroyed. A deleter cannot, since that may wait.
   void EndOrphanedExposures();
 
  private:
   friend class Block;
 
-  static std::vector<std::pair<Storage, Block*>> Hold(const std::vector<Block*>& blocks);
+  static std::vector<std::pair<Storage, Block*>> WithStorages(const std::vector<Block*>& blocks);
 
   const int64_t forks_at_birth_;
   // These are guarded by the mutex in block.cc.
@@ -101,15 +101,16 @@ class Block {
   // As a step ends, for a block that gets no address.
   void SealFor(const char* reason);
 
-  struct Place {
+  // The copy that an exposed block points at, and its position in the exposure that it is part of.
+  struct ExposedCopy {
     void* address = nullptr;
     spillway_exposure* exposure = nullptr;
     size_t position = 0;
     bool mapped = false;  // What is written takes memory until it is saved.
   };
-  void Expose(const Place& place);
-  const Place& place() const { return place_; }
-  void* exposed_at() const { return place_.address; }
+  void Expose(const ExposedCopy& copy);
+  const ExposedCopy& exposed_copy() const { return exposed_copy_; }
+  void* exposed_at() const { return exposed_copy_.address; }
   // Some kernels write through pointers that they asked for as constant, which no watch sees.
   void NoteWritten() { written_ = true; }
   bool WasWritten() const { return written_ || !IsStillWatched(storage_); }
@@ -140,7 +141,7 @@ class Block {
 
   const std::shared_ptr<BlockOwner> owner_;
   const WeakStorage weak_storage_;
-  c10::StorageImpl& storage_;  // Whoever calls a method holds it.
+  c10::StorageImpl& storage_;  // Whoever calls a method keeps it alive.
   c10::Allocator* const own_allocator_;
   const TensorHandle tensor_;
   size_t place_in_owner_ = 0;
@@ -149,7 +150,7 @@ class Block {
   bool outlived_a_step_ = false;
   bool reused_ = false;
   bool resting_ = false;
-  Place place_;
+  ExposedCopy exposed_copy_;
   ExposureHandle own_exposure_;
 };
 

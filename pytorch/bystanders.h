@@ -1,5 +1,5 @@
 // A bystander is an op that uses no managed tensor and is no part of a step, as a data loader's
-// are. It runs without the op lock. The holder of that lock must still wait for bystanders before
+// are. It runs without the op lock. The owner of that lock must still wait for bystanders before
 // it takes a storage over, or borrows something of the whole process's, such as a generator.
 
 #ifndef SPILLWAY_PYTORCH_BYSTANDERS_H_
@@ -56,7 +56,7 @@ class Solitude {
   std::optional<WithGil> in_python_;
 };
 
-// For code that holds the GIL, before any op is intercepted: returns once no other thread of the
+// For code that has the GIL, before any op is intercepted: returns once no other thread of the
 // process is at work, or after some seconds.
 void WaitUntilOthersIdle();
 

@@ -1,6 +1,6 @@
 // The collectives of a step that have not been waited for, whose buffers are pinned meanwhile.
 //
-// A pin ends at a point that depends only on the step's ops, never on timing, so that plans hold.
+// A pin ends at a point that depends only on the step's ops, never on timing, so that plans last.
 
 #ifndef SPILLWAY_PYTORCH_COLLECTIVES_H_
 #define SPILLWAY_PYTORCH_COLLECTIVES_H_
@@ -23,7 +23,7 @@ namespace spillway::pytorch {
 
 // Of a call that has just started a collective. Null if it has none.
 c10::intrusive_ptr<c10d::Work> WorkOf(const Call& call);
-// Must not hold the op lock if the collective has callbacks, which may need it.
+// Must not have the op lock if the collective has callbacks, which may need it.
 void WaitFor(const c10::intrusive_ptr<c10d::Work>& work);
 
 struct Collective {

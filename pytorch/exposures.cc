@@ -18,7 +18,8 @@ constexpr const char* kLost = "this tensor's value was lost when recomputing it 
 constexpr size_t kUnsavedPartsInBudget = 16;
 
 void DeclareWrite(const Block& block) {
-  Check(spillway_exposure_note_written(block.place().exposure, block.place().position));
+  Check(
+      spillway_exposure_note_written(block.exposed_copy().exposure, block.exposed_copy().position));
 }
 
 void CheckNotTakenAway(const Block& block) {
@@ -120,7 +121,7 @@ void Exposures::JoinStreams() {
 void Exposures::NoteWrite(c10::StorageImpl& storage, Block& block) {
   block.NoteWritten();
   const auto is_it = [&](const WeakStorage& each) { return Names(each, storage); };
-  if (!block.place().mapped || std::ranges::any_of(unsaved_, is_it)) return;
+  if (!block.exposed_copy().mapped || std::ranges::any_of(unsaved_, is_it)) return;
   if (unsaved_bytes_ > session_.budget_bytes() / kUnsavedPartsInBudget) SaveWrites();
   unsaved_.emplace_back(Retain(storage));
   unsaved_bytes_ += storage.nbytes();
@@ -134,7 +135,7 @@ void Exposures::SaveWrites() {
     const Block* const block = storage ? Block::Of(*storage) : nullptr;
     if (block == nullptr || block->exposed_at() == nullptr) continue;
     DeclareWrite(*block);
-    Check(spillway_exposure_save(block->place().exposure));
+    Check(spillway_exposure_save(block->exposed_copy().exposure));
   }
 }
 

@@ -26,7 +26,7 @@ void ForEachStepOnCpu(const Action& action) {
 }  // namespace
 
 void BeforeFork() {
-  if (OpLock::held() || Bystander::InKernel()) return;
+  if (OpLock::owned() || Bystander::InKernel()) return;
   lock_across_fork.emplace();
   ForEachStepOnCpu([](Session& session) { session.exposures().ExposeAll(); });
 }

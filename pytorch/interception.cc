@@ -1,5 +1,6 @@
 #include "pytorch/interception.h"
 
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/boxing/KernelFunction.h>
 #include <ATen/core/boxing/OperatorKernel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -10,6 +11,7 @@
 #include <ATen/ops/fill_ops.h>
 #include <c10/util/Exception.h>
 
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -19,12 +21,14 @@
 #include <utility>
 #include <vector>
 
+#include "pytorch/block.h"
 #include "pytorch/direct_access.h"
 #include "pytorch/errors.h"
 #include "pytorch/internals.h"
 #include "pytorch/interpreter.h"
 #include "pytorch/operator.h"
 #include "pytorch/routing.h"
+#include "pytorch/session.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -131,6 +135,23 @@ class DirectlyAccessing final : public c10::OperatorKernel {
   const c10::SafeKernelFunction original_;
 };
 
+// A lazy clone would share memory that is the runtime's to move, so it is made at once. That goes
+// for every tensor in a step, since this very op could take its operand over.
+void CloneAtOnceIfManaged(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                          c10::Stack* stack) {
+  const at::Tensor source = stack->back().toTensor();
+  const c10::StorageImpl* const storage = source.is_meta() ? nullptr : StorageOf(source);
+  if (storage == nullptr || !(Block::MayHaveOne(*storage) || Session::ThisThreadWorksForAStep())) {
+    Intercept(op, keys, stack);
+    return;
+  }
+  const at::AutoDispatchBelowADInplaceOrView untracked;
+  const auto elements = static_cast<int64_t>(storage->nbytes() / source.itemsize());
+  stack->back() = source.as_strided({elements}, {1}, 0)
+                      .clone()
+                      .as_strided(source.sizes(), source.strides(), source.storage_offset());
+}
+
 // PyTorch warns of a kernel that takes the place of another.
 class Silence final : public c10::WarningHandler {
  public:
@@ -197,6 +218,8 @@ void Install() {
   }
   WrapRecurrentAutocast();
   WrapDirectAccesses();
+  Register(dispatcher.findSchemaOrThrow("aten::_lazy_clone", ""), kKey,
+           c10::KernelFunction::makeFromBoxedFunction<&CloneAtOnceIfManaged>());
   ReplaceBackendSelectFallback(c10::KernelFunction::makeFromBoxedFunction<&Intercept>());
 }
 

@@ -1,6 +1,8 @@
 #include "pytorch/internals.h"
 
+#include <ATen/record_function.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <torch/csrc/profiler/orchestration/observer.h>
 #include <torch/version.h>
 
 #include <mutex>
@@ -82,6 +84,12 @@ PyObject* PythonObjectOf(const c10::TensorImpl& tensor) {
 void SetThreadMark(bool marked) { c10::impl::tls_set_dispatch_key_excluded(kThreadMark, marked); }
 
 bool HasThreadMark() { return c10::impl::tls_is_dispatch_key_excluded(kThreadMark); }
+
+bool ProfilerReadsAddresses() {
+  namespace profiler = torch::profiler::impl;
+  return at::getStepCallbacks(at::RecordScope::FUNCTION).needs_inputs_ ||
+         (profiler::profilerEnabled() && profiler::getProfilerConfig().with_stack);
+}
 
 // Deregistering the old one first would leave other threads' ops without any for a moment.
 void ReplaceBackendSelectFallback(c10::KernelFunction kernel) {

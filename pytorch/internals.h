@@ -60,6 +60,10 @@ PyObject* PythonObjectOf(const c10::TensorImpl& tensor);
 void SetThreadMark(bool marked);
 bool HasThreadMark();
 
+// Whether a profiler that is running asks storages for their addresses, as one does that records
+// ops' inputs or Python's stack.
+bool ProfilerReadsAddresses();
+
 // ---- The dispatcher
 
 // Puts `kernel` in the place of the fallthrough of the BackendSelect key, for good. That key is

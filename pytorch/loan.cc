@@ -74,6 +74,7 @@ bool Loan::RunIfLent(const Call& call) {
 }
 
 Loan::Loan(const OperandList& lent) : lent_(lent) {
+  if (lent_.empty()) return;
   Ledger& ledger = Ledger::Get();
   const std::lock_guard lock(ledger.mutex);
   for (const Operand& operand : lent_) ++ledger.accounts[operand.storage.get()].loans;

@@ -1,5 +1,5 @@
 // Lets other threads use open storages without the op lock. A collective or a custom op may hand
-// its operands to threads of its own, and wait for those while it holds the lock.
+// its operands to threads of its own, and wait for those while it has the lock.
 
 #ifndef SPILLWAY_PYTORCH_LOAN_H_
 #define SPILLWAY_PYTORCH_LOAN_H_

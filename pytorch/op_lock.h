@@ -1,5 +1,5 @@
 // The one lock over all sessions, and over where their storages point. An op that uses a managed
-// tensor runs under it, whatever its thread. So an op that finds the lock held by its own thread
+// tensor runs under it, whatever its thread. So an op that finds the lock owned by its own thread
 // is part of another's kernel, or of this library's own work, and is passed on untouched.
 
 #ifndef SPILLWAY_PYTORCH_OP_LOCK_H_
@@ -25,7 +25,7 @@ class OpLock {
     ~Pause() { Lock(); }
   };
 
-  OpLock() : outermost_(!held()) {
+  OpLock() : outermost_(!owned()) {
     if (outermost_) Lock();
   }
   OpLock(const OpLock&) = delete;
@@ -35,7 +35,7 @@ class OpLock {
   }
 
   // By this thread.
-  static bool held() { return held_here; }
+  static bool owned() { return owned_here; }
 
   // Like a Pause, for a thread that does not have the GIL.
   static void WaitFor(std::condition_variable& signal, std::chrono::milliseconds longest) {
@@ -46,7 +46,7 @@ class OpLock {
 
   // In a forked child, where the thread that had the lock may not exist.
   static void AfterFork() {
-    if (!held()) std::construct_at(&mutex);
+    if (!owned()) std::construct_at(&mutex);
   }
 
  private:
@@ -55,15 +55,15 @@ class OpLock {
       const WithoutGil waiting;
       mutex.lock();
     }
-    held_here = true;
+    owned_here = true;
   }
   static void Unlock() {
-    held_here = false;
+    owned_here = false;
     mutex.unlock();
   }
 
   static inline std::mutex mutex;
-  static inline thread_local bool held_here = false;
+  static inline thread_local bool owned_here = false;
   const bool outermost_;
 };
 

@@ -13,7 +13,7 @@
 namespace spillway::pytorch {
 namespace {
 
-// Deleters run under the GIL, so the mutex is never held across a call that can take the GIL.
+// Deleters run under the GIL, so the mutex is never locked across a call that can take the GIL.
 struct OutstandingMemory {
   static OutstandingMemory& Get() {
     static auto* const outstanding = new OutstandingMemory();

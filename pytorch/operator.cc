@@ -27,7 +27,7 @@ bool IsDeclaredWritten(const c10::Argument& argument) {
 
 uint8_t FactsOf(const c10::Argument& argument) {
   uint8_t facts = 0;
-  if (Mentions(argument, "Tensor")) facts |= kHoldsTensors;
+  if (Mentions(argument, "Tensor")) facts |= kContainsTensors;
   if (argument.alias_info() != nullptr) facts |= kAliased;
   if (IsDeclaredWritten(argument)) facts |= kDeclaredWritten;
   return facts;

@@ -32,7 +32,7 @@ struct Operator {
   Schema schema;
   Description description;
   size_t returns = 0;
-  // The positions of the arguments that can hold tensors, and of some others that matter.
+  // The positions of the arguments that can contain tensors, and of some others that matter.
   std::vector<size_t> tensor_arguments;
   std::optional<size_t> device_argument;
   std::optional<size_t> generator_argument;

@@ -22,7 +22,7 @@
 
 namespace spillway::pytorch {
 
-// It holds no managed storage, which would keep that from being dropped. In the place of each
+// It refers to no managed storage, which would keep that from being dropped. In the place of each
 // operand it has a twin of the same shape, which points at the operand's bytes during a run.
 class Repeat {
  public:

@@ -30,7 +30,7 @@ thread_local bool visiting = false;
 // PyTorch excludes the Python key where it fills a new tensor through its pointer, as torch.tensor
 // does.
 bool ComesFromStep(const Operator& op) {
-  return (Session::OfThisThread() != nullptr || HasThreadMark()) && !Visit::Covers(op) &&
+  return Session::ThisThreadWorksForAStep() && !Visit::Covers(op) &&
          !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::Python);
 }
 

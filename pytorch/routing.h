@@ -18,7 +18,7 @@
 
 namespace spillway::pytorch {
 
-inline bool IsInKernel() { return OpLock::held() || Bystander::InKernel(); }
+inline bool IsInKernel() { return OpLock::owned() || Bystander::InKernel(); }
 
 void RouteCall(const c10::OperatorHandle& handle, const Route& route, c10::Stack& stack);
 

@@ -24,6 +24,7 @@
 #include "pytorch/callers.h"
 #include "pytorch/errors.h"
 #include "pytorch/exposures.h"
+#include "pytorch/internals.h"
 #include "pytorch/op_memory.h"
 #include "pytorch/parameters.h"
 #include "pytorch/platform.h"
@@ -55,6 +56,9 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   static Session& Of(const Block& block) { return static_cast<Session&>(*block.owner()); }
   // The one whose step this thread has entered, if any. Safe without the lock.
   static Session* OfThisThread() { return Callers::SessionOfThisThread(); }
+  // Whether this thread has entered a step, or works for one that has, as autograd's threads do.
+  // Those carry only a mark, which does not say whose step it is. Safe without the lock.
+  static bool ThisThreadWorksForAStep() { return OfThisThread() != nullptr || HasThreadMark(); }
   // Those that have a step.
   static std::span<Session* const> Running();
   static void AfterFork();
@@ -69,6 +73,11 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   void Leave(CallerId caller, bool abort);
   // Null between steps.
   Step* step() { return step_ ? &*step_ : nullptr; }
+  // Whether this thread has entered the step of a session other than this one.
+  bool ThisThreadIsAnothers() const {
+    const Session* const entered = OfThisThread();
+    return entered != nullptr && entered != this;
+  }
   Exposures& exposures() { return exposures_; }
   // The threads in other libraries' ops that use exposed blocks, without the op lock. No other
   // thread enters a step meanwhile.

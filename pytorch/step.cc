@@ -25,8 +25,7 @@ Step::Step(Session& session, StepOptions options)
     : session_(session), options_(std::move(options)) {}
 
 void Step::NoteOpsThread() {
-  const Session* const entered = Session::OfThisThread();
-  visited_ |= entered != nullptr ? entered != &session_ : !HasThreadMark();
+  visited_ |= !Session::ThisThreadWorksForAStep() || session_.ThisThreadIsAnothers();
 }
 
 std::vector<spillway_tensor*> Step::Inputs() {

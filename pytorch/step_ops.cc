@@ -68,13 +68,15 @@ void AdoptIfState(Session& session, const at::Tensor& tensor, bool written) {
   c10::StorageImpl& storage = *StorageOf(tensor);
   if (const at::TensorBase* const parameter = ParameterBehind(tensor)) {
     const bool is_new = session.parameters().Add(at::Tensor(*parameter), session.step()->thread());
-    if (CanAdopt(session, storage, is_new ? Claim::kUnsharedOrMapped : Claim::kUnshared)) {
+    if (CanAdopt(session, storage,
+                 is_new ? AdoptionRule::kUnsharedOrMapped : AdoptionRule::kUnshared)) {
       AdoptAndTrim(session, storage, "parameter");
     }
     return;
   }
   const bool is_state = written && storage.nbytes() <= session.budget_bytes() / 2;
-  if ((is_state || Block::Of(storage) != nullptr) && CanAdopt(session, storage, Claim::kUnshared)) {
+  if ((is_state || Block::Of(storage) != nullptr) &&
+      CanAdopt(session, storage, AdoptionRule::kUnshared)) {
     Adopt(session, storage, "state");
   }
 }

@@ -69,7 +69,7 @@ void CopyAndDetach(const Session& session, c10::StorageImpl& storage, Block& blo
 
 }  // namespace
 
-bool CanAdopt(const Session& session, c10::StorageImpl& storage, Claim claim) {
+bool CanAdopt(const Session& session, c10::StorageImpl& storage, AdoptionRule rule) {
   if (!session.IsLarge(storage)) return false;
   if (const Block* const block = Block::Of(storage)) {
     return block->owner().get() != &session && Session::Of(*block).unlocked_ops().empty();
@@ -80,9 +80,10 @@ bool CanAdopt(const Session& session, c10::StorageImpl& storage, Claim claim) {
   // but has no allocator either.
   const bool unshared = memory.get_deleter() == session.platform().ordinary().raw_deleter() &&
                         (storage.resizable() || storage.allocator() == nullptr);
-  return unshared || claim == Claim::kForced ||
-         (claim == Claim::kUnsharedOrMapped && storage.nbytes() <= session.budget_bytes() / 2 &&
-          !IsBorrowed(memory) && IsInPrivateMapping(memory.get()));
+  return unshared || rule == AdoptionRule::kForced ||
+         (rule == AdoptionRule::kUnsharedOrMapped &&
+          storage.nbytes() <= session.budget_bytes() / 2 && !IsBorrowed(memory) &&
+          IsInPrivateMapping(memory.get()));
 }
 
 void Adopt(Session& session, c10::StorageImpl& storage, const char* name) {

@@ -13,7 +13,7 @@
 namespace spillway::pytorch {
 
 // How sure it must be that nothing else uses a storage's memory.
-enum class Claim : uint8_t {
+enum class AdoptionRule : uint8_t {
   // PyTorch allocated it, and has not shared it.
   kUnshared,
   // Or it is PyTorch's private mapping of a file, such as a checkpoint, which is as good as a copy.
@@ -22,7 +22,7 @@ enum class Claim : uint8_t {
   kForced,
 };
 
-bool CanAdopt(const Session& session, c10::StorageImpl& storage, Claim claim);
+bool CanAdopt(const Session& session, c10::StorageImpl& storage, AdoptionRule rule);
 // Inside the session's step.
 void Adopt(Session& session, c10::StorageImpl& storage, const char* name);
 // The same for a model's state, whose old memory then goes back to the system.

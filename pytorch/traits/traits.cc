@@ -122,7 +122,7 @@ bool TouchesData(const Schema& schema) {
   const std::string_view name = TableName(schema);
   if (schema.space == "profiler" || Lists(kQueries, name)) return false;
   // A view that takes a second tensor may read its bounds from it.
-  if (schema.space != "aten" || CountArguments(schema, kHoldsTensors) != 1 ||
+  if (schema.space != "aten" || CountArguments(schema, kContainsTensors) != 1 ||
       Lists(kReallocating, name)) {
     return true;
   }
@@ -185,7 +185,7 @@ Traits UsualTraits(const Schema& schema) {
   }
   traits.roles.resize(schema.arguments.size());
   for (size_t position = 0; position < schema.arguments.size(); ++position) {
-    if ((schema.arguments[position].facts & kHoldsTensors) == 0) continue;
+    if ((schema.arguments[position].facts & kContainsTensors) == 0) continue;
     traits.roles[position] = traits.has(kTouchesData) ? RoleOf(schema, position) : uint8_t{kUnread};
   }
   traits.bits |= RepeatabilityOf(schema, traits);

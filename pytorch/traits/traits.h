@@ -19,7 +19,7 @@ namespace spillway::pytorch {
 
 // python/spillway/torch/_traits.py mirrors the four sets of bits below.
 
-enum ArgumentFact : uint8_t { kHoldsTensors = 1, kAliased = 2, kDeclaredWritten = 4 };
+enum ArgumentFact : uint8_t { kContainsTensors = 1, kAliased = 2, kDeclaredWritten = 4 };
 
 enum SchemaFact : uint32_t {
   kReturnsTensors = 1,
@@ -53,7 +53,7 @@ enum Trait : uint32_t {
   kByPosition = 8,
   // It is written in terms of other ops, which stay hidden inside it when it arrives whole.
   kComposite = 16,
-  // The same inputs and generator state give the same bytes, and nothing else. That holds for
+  // The same inputs and generator state give the same bytes, and nothing else. That goes for
   // `empty`, whose bytes mean nothing, and for most updates in place, given the old value.
   kRepeatableOnCpu = 32,
   kRepeatableElsewhere = 64,

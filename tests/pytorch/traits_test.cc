@@ -10,10 +10,10 @@ namespace {
 
 using Roles = std::vector<uint8_t>;
 
-constexpr uint8_t kUpdated = kHoldsTensors | kAliased | kDeclaredWritten;
+constexpr uint8_t kUpdated = kContainsTensors | kAliased | kDeclaredWritten;
 
 TEST(Traits, AFillOverwritesWhereAnUpdateReads) {
-  const std::vector<Schema::Argument> arguments = {{"self", kUpdated}, {"other", kHoldsTensors}};
+  const std::vector<Schema::Argument> arguments = {{"self", kUpdated}, {"other", kContainsTensors}};
   EXPECT_EQ(Describe({"aten", "add_", arguments}).usual.roles, Roles({kWritten, 0}));
   EXPECT_EQ(Describe({"aten", "copy_", arguments}).usual.roles,
             Roles({kWritten | kOverwritten, 0}));
@@ -26,7 +26,7 @@ TEST(Traits, NoTableSpeaksForAnotherLibrary) {
 }
 
 TEST(Traits, AViewTouchesNoDataUnlessItIsCompositeAndMayCopy) {
-  const std::vector<Schema::Argument> aliased = {{"self", kHoldsTensors | kAliased}};
+  const std::vector<Schema::Argument> aliased = {{"self", kContainsTensors | kAliased}};
   const uint32_t composite = kReturnsTensors | kOnlyCompositeKernel;
   EXPECT_FALSE(Describe({"aten", "view", aliased, kReturnsTensors}).usual.has(kTouchesData));
   EXPECT_FALSE(Describe({"aten", "narrow", aliased, composite}).usual.has(kTouchesData));
@@ -37,7 +37,7 @@ TEST(Traits, ANormalisationUpdatesItsStatisticsOnlyInTraining) {
   const Description norm =
       Describe({"aten",
                 "native_batch_norm",
-                {{"input", kHoldsTensors}, {"running_mean", kHoldsTensors}, {"training"}},
+                {{"input", kContainsTensors}, {"running_mean", kContainsTensors}, {"training"}},
                 kReturnsTensors});
   EXPECT_EQ(norm.usual.roles, Roles({0, kWritten | kRunningStatistic, 0}));
   ASSERT_TRUE(norm.variant);
@@ -48,7 +48,7 @@ TEST(Traits, ANormalisationUpdatesItsStatisticsOnlyInTraining) {
 
 TEST(Traits, AnOpThatAccumulatesWithAtomicsRepeatsOnlyOnTheCpu) {
   const Traits traits =
-      Describe({"aten", "scatter_add", {{"self", kHoldsTensors}}, kReturnsTensors}).usual;
+      Describe({"aten", "scatter_add", {{"self", kContainsTensors}}, kReturnsTensors}).usual;
   EXPECT_TRUE(traits.has(kRepeatableOnCpu));
   EXPECT_FALSE(traits.has(kRepeatableElsewhere));
 }

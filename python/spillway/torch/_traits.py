@@ -20,7 +20,7 @@ from torch._ops import OpOverload
 from spillway._native import PYTORCH_PATH
 
 # These mirror pytorch/traits/traits.h, which says what each means.
-_HOLDS_TENSORS, _ALIASED, _DECLARED_WRITTEN = 1, 2, 4
+_CONTAINS_TENSORS, _ALIASED, _DECLARED_WRITTEN = 1, 2, 4
 _RETURNS_TENSORS, _ONLY_COMPOSITE_KERNEL = 1, 2
 _TAGS = {
     torch.Tag.pointwise: 4,
@@ -146,7 +146,7 @@ def traits_of(op: OpOverload) -> Traits:
             for field, role in _ROLES.items()
         }
         fields |= {field: bool(described.bits[which] & bit) for field, bit in _TRAITS.items()}
-        tensors = tuple((at, name) for at, name in enumerate(names) if facts[at] & _HOLDS_TENSORS)
+        tensors = tuple((at, name) for at, name in enumerate(names) if facts[at] & _CONTAINS_TENSORS)
         return Traits(**fields, _tensor_arguments=tensors)
 
     if (flag := described.flag_position) < 0:
@@ -158,7 +158,7 @@ def traits_of(op: OpOverload) -> Traits:
 def _facts_of_argument(argument: torch.Argument) -> int:
     alias = argument.alias_info
     return (
-        _HOLDS_TENSORS * ("Tensor" in str(argument.type))
+        _CONTAINS_TENSORS * ("Tensor" in str(argument.type))
         | _ALIASED * (alias is not None)
         | _DECLARED_WRITTEN * (alias is not None and alias.is_write)
     )

@@ -10,6 +10,7 @@ import torch
 from torch.utils.dlpack import to_dlpack
 from twins import Twins, assert_same, mlp, train, vectors
 
+from spillway import UnsupportedError
 from spillway.torch import offload
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside its budget")
@@ -68,6 +69,8 @@ state, graph = model.state_dict(), model[4:](torch.ones(256))
 
 import spillway.torch
 views.append(torch.from_dlpack(to_dlpack(model[4].weight.detach())))
+views.append(model[5].weight.detach().numpy())
+model[6].weight.detach().numpy()
 @torch.no_grad()
 def double():
     for weight in model.parameters():
@@ -81,7 +84,7 @@ step()
 print(step.stats().unmanaged_bytes >> 18)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout.split() == ["5", "0"], done.stderr
+    assert done.stdout.split() == ["6", "0"], done.stderr
 
 
 @pytest.mark.parametrize(
@@ -113,6 +116,40 @@ def test_a_profiler_may_start_within_a_step(capfd):
 
     Twins(mlp, "1.5MiB", profiled).run(vectors, steps=3)
     assert "Exception in RecordFunction" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("option", ["record_shapes", "with_stack", "profile_memory"])
+def test_a_profiler_may_run_around_steps(option, capfd):
+    twins = Twins(mlp, "1.5MiB")
+    twins.run(vectors, steps=1)
+    with torch.profiler.profile(**{option: True}):
+        twins.run(vectors, steps=2)
+    assert "Exception in RecordFunction" not in capfd.readouterr().err
+
+
+def test_a_constant_pointer_is_refused_while_a_profiler_times_ops():
+    step = offload(lambda: torch._C._data_address(torch.ones(2048)), "1MiB", device="cpu")
+    with torch.profiler.profile(), pytest.raises(UnsupportedError, match="without a PyTorch op"):
+        step()
+
+
+def test_a_lazy_clone_is_a_copy_of_its_own_within_a_step_and_between_steps():
+    def clone_and_change(twin):
+        part = twin.model[0].weight.detach()[3:, ::2].t()
+        clone = torch._lazy_clone(part)
+        twin.clones = [*getattr(twin, "clones", []), clone, torch._lazy_clone(clone).add_(1)]
+        return twin.clones, clone.stride(), clone.storage_offset()
+
+    def cloning(twin, *batch):
+        (gradient,) = torch.autograd.grad(
+            torch._lazy_clone(twin.model[0].weight).square().sum(), twin.model[0].weight
+        )
+        return clone_and_change(twin), gradient, train(twin, *batch)
+
+    twins = Twins(mlp, "1.5MiB", cloning)
+    for _ in range(2):
+        twins.run(vectors, steps=2)
+        twins.both(clone_and_change)
 
 
 def test_kept_results_take_no_mapping_each():

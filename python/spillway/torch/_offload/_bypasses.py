@@ -32,15 +32,19 @@ class _ThreadState(threading.local):
 _thread = _ThreadState()
 
 
-def _is_exposed_for_now(memory: Memory) -> bool:
-    exposed = library().standing(storage_of(memory)) == Standing.EXPOSED
-    return exposed and Session.only_this_thread_steps()
+def _standing_of(memory: Memory) -> int:
+    standing: int = library().standing(storage_of(memory))
+    return standing
 
 
-def _holds_still(memory: Memory) -> bool:
+def _is_exposed_for_now(standing: int) -> bool:
+    return standing == Standing.EXPOSED and Session.only_this_thread_steps()
+
+
+def _stays_in_place(memory: Memory) -> bool:
     """Whether its address has its bytes until this thread begins a step."""
-    ordinary = library().standing(storage_of(memory)) == Standing.ORDINARY
-    return ordinary or _is_exposed_for_now(memory)
+    standing = _standing_of(memory)
+    return standing == Standing.ORDINARY or _is_exposed_for_now(standing)
 
 
 def _read(memory: _Memory, reader: Callable[[_Memory], Any]) -> Any:
@@ -50,8 +54,9 @@ def _read(memory: _Memory, reader: Callable[[_Memory], Any]) -> Any:
         return reader(memory)
     library().bar(storage)
     try:
-        ordinary = library().standing(storage) == Standing.ORDINARY
-        if ordinary or (memory.device.type == "cpu" and _holds_still(memory)):
+        standing = library().standing(storage)
+        on_cpu = memory.device.type == "cpu"
+        if standing == Standing.ORDINARY or (on_cpu and _is_exposed_for_now(standing)):
             return reader(memory)
     finally:
         library().unbar(storage)
@@ -111,7 +116,7 @@ def _saving(method: Method) -> Method:
 
 def _asking_if_shared(method: Method) -> Method:
     def is_shared(memory: Memory) -> Any:
-        if library().standing(storage_of(memory)) == Standing.ORDINARY:
+        if _standing_of(memory) == Standing.ORDINARY:
             return method(memory)
         # PyTorch counts all of a GPU's memory as shared.
         return memory.is_cuda
@@ -127,7 +132,7 @@ def _pointing(method: Method) -> Method:
             # torch.save only tells storages apart by it, and takes zero for an empty one.
             if library().standing(address_of(memory)) != Standing.ORDINARY:
                 return address_of(memory)
-        elif not _holds_still(memory):
+        elif not _stays_in_place(memory):
             viewer = Viewer(memory)
             if not Session.this_thread_steps():
                 viewer.end_with(_thread.lifetime)
@@ -178,7 +183,8 @@ def _changing_in_place(method: Method) -> Method:
 
 def _saving_script(method: Method) -> Method:
     def save(module: object, *args: Any, **kwargs: Any) -> Any:
-        with _viewing(each for each in tensors_of(module) if not _is_exposed_for_now(each)):
+        tensors = tensors_of(module)
+        with _viewing(each for each in tensors if not _is_exposed_for_now(_standing_of(each))):
             return method(module, *args, **kwargs)
 
     return save

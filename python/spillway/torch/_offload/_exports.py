@@ -1,7 +1,7 @@
 """Follows arrays, DLPack views and slices of storages, so that no storage is taken over under one.
 
 Views that are made before the first step count too, so this watches from the moment it is imported.
-Still earlier ones are told by the references that they hold.
+Still earlier ones are told by the references that they keep.
 """
 
 import collections
@@ -18,8 +18,11 @@ import torch.utils.dlpack
 from torch.utils.weak import WeakIdKeyDictionary
 
 from spillway.torch._offload import _viewers
-from spillway.torch._offload._internals import Method, base_of, holders_in_cpp, wrap
+from spillway.torch._offload._internals import Method, base_of, owners_in_cpp, wrap
+from spillway.torch._offload._library import library
 from spillway.torch._offload._viewers import Lifetime, Memory, Viewer, storage_of
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 class _EarlyViews:
@@ -28,13 +31,16 @@ class _EarlyViews:
     def __init__(self) -> None:
         # From what lasts as long as a view, to a function that gives what it views.
         self.exported: Any = WeakIdKeyDictionary()
-        for part, whole in _sliced_storages():
+        objects = gc.get_objects()
+        for part, whole in _sliced_storages(objects):
             self.exported[part] = weakref.ref(whole)
+        # An array takes its storage's resizability, without which no step takes the storage over.
+        self._once_resizable: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         self.declared = False
         self._lock = threading.Lock()
-        # Each with its count of holders, and its viewer once there is a library.
+        # Each with its count of owners, and its viewer once there is a library.
         self._suspects: list[tuple[weakref.ref[torch.Tensor], int, Viewer | None]] = [
-            (weakref.ref(each), holders_in_cpp(each), None) for each in _held_by_strangers()
+            (weakref.ref(each), owners_in_cpp(each), None) for each in _kept_by_strangers(objects)
         ]
 
     def declare(self) -> None:
@@ -48,12 +54,19 @@ class _EarlyViews:
                 for owner, viewed in list(self.exported.items()):
                     if (memory := viewed()) is not None:
                         Viewer(memory).end_with(owner)
+                for storage in self._once_resizable:
+                    library().make_resizable_once_unbarred(storage_of(storage))
             changed = any(
-                (tensor := known()) is None or holders_in_cpp(tensor) < holders
-                for known, holders, _ in self._suspects
+                (tensor := known()) is None or owners_in_cpp(tensor) < owners
+                for known, owners, _ in self._suspects
             )
             if self._suspects and (first or changed):
                 self._review()
+
+    def note_if_resizable(self, storage: torch.UntypedStorage) -> None:
+        if storage.resizable():
+            with self._lock:
+                self._once_resizable.add(storage)
 
     def clear(self, tensors: list[torch.Tensor]) -> None:
         """The user has handed these over."""
@@ -64,21 +77,20 @@ class _EarlyViews:
                     viewer.end()
 
     def _review(self) -> None:
-        still = {id(each) for each in _held_by_strangers()}
+        still = {id(each) for each in _kept_by_strangers(gc.get_objects())}
         suspects, self._suspects = self._suspects, []
-        for known, holders, viewer in suspects:
-            # An array's own tensor has no holder in C++, and goes with the array.
-            if (tensor := known()) is not None and (id(tensor) in still or holders == 0):
-                self._suspects.append((known, holders_in_cpp(tensor), viewer or Viewer(tensor)))
+        for known, owners, viewer in suspects:
+            # An array's own tensor has no owner in C++, and goes with the array.
+            if (tensor := known()) is not None and (id(tensor) in still or owners == 0):
+                self._suspects.append((known, owners_in_cpp(tensor), viewer or Viewer(tensor)))
             elif viewer is not None:
                 viewer.end()
                 Viewer.ended += 1
 
 
-def _held_by_strangers() -> Iterator[torch.Tensor]:
+def _kept_by_strangers(objects: list[Any]) -> Iterator[torch.Tensor]:
     """Large tensors with references that neither Python's nor PyTorch's structures explain."""
-    objects = gc.get_objects()
-    tensors = [each for each in objects if type(each) in (torch.Tensor, torch.nn.Parameter)]
+    tensors = [each for each in objects if type(each) in _PLAIN]
     explained = collections.Counter(id(base_of(each)) for each in tensors)
     explained.update(id(each.grad) for each in tensors if each.is_leaf)
     for module in objects:
@@ -86,7 +98,7 @@ def _held_by_strangers() -> Iterator[torch.Tensor]:
             explained.update(map(id, [*module.parameters(False), *module.buffers(False)]))
     large = [each for each in tensors if each.is_leaf and _is_large(each)]
     for tensor in large:
-        if holders_in_cpp(tensor) > explained[id(tensor)] and not _is_in_a_graph(tensor):
+        if owners_in_cpp(tensor) > explained[id(tensor)] and not _is_in_a_graph(tensor):
             yield tensor
     # An array makes its storage lose its resizability, but one from torch.load never had any. The
     # array has a tensor of its own, to which the collector knows of no reference.
@@ -101,10 +113,12 @@ def _held_by_strangers() -> Iterator[torch.Tensor]:
     yield from fixed.values()
 
 
-def _sliced_storages() -> Iterator[tuple[torch.UntypedStorage, torch.UntypedStorage]]:
+def _sliced_storages(
+    objects: list[Any],
+) -> Iterator[tuple[torch.UntypedStorage, torch.UntypedStorage]]:
     """Each with the storage in whose memory it lies."""
     starts: list[tuple[int, torch.UntypedStorage]] = []
-    for each in gc.get_objects():
+    for each in objects:
         if type(each) is torch.UntypedStorage and each.device.type != "meta":
             with contextlib.suppress(RuntimeError):  # Of tensor subclasses.
                 starts.append((each.data_ptr(), each))
@@ -127,13 +141,13 @@ def _is_large(tensor: torch.Tensor) -> bool:
 
 
 def _is_in_a_graph(leaf: torch.Tensor) -> bool:
-    """Autograd and DistributedDataParallel then hold it, any number of times."""
+    """Autograd and DistributedDataParallel then refer to it, any number of times."""
     if not leaf.requires_grad:
         return False
-    before = holders_in_cpp(leaf)
+    before = owners_in_cpp(leaf)
     with torch.inference_mode(False):
         accumulator = torch.autograd.graph.get_gradient_edge(leaf)
-    return holders_in_cpp(leaf) == before and accumulator is not None
+    return owners_in_cpp(leaf) == before and accumulator is not None
 
 
 def _exporting(method: Method) -> Method:
@@ -149,28 +163,19 @@ def _exporting(method: Method) -> Method:
     return export
 
 
-def _viewing_as_array(method: Method) -> Method:
-    def numpy(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        # It stands for the array until there is one.
+def _making_a_view(method: Method) -> Method:
+    """For a method that returns an array or a slice of its memory, or else one byte of it."""
+
+    def make(memory: Memory, *args: Any, **kwargs: Any) -> Any:
+        # It stands for the view until there is one.
         meanwhile = Lifetime()
-        _watch(meanwhile, tensor)
-        array = method(tensor, *args, **kwargs)
-        _watch(array, tensor)
-        return array
+        _watch(meanwhile, memory)
+        made = method(memory, *args, **kwargs)
+        if not isinstance(made, int):
+            _watch(made, memory)
+        return made
 
-    return numpy
-
-
-def _indexing(method: Method) -> Method:
-    def index(storage: torch.UntypedStorage, *args: Any) -> Any:
-        meanwhile = Lifetime()
-        _watch(meanwhile, storage)
-        found = method(storage, *args)
-        if isinstance(found, torch.UntypedStorage):
-            _watch(found, storage)
-        return found
-
-    return index
+    return make
 
 
 def _watch(owner: object, memory: Memory) -> None:
@@ -178,15 +183,17 @@ def _watch(owner: object, memory: Memory) -> None:
         # A slice of a mapped checkpoint may be taken over, and must then let go of the whole.
         is_tensor = isinstance(memory, torch.Tensor)
         early_views.exported[owner] = (lambda: memory) if is_tensor else weakref.ref(memory)
+        if isinstance(memory, torch.Tensor) and type(memory) in _PLAIN and _is_large(memory):
+            early_views.note_if_resizable(memory.untyped_storage())
     # Another thread may have declared them in between.
     if early_views.declared:
         Viewer(memory).end_with(owner)
 
 
 def _watch_exports() -> None:
-    wrap(torch.Tensor, "numpy", _viewing_as_array)
+    wrap(torch.Tensor, "numpy", _making_a_view)
     wrap(torch.Tensor, "__dlpack__", _exporting)
-    wrap(torch.UntypedStorage, "__getitem__", _indexing)
+    wrap(torch.UntypedStorage, "__getitem__", _making_a_view)
     home = vars(torch.utils.dlpack)
     builtin = home["to_dlpack"]
     wrap(torch.utils.dlpack, "to_dlpack", _exporting)

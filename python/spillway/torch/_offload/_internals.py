@@ -35,7 +35,7 @@ def address_of(thing: torch.Tensor | torch.UntypedStorage) -> int:
     return thing._cdata
 
 
-def holders_in_cpp(tensor: torch.Tensor) -> int:
+def owners_in_cpp(tensor: torch.Tensor) -> int:
     count: int = tensor._use_count()  # type: ignore[attr-defined]
     return count - 1
 
@@ -49,10 +49,6 @@ def tensors_of(script_module: Any) -> list[torch.Tensor]:
     attributes = torch._C._jit_debug_module_iterators(script_module)["named_attributes_r"]  # type: ignore[attr-defined]
     leaves = torch.utils._pytree.tree_leaves(attributes)
     return [each for each in leaves if isinstance(each, torch.Tensor)]
-
-
-def is_profiling() -> bool:
-    return torch._C._autograd._profiler_enabled()
 
 
 def may_have_compiled_code() -> bool:

@@ -71,6 +71,9 @@ class Library:
         self.storage_of = self._plain("storage_of", storage, tensor, c_size_t)
         self.bar = self._plain("bar", None, storage)
         self.unbar = self._plain("unbar", None, storage)
+        self.make_resizable_once_unbarred = self._plain(
+            "make_resizable_once_unbarred", None, storage
+        )
         self.standing = self._plain("standing", ctypes.c_uint8, storage)
         self.move_out = self._checked("move_out", storage)
         self.set_visiting = self._plain("set_visiting", None, c_bool)

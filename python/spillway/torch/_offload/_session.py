@@ -19,7 +19,7 @@ from spillway._errors import UnavailableError
 from spillway._native import UNSET, encode
 from spillway.torch._offload._build import cuda_includes
 from spillway.torch._offload._eagerness import eagerness
-from spillway.torch._offload._internals import address_of, is_profiling
+from spillway.torch._offload._internals import address_of
 from spillway.torch._offload._library import SessionOptions, Usage, library
 
 _R = TypeVar("_R")
@@ -181,6 +181,5 @@ class Session:
 
 
 def _may_seal_strictly() -> bool:
-    """DistributedDataParallel and the profiler look at storages without reading them."""
-    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return not distributed and not is_profiling()
+    """DistributedDataParallel compares storages' addresses without reading their bytes."""
+    return not (torch.distributed.is_available() and torch.distributed.is_initialized())

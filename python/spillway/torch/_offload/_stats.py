@@ -13,7 +13,7 @@ class OffloadStats:
     recomputed_ops: int = 0
     peak_device_bytes: int = 0
     host_bytes: int = 0
-    """Held now, as is `disk_bytes`."""
+    """In use now, as is `disk_bytes`."""
     disk_bytes: int = 0
     swapped_out_bytes: int = 0
     swapped_in_bytes: int = 0
