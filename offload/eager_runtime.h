@@ -42,6 +42,8 @@ struct EagerOptions {
   // Its budgets and `use_disk` are taken from `memory`, and its lists of tensors must be empty.
   PlanOptions planning;
   // The most recordings, with their plans, that are kept. With zero, every step runs on demand.
+  // A step starts on the one that its inputs fit most tightly, and the one that has gone unused for
+  // longest is dropped first.
   int max_plans = 4;
 };
 

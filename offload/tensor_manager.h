@@ -12,7 +12,8 @@
 //   y.Read(result);
 //
 // Safe to call from several threads. A lease of tensors that are already where it wants them takes
-// only their own locks. A call that fails loses no value.
+// only their own locks. Any other takes the manager's, which stays locked during writes to the disk
+// and blocking copies of stored values. A call that fails loses no value.
 
 #ifndef SPILLWAY_OFFLOAD_TENSOR_MANAGER_H_
 #define SPILLWAY_OFFLOAD_TENSOR_MANAGER_H_
@@ -58,7 +59,7 @@ struct LeaseRequest {
   // they involve the disk. Without a stream, the data has arrived on return.
   Stream* stream = nullptr;
   // These two are for the device only: groups of the tensors above, and other tensors that must not
-  // be evicted to make room for them.
+  // be evicted to make room for them. A member of a packed group may stay unaligned afterwards.
   std::vector<TensorGroup> contiguous;
   std::vector<ManagedTensor> conflicts;
 };

@@ -27,7 +27,7 @@ struct SwapFileOptions {
   std::string directory;
   // The most that the file grows to. Zero means zero.
   Bytes limit = kMaxBytes;
-  // Bypasses the page cache, where the file system allows.
+  // Bypasses the page cache, where the file system allows. Without it, each write is synced.
   bool direct_io = true;
   // The size of each of six staging buffers, a multiple of kSwapFileBlock. Tensors of any size
   // pass through them in chunks; on the CPU, aligned ones go straight to the file.

@@ -1,5 +1,9 @@
 // The policy without a plan: a tensor comes to the device when it is asked for, and cold neighbours
 // make room. Every copy is ordered by the hazards in the table. A call that fails loses no value.
+//
+// To make room it clears the run of neighbours that leaves a large enough hole at the least cost. A
+// tensor's cost grows with its size and the logarithm of its uses, and falls with the time since
+// its last use. It doubles if the tensor must be stored first.
 
 #ifndef SPILLWAY_OFFLOAD_POLICY_ON_DEMAND_H_
 #define SPILLWAY_OFFLOAD_POLICY_ON_DEMAND_H_
