@@ -12,6 +12,7 @@
 #include "offload/engine/host_copies.h"
 #include "offload/plan/program.h"
 #include "planner/check/upgrade.h"
+#include "proto/liveness.h"
 #include "proto/validate.h"
 
 namespace spillway {
@@ -46,7 +47,7 @@ absl::Status FitOptions(const Plan& plan, const Program& program, RuntimeOptions
 absl::StatusOr<Fence> WriteTo(GraphStepper& stepper, TensorId id, std::span<const std::byte> from,
                               Bytes offset, CopyMode mode) {
   SPILLWAY_ASSIGN_OR_RETURN(Entry* const entry, stepper.EntryOf(id));
-  if (!IsPersistent(entry->tensor.kind) && entry->tensor.kind != TensorKind::kInput) {
+  if (!ComesFromOutside(entry->tensor.kind)) {
     return absl::InvalidArgumentError(
         absl::StrCat(Describe(*entry), " is neither persistent nor an input"));
   }

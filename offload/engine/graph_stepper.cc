@@ -1,8 +1,7 @@
 #include "offload/engine/graph_stepper.h"
 
-#include <algorithm>
 #include <memory>
-#include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -10,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "offload/policy/request.h"
+#include "proto/liveness.h"
 #include "proto/memory_space.h"
 
 namespace spillway::offload {
@@ -34,52 +34,33 @@ GraphStepper::GraphStepper(std::shared_ptr<Engine> engine, std::shared_ptr<const
       program_(std::move(program)),
       recompute_(std::move(recompute)),
       engine_(std::move(engine)),
-      pins_(graph_->pins.size()),
-      lifespans_(graph_->ops.size()) {
+      pins_(graph_->tensors.size()),
+      duties_(graph_->ops.size()) {
+  const Liveness liveness(*graph_);
   for (const TensorId id : graph_->tensors.ids()) {
     entries_.Add(engine_->table().Add(graph_->tensors[id], id.value()));
     if (!IsPersistent(graph_->tensors[id].kind)) transient_.Add(entries_[id]);
+    NoteDuties(id, liveness);
   }
-  FindLifespans();
 }
 
-void GraphStepper::FindLifespans() {
-  IndexedVector<TensorId, std::optional<OpIndex>> kept_until;
-  for (const Tensor& tensor : graph_->tensors) kept_until.Add(tensor.held_until);
-  for (size_t place = 0; place < graph_->pins.size(); ++place) {
-    const Pin& pin = graph_->pins[place];
-    kept_until[pin.tensor] = std::max(kept_until[pin.tensor], std::optional(pin.last_op));
-    lifespans_[pin.first_op].pins_starting.push_back(place);
-    lifespans_[pin.last_op].pins_ending.push_back(place);
-    for (const OpIndex op : {pin.first_op, pin.last_op}) {
-      lifespans_[op].pinned.push_back(pin.tensor);
-    }
-  }
+void GraphStepper::NoteDuties(TensorId id, const Liveness& liveness) {
+  std::span<const LiveRange> ending = liveness.RangesOf(id);
+  if (ending.empty()) return;
+  if (OutlivesStep(graph_->tensors[id].kind)) ending = ending.first(ending.size() - 1);
+  for (const LiveRange& range : ending) duties_[range.last].dying.push_back(id);
 
-  // Backwards: whether a later op, or the end of the step, needs the value that a tensor has.
-  IndexedVector<TensorId, bool> needed;
-  for (const Tensor& tensor : graph_->tensors) needed.Add(tensor.kind == TensorKind::kOutput);
-  IndexedVector<OpIndex, std::vector<TensorId>> let_go(graph_->ops.size());
-  for (const TensorId id : kept_until.ids()) {
-    if (kept_until[id]) let_go[*kept_until[id]].push_back(id);
+  bool written = false;
+  bool reads_from_outside = false;
+  for (const TensorUse& use : liveness.UsesOf(id)) {
+    reads_from_outside |= use.reads && !written;
+    written |= use.writes;
+    OpDuties& duties = duties_[use.op];
+    if (use.starts_pin) duties.pins_starting.push_back(id);
+    if (use.ends_pin) duties.pins_ending.push_back(id);
+    if (use.starts_pin || use.ends_pin) duties.pinned.push_back(id);
   }
-  for (int32_t position = graph_->ops.next_id().value(); position-- > 0;) {
-    const OpIndex index(position);
-    const Op& op = graph_->ops[index];
-    for (const std::vector<TensorId>* used :
-         {&op.reads, &op.writes, &std::as_const(let_go[index])}) {
-      for (const TensorId id : *used) {
-        const bool dies =
-            !IsPersistent(graph_->tensors[id].kind) && !needed[id] && kept_until[id] <= index;
-        if (dies) lifespans_[index].dying.push_back(id);
-      }
-    }
-    for (const TensorId id : op.writes) needed[id] = false;
-    for (const TensorId id : op.reads) needed[id] = true;
-  }
-  for (const TensorId id : needed.ids()) {
-    if (needed[id]) read_from_outside_.push_back(id);
-  }
+  if (reads_from_outside) read_from_outside_.push_back(id);
 }
 
 absl::StatusOr<Entry*> GraphStepper::EntryOf(TensorId id) const {
@@ -106,7 +87,7 @@ absl::Status GraphStepper::BeginStep(Stream* stream) {
 void GraphStepper::KillValuesOfLastOp() {
   const int32_t ops_run = engine_->next_op().value();
   if (ops_run == 0) return;
-  for (const TensorId id : lifespans_[OpIndex(ops_run - 1)].dying) engine_->Kill(*entries_[id]);
+  for (const TensorId id : duties_[OpIndex(ops_run - 1)].dying) engine_->Kill(*entries_[id]);
 }
 
 absl::StatusOr<Operands> GraphStepper::BeginOp(OpIndex op) {
@@ -122,11 +103,11 @@ absl::StatusOr<Operands> GraphStepper::BeginOp(OpIndex op) {
   }
   SPILLWAY_RETURN_IF_ERROR(engine_->Settle());
   KillValuesOfLastOp();
-  const Lifespans& lifespans = lifespans_[op];
+  const OpDuties& duties = duties_[op];
   SPILLWAY_ASSIGN_OR_RETURN(const Operands operands,
-                            engine_->BeginOp(graph_->ops[op], entries_, lifespans.pinned));
-  for (const size_t pin : lifespans.pins_starting) {
-    pins_[pin] = Claim::OnCopy(*entries_[graph_->pins[pin].tensor], MemorySpace::kDevice);
+                            engine_->BeginOp(graph_->ops[op], entries_, duties.pinned));
+  for (const TensorId id : duties.pins_starting) {
+    pins_[id] = Claim::OnCopy(*entries_[id], MemorySpace::kDevice);
   }
   return operands;
 }
@@ -134,8 +115,8 @@ absl::StatusOr<Operands> GraphStepper::BeginOp(OpIndex op) {
 absl::Status GraphStepper::EndOp() {
   SPILLWAY_LOCK_OR_RETURN(*engine_);
   SPILLWAY_RETURN_IF_ERROR(engine_->EndOp());
-  const Lifespans& lifespans = lifespans_[OpIndex(engine_->next_op().value() - 1)];
-  for (const size_t pin : lifespans.pins_ending) pins_[pin].End();
+  const OpDuties& duties = duties_[OpIndex(engine_->next_op().value() - 1)];
+  for (const TensorId id : duties.pins_ending) pins_[id].End();
   return absl::OkStatus();
 }
 

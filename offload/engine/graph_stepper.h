@@ -16,6 +16,7 @@
 #include "offload/operands.h"
 #include "offload/plan/program.h"
 #include "proto/graph.h"
+#include "proto/liveness.h"
 
 namespace spillway::offload {
 
@@ -41,19 +42,20 @@ class GraphStepper {
   absl::Status Evict(std::span<const OpIndex> ops, bool their_operands);
 
  private:
-  struct Lifespans {
+  // What the graph asks for around one op.
+  struct OpDuties {
     // Values that nothing needs once the op has run.
     absl::InlinedVector<TensorId, 4> dying;
-    // The graph's pins that start with the op, and that end with it, and the tensors of both.
-    std::vector<size_t> pins_starting;
-    std::vector<size_t> pins_ending;
+    // The tensors whose pins start with the op, those whose pins end with it, and both together.
+    std::vector<TensorId> pins_starting;
+    std::vector<TensorId> pins_ending;
     std::vector<TensorId> pinned;
   };
 
   GraphStepper(std::shared_ptr<Engine> engine, std::shared_ptr<const Graph> graph,
                std::shared_ptr<const Program> program, Kernel recompute);
 
-  void FindLifespans();
+  void NoteDuties(TensorId id, const Liveness& liveness);
   void KillValuesOfLastOp();
   absl::Status CheckHint(std::span<const OpIndex> ops) const;
 
@@ -62,9 +64,9 @@ class GraphStepper {
   const Kernel recompute_;
   const std::shared_ptr<Engine> engine_;
   Entries entries_;
-  Entries transient_;        // Their values do not outlive an aborted step.
-  std::vector<Claim> pins_;  // For each of the graph's, while it lasts.
-  IndexedVector<OpIndex, Lifespans> lifespans_;
+  Entries transient_;  // Their values do not outlive an aborted step.
+  IndexedVector<TensorId, Claim> pins_;
+  IndexedVector<OpIndex, OpDuties> duties_;
   std::vector<TensorId> read_from_outside_;
 };
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/byte_range.h"
+#include "proto/liveness.h"
 #include "proto/memory_space.h"
 
 namespace spillway::offload {
@@ -90,7 +91,7 @@ Program Compile(std::shared_ptr<const Graph> graph, const Plan& plan) {
   for (const TensorId id : plan.starts_on_disk) home[id] = MemorySpace::kDisk;
   for (const TensorId id : tensors.ids()) {
     StartState& start = program.start[id];
-    const bool supplied = IsPersistent(tensors[id].kind) || tensors[id].kind == TensorKind::kInput;
+    const bool supplied = ComesFromOutside(tensors[id].kind);
     if (supplied && !start.resident && !start.slot[MemorySpace::kHost] &&
         !start.slot[MemorySpace::kDisk]) {
       start.slot[home[id]] = start.value[home[id]] = true;

@@ -16,7 +16,7 @@
 #include "base/status_macros.h"
 #include "gtest/gtest.h"
 #include "planner/check/footprint.h"
-#include "planner/check/lifetimes.h"
+#include "proto/liveness.h"
 #include "tests/memory/test_util.h"
 #include "tests/offload/rig.h"
 #include "tests/support/random_graph.h"
@@ -59,7 +59,7 @@ class EagerRig {
   EagerRig(Graph graph, std::optional<uint64_t> seed)
       : device({.detect_races = true, .interleaving_seed = seed, .faults = &faults}),
         graph_(std::move(graph)),
-        lifetimes_(FindLifetimes(graph_)),
+        liveness_(graph_),
         values_(graph_.tensors.size()) {}
 
   // The link is so slow that the planner recomputes whatever it can.
@@ -213,12 +213,13 @@ class EagerRig {
     for (const TensorId id : values_.ids()) {
       const TensorKind kind = graph_.tensors[id].kind;
       if (IsPersistent(kind) || kind == TensorKind::kOutput) continue;
-      if (lifetimes_[id] && lifetimes_[id]->last == op) values_[id] = {};
+      const std::optional<LiveRange> extent = liveness_.ExtentOf(id);
+      if (extent && extent->last == op) values_[id] = {};
     }
   }
 
   const Graph graph_;
-  const IndexedVector<TensorId, std::optional<Lifetime>> lifetimes_;
+  const Liveness liveness_;
   IndexedVector<TensorId, Value> values_;
   Random random_{1};
   Retrier retry_{faults};
@@ -283,11 +284,12 @@ TEST(EagerRuntime, ADetourOrAnAbortAtAnyOpLosesNothing) {
 
 // Every activation's handle outlives its last use.
 Graph WithHolds(Graph graph, int32_t ops) {
-  const auto lifetimes = FindLifetimes(graph);
+  const Liveness liveness(graph);
   for (const TensorId id : graph.tensors.ids()) {
-    if (graph.tensors[id].kind != TensorKind::kActivation || !lifetimes[id]) continue;
+    const std::optional<LiveRange> extent = liveness.ExtentOf(id);
+    if (graph.tensors[id].kind != TensorKind::kActivation || !extent) continue;
     const OpIndex last(graph.ops.next_id().value() - 1);
-    graph.tensors[id].held_until = std::min(OpIndex(lifetimes[id]->last.value() + ops), last);
+    graph.tensors[id].held_until = std::min(OpIndex(extent->last.value() + ops), last);
   }
   return graph;
 }
