@@ -63,7 +63,7 @@ TEST(Runtime, RefusesAPlanThatItCannotRun) {
 
   plan = ChainPlan();
   plan.events.erase(plan.events.begin() + 1);
-  EXPECT_TRUE(Fails(rig.Follow(plan), kInvalid, "holds nothing"));
+  EXPECT_TRUE(Fails(rig.Follow(plan), kInvalid, "has no value yet"));
 
   plan = ChainPlan();
   plan.events.insert(plan.events.begin() + 3, Compute(0));
