@@ -71,6 +71,12 @@ cc_library(
 )
 
 cc_library(
+    name = "json",
+    hdrs = glob(["include/nlohmann/**"]),
+    deps = [":prefix"],
+)
+
+cc_library(
     name = "gtest",
     testonly = True,
     hdrs = glob([

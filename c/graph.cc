@@ -5,18 +5,19 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <string_view>
+#include <mutex>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
+#include "analysis/graph_input.h"
+#include "analysis/graph_summary.h"
 #include "base/status_macros.h"
 #include "c/handles.h"
 #include "c/spillway.h"
-#include "cli/graph_input.h"
+#include "importers/onnx.h"
 #include "planner/check/footprint.h"
 #include "proto/io.h"
 
@@ -30,27 +31,16 @@ const int32_t* AsNumbers(const std::vector<TensorId>& tensors) {
   return reinterpret_cast<const int32_t*>(tensors.data());
 }
 
-absl::Status CheckNumber(std::string_view noun, int32_t number, size_t count) {
-  if (number >= 0 && std::cmp_less(number, count)) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("there is no ", noun, " ", number, ": the graph has ", count));
-}
-
-absl::Status Give(absl::StatusOr<Graph> made, spillway_graph** graph) {
-  SPILLWAY_RETURN_IF_ERROR(made.status());
-  *graph = new spillway_graph{std::make_shared<const Graph>(*std::move(made))};
-  return absl::OkStatus();
-}
-
 }  // namespace
 
-absl::StatusOr<cli::OnnxFlags> ToOnnxFlags(const spillway_onnx_options* given) {
+absl::StatusOr<OnnxOptions> ToOnnxOptions(const spillway_onnx_options* given) {
   SPILLWAY_ASSIGN_OR_RETURN(const auto options, ReadOptions(given, spillway_onnx_options_init));
-  cli::OnnxFlags flags{.copy_views = options.copy_views};
-  SPILLWAY_ASSIGN_OR_RETURN(flags.dims, ToStrings("dims", options.dims, options.dim_count));
-  SPILLWAY_ASSIGN_OR_RETURN(flags.shapes, ToStrings("shapes", options.shapes, options.shape_count));
-  SPILLWAY_ASSIGN_OR_RETURN(flags.trips, ToStrings("trips", options.trips, options.trip_count));
-  return flags;
+  OnnxEntries entries{.copy_views = options.copy_views};
+  SPILLWAY_ASSIGN_OR_RETURN(entries.dims, ToStrings("dims", options.dims, options.dim_count));
+  SPILLWAY_ASSIGN_OR_RETURN(entries.shapes,
+                            ToStrings("shapes", options.shapes, options.shape_count));
+  SPILLWAY_ASSIGN_OR_RETURN(entries.trips, ToStrings("trips", options.trips, options.trip_count));
+  return spillway::ToOnnxOptions(entries, HardwareOrDefault(options.hardware));
 }
 
 // With C linkage, these are the header's functions although they are in a namespace.
@@ -64,9 +54,10 @@ spillway_error* spillway_graph_load(const char* path, const spillway_onnx_option
                                     spillway_graph** graph) {
   return Guard([&] {
     SPILLWAY_REQUIRE(path, graph);
-    SPILLWAY_ASSIGN_OR_RETURN(const auto onnx, ReadOptions(options, spillway_onnx_options_init));
-    SPILLWAY_ASSIGN_OR_RETURN(const cli::OnnxFlags flags, ToOnnxFlags(&onnx));
-    return Give(cli::LoadGraph(path, flags, HardwareOrDefault(onnx.hardware)), graph);
+    SPILLWAY_ASSIGN_OR_RETURN(const OnnxOptions onnx, ToOnnxOptions(options));
+    SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<const Graph> loaded, LoadGraph(path, onnx));
+    *graph = new spillway_graph{std::move(loaded)};
+    return absl::OkStatus();
   });
 }
 
@@ -82,16 +73,24 @@ spillway_error* spillway_graph_get_info(const spillway_graph* graph, spillway_gr
   return Guard([&] {
     SPILLWAY_REQUIRE(graph, info);
     const Graph& step = *graph->graph;
-    double compute_us = 0;
-    for (const Op& op : step.ops) compute_us += op.time_us;
+    std::call_once(graph->summarized, [&] { graph->summary = Summarize(step); });
+    const GraphSummary& summary = graph->summary;
+    const auto op_of = [](const Footprint& footprint) {
+      return footprint.op ? footprint.op->value() : -1;
+    };
     return Fill(info, size,
                 {.name = step.name.c_str(),
                  .description = step.description.c_str(),
                  .tensor_count = step.tensors.next_id().value(),
                  .op_count = step.ops.next_id().value(),
-                 .peak_bytes = FindPeak(step).bytes,
-                 .least_budget_bytes = FindLeastBudget(step).bytes,
-                 .compute_us = compute_us});
+                 .peak_bytes = summary.peak.bytes,
+                 .least_budget_bytes = summary.least_budget.bytes,
+                 .compute_us = summary.compute_us,
+                 .fingerprint = summary.fingerprint.c_str(),
+                 .peak_op = op_of(summary.peak),
+                 .least_budget_op = op_of(summary.least_budget),
+                 .peak_tensors = AsNumbers(summary.peak.tensors),
+                 .peak_tensor_count = summary.peak.tensors.size()});
   });
 }
 
@@ -99,7 +98,7 @@ spillway_error* spillway_graph_get_tensor(const spillway_graph* graph, int32_t t
                                           spillway_tensor_info* info, size_t size) {
   return Guard([&] {
     SPILLWAY_REQUIRE(graph, info);
-    SPILLWAY_RETURN_IF_ERROR(CheckNumber("tensor", tensor, graph->graph->tensors.size()));
+    SPILLWAY_RETURN_IF_ERROR(CheckNumber("tensor", tensor, "graph", graph->graph->tensors.size()));
     const Tensor& found = graph->graph->tensors[TensorId(tensor)];
     return Fill(info, size,
                 {.name = found.name.c_str(),
@@ -112,7 +111,7 @@ spillway_error* spillway_graph_get_op(const spillway_graph* graph, int32_t op,
                                       spillway_op_info* info, size_t size) {
   return Guard([&] {
     SPILLWAY_REQUIRE(graph, info);
-    SPILLWAY_RETURN_IF_ERROR(CheckNumber("op", op, graph->graph->ops.size()));
+    SPILLWAY_RETURN_IF_ERROR(CheckNumber("op", op, "graph", graph->graph->ops.size()));
     const Op& found = graph->graph->ops[OpIndex(op)];
     return Fill(info, size,
                 {.name = found.name.c_str(),

@@ -9,17 +9,19 @@
 #include <cstdint>
 #include <exception>
 #include <initializer_list>
+#include <memory>
 #include <new>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
+#include "base/option_error.h"
 #include "c/spillway.h"
 
 namespace spillway::c {
@@ -28,16 +30,28 @@ namespace {
 // No struct will grow to this, so a larger size is an uninitialised one.
 constexpr size_t kMaxOptionsSize = 4096;
 
+constexpr const char* kNoMemory = "the host is out of memory";
 // Reporting this one must not allocate, so it is shared and never destroyed.
 spillway_error* const kOutOfMemory =  // NOLINT(misc-misplaced-const)
-    new spillway_error{absl::StatusCode::kResourceExhausted, "the host is out of memory"};
+    new spillway_error{absl::StatusCode::kResourceExhausted, kNoMemory, kNoMemory};
 
 spillway_error* NewError(absl::StatusCode code, std::string_view message) {
   try {
-    return new spillway_error{code, std::string(message)};
+    return new spillway_error{code, std::string(message), std::string(message)};
   } catch (const std::bad_alloc&) {
     return kOutOfMemory;
   }
+}
+
+spillway_error* ToError(const absl::Status& status) {
+  auto error = std::make_unique<spillway_error>(
+      spillway_error{status.code(), SpellError(status, OptionName), std::string(status.message()),
+                     FaultOf(status)});
+  if (!error->fault) return error.release();
+  for (const MissingEntry& entry : error->fault->missing) {
+    error->missing.push_back({OptionName(entry.option), entry.name.c_str(), entry.form.c_str()});
+  }
+  return error.release();
 }
 
 }  // namespace
@@ -45,9 +59,7 @@ spillway_error* NewError(absl::StatusCode code, std::string_view message) {
 spillway_error* Guard(absl::FunctionRef<absl::Status()> body) {
   try {
     const absl::Status status = body();
-    if (status.ok()) return nullptr;
-    // The parsers that are shared with the command name its flags: "--budget" is "budget" here.
-    return NewError(status.code(), absl::StripPrefix(status.message(), "--"));
+    return status.ok() ? nullptr : ToError(status);
   } catch (const std::bad_alloc&) {
     return kOutOfMemory;
   } catch (const std::exception& exception) {
@@ -79,6 +91,13 @@ absl::Status CheckEnum(std::string_view name, int32_t value, int32_t last) {
   if (0 <= value && value <= last) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("'", name, "' is ", value, ", but must be from 0 to ", last));
+}
+
+absl::Status CheckNumber(std::string_view noun, int32_t number, std::string_view owner,
+                         size_t count) {
+  if (number >= 0 && std::cmp_less(number, count)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("there is no ", noun, " ", number, ": the ", owner, " has ", count));
 }
 
 absl::Status CheckOptionsSize(const void* options, size_t size, size_t known_size) {
@@ -119,6 +138,18 @@ spillway_code spillway_error_code(const spillway_error* error) {
 
 const char* spillway_error_message(const spillway_error* error) {
   return error == nullptr ? "" : error->message.c_str();
+}
+
+void spillway_error_get_fault(const spillway_error* error, spillway_fault* fault, size_t size) {
+  if (fault == nullptr) return;
+  spillway_fault parts{.cause = ""};
+  if (error != nullptr) {
+    parts = {.option = error->fault ? spillway::OptionName(error->fault->option) : nullptr,
+             .cause = error->cause.c_str(),
+             .missing = error->missing.data(),
+             .missing_count = error->missing.size()};
+  }
+  spillway::c::Fill(fault, size, parts).IgnoreError();
 }
 
 void spillway_error_destroy(spillway_error* error) {

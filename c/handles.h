@@ -1,4 +1,4 @@
-// What the C interface's handles hold, and the conversions that its functions share.
+// What the C interface's handles contain, and the conversions that its functions share.
 //
 //   spillway_error* spillway_graph_save(const spillway_graph* graph, const char* path) {
 //     return Guard([&] {
@@ -16,6 +16,7 @@
 #include <cstring>
 #include <initializer_list>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,16 +25,18 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "analysis/graph_summary.h"
+#include "analysis/planning.h"
 #include "base/bytes.h"
+#include "base/option_error.h"
 #include "base/status_macros.h"
 #include "c/spillway.h"
-#include "cli/graph_input.h"
+#include "importers/onnx.h"
 #include "memory/device.h"
 #include "memory/pool/pool.h"
 #include "offload/memory_options.h"
 #include "offload/observer.h"
 #include "offload/operands.h"
-#include "planner/mem_offload_strategy.h"
 #include "planner/plan_options.h"
 #include "proto/graph.h"
 #include "proto/hardware.h"
@@ -48,6 +51,10 @@
 struct spillway_error {
   absl::StatusCode code;
   std::string message;
+  // The parts of the message. `missing` points into `fault`.
+  std::string cause;
+  std::optional<spillway::OptionFault> fault;
+  std::vector<spillway_missing_entry> missing;
 };
 
 struct spillway_hardware {
@@ -57,18 +64,15 @@ struct spillway_hardware {
 // It has passed ValidateGraph.
 struct spillway_graph {
   std::shared_ptr<const spillway::Graph> graph;
+  // Made when it is first asked for.
+  mutable std::once_flag summarized;
+  mutable spillway::GraphSummary summary;
 };
 
-// It has passed VerifyPlan for `graph`.
 struct spillway_plan {
-  const spillway::Plan& plan() const { return strategy ? strategy->plan() : loaded; }
+  const spillway::Plan& plan() const { return result.plan; }
 
-  std::shared_ptr<const spillway::Graph> graph;
-  // Without the progress callback. A loaded plan has only its budgets and the hardware.
-  spillway::PlanOptions options;
-  // The plan is in one of these two.
-  std::optional<spillway::MemOffloadStrategy> strategy;
-  spillway::Plan loaded;
+  spillway::PlanResult result;
 };
 
 struct spillway_device {
@@ -152,9 +156,14 @@ const Hardware& HardwareOrDefault(const spillway_hardware* hardware);
 absl::StatusOr<std::vector<std::string>> ToStrings(std::string_view name,
                                                    const char* const* strings, size_t count);
 
-// Null options are the defaults in the three below.
+// Refuses a number that is not below `count`. `noun` is what it numbers, and `owner` what has them.
+absl::Status CheckNumber(std::string_view noun, int32_t number, std::string_view owner,
+                         size_t count);
 
-absl::StatusOr<cli::OnnxFlags> ToOnnxFlags(const spillway_onnx_options* given);
+// Null options are the defaults in all the conversions below.
+
+absl::StatusOr<OnnxOptions> ToOnnxOptions(const spillway_onnx_options* given);
+absl::StatusOr<PlanRules> ToPlanRules(const spillway_plan_options* given);
 // An unset budget becomes zero. The lists of tensors are looked up in `graph`.
 absl::StatusOr<PlanOptions> ToPlanOptions(const spillway_plan_options* given, const Graph& graph);
 

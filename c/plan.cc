@@ -4,28 +4,26 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <optional>
-#include <string_view>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "analysis/hardware_names.h"
+#include "analysis/planning.h"
+#include "analysis/size.h"
 #include "base/bytes.h"
+#include "base/option_error.h"
 #include "base/status_macros.h"
 #include "c/handles.h"
 #include "c/spillway.h"
-#include "cli/planning_flags.h"
-#include "cli/size.h"
 #include "offload/measure_hardware.h"
 #include "planner/bound/certificate.h"
 #include "planner/check/footprint.h"
 #include "planner/check/simulator.h"
-#include "planner/check/upgrade.h"
 #include "planner/check/verifier.h"
-#include "planner/mem_offload_strategy.h"
 #include "planner/plan_options.h"
-#include "proto/file.h"
 #include "proto/graph.h"
 #include "proto/hardware.h"
 #include "proto/io.h"
@@ -41,19 +39,10 @@ absl::Status Give(absl::StatusOr<Hardware> made, spillway_hardware** hardware) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<TensorId>> FindTensors(std::string_view option, const char* const* names,
-                                                  size_t count, const Graph& graph) {
-  SPILLWAY_ASSIGN_OR_RETURN(const auto values, ToStrings(option, names, count));
-  return cli::FindTensors(option, values, graph);
-}
-
-std::pair<Prediction, Certificate> Assess(const spillway_plan& plan) {
-  if (plan.strategy) return {plan.strategy->prediction(), plan.strategy->certificate()};
-  const Hardware& hardware = plan.options.hardware;
-  const Prediction prediction = Simulate(*plan.graph, plan.loaded, hardware);
-  // A file does not say what its planner was allowed, so it is compared with plans of its kind.
-  return {prediction,
-          Certify(*plan.graph, plan.loaded, hardware, prediction, prediction.recomputed_ops > 0)};
+absl::Status Give(absl::StatusOr<PlanResult> made, spillway_plan** plan) {
+  SPILLWAY_RETURN_IF_ERROR(made.status());
+  *plan = new spillway_plan{*std::move(made)};
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -63,21 +52,27 @@ const Hardware& HardwareOrDefault(const spillway_hardware* hardware) {
   return hardware == nullptr ? *kDefault : hardware->hardware;
 }
 
+absl::StatusOr<PlanRules> ToPlanRules(const spillway_plan_options* given) {
+  SPILLWAY_ASSIGN_OR_RETURN(const auto from, ReadOptions(given, spillway_plan_options_init));
+  PlanRules rules{.recompute = from.recompute,
+                  .effort = from.effort,
+                  .use_disk = from.use_disk,
+                  .drains_between_steps = from.drains_between_steps != 0};
+  SPILLWAY_ASSIGN_OR_RETURN(rules.strategy, ToEnum("strategy", from.strategy, Strategy::kSpan));
+  SPILLWAY_ASSIGN_OR_RETURN(rules.always_offload, ToStrings("always_offload", from.always_offload,
+                                                            from.always_offload_count));
+  SPILLWAY_ASSIGN_OR_RETURN(rules.never_offload, ToStrings("never_offload", from.never_offload,
+                                                           from.never_offload_count));
+  return rules;
+}
+
 absl::StatusOr<PlanOptions> ToPlanOptions(const spillway_plan_options* given, const Graph& graph) {
   SPILLWAY_ASSIGN_OR_RETURN(const auto from, ReadOptions(given, spillway_plan_options_init));
-  PlanOptions options{.budget_bytes = IfSet(from.budget_bytes).value_or(0),
-                      .hardware = HardwareOrDefault(from.hardware),
-                      .recompute = from.recompute,
-                      .effort = from.effort,
-                      .host_budget_bytes = IfSet(from.host_budget_bytes),
-                      .use_disk = from.use_disk,
-                      .drains_between_steps = from.drains_between_steps != 0};
-  SPILLWAY_ASSIGN_OR_RETURN(options.strategy, ToEnum("strategy", from.strategy, Strategy::kSpan));
-  SPILLWAY_ASSIGN_OR_RETURN(
-      options.always_offload,
-      FindTensors("always_offload", from.always_offload, from.always_offload_count, graph));
-  SPILLWAY_ASSIGN_OR_RETURN(options.never_offload, FindTensors("never_offload", from.never_offload,
-                                                               from.never_offload_count, graph));
+  SPILLWAY_ASSIGN_OR_RETURN(const PlanRules rules, ToPlanRules(&from));
+  SPILLWAY_ASSIGN_OR_RETURN(PlanOptions options, spillway::ToPlanOptions(rules, graph));
+  options.budget_bytes = IfSet(from.budget_bytes).value_or(0);
+  options.host_budget_bytes = IfSet(from.host_budget_bytes);
+  options.hardware = HardwareOrDefault(from.hardware);
   if (from.progress != nullptr) {
     options.progress = [from](double done) { return from.progress(from.progress_context, done); };
   }
@@ -89,7 +84,7 @@ extern "C" {
 spillway_error* spillway_hardware_load(const char* preset_or_path, spillway_hardware** hardware) {
   return Guard([&] {
     SPILLWAY_REQUIRE(preset_or_path, hardware);
-    return Give(cli::FindHardware(preset_or_path), hardware);
+    return Give(FindHardware(preset_or_path), hardware);
   });
 }
 
@@ -136,7 +131,7 @@ spillway_error* spillway_size_parse(const char* text, int64_t whole_bytes, int64
     SPILLWAY_REQUIRE(text, bytes);
     const std::optional<Bytes> whole = IfSet(whole_bytes);
     if (whole.value_or(0) < 0) return absl::InvalidArgumentError("'whole_bytes' is negative");
-    SPILLWAY_ASSIGN_OR_RETURN(*bytes, cli::ParseSize("size", text, whole));
+    SPILLWAY_ASSIGN_OR_RETURN(*bytes, ParseSize(text, whole));
     return absl::OkStatus();
   });
 }
@@ -147,7 +142,9 @@ spillway_error* spillway_budget_parse(const char* text, const spillway_graph* gr
     SPILLWAY_REQUIRE(text, bytes);
     std::optional<Bytes> peak;
     if (graph != nullptr) peak = FindPeak(*graph->graph).bytes;
-    SPILLWAY_ASSIGN_OR_RETURN(*bytes, cli::ParseBudget(text, HardwareOrDefault(hardware), peak));
+    SPILLWAY_ASSIGN_OR_RETURN(const Budget budget, ParseBudget(text));
+    SPILLWAY_ASSIGN_OR_RETURN(
+        *bytes, ForOption(Option::kBudget, BytesOf(budget, HardwareOrDefault(hardware), peak)));
     return absl::OkStatus();
   });
 }
@@ -167,11 +164,7 @@ spillway_error* spillway_plan_create(const spillway_graph* graph,
     SPILLWAY_ASSIGN_OR_RETURN(const auto given, ReadOptions(options, spillway_plan_options_init));
     if (!IfSet(given.budget_bytes)) return absl::InvalidArgumentError("'budget_bytes' is not set");
     SPILLWAY_ASSIGN_OR_RETURN(PlanOptions planning, ToPlanOptions(&given, *graph->graph));
-    SPILLWAY_ASSIGN_OR_RETURN(auto strategy, MemOffloadStrategy::Create(*graph->graph, planning));
-    planning.progress = nullptr;
-    *plan = new spillway_plan{
-        .graph = graph->graph, .options = std::move(planning), .strategy = std::move(strategy)};
-    return absl::OkStatus();
+    return Give(MakePlan(graph->graph, std::move(planning)), plan);
   });
 }
 
@@ -179,16 +172,7 @@ spillway_error* spillway_plan_load(const char* path, const spillway_graph* graph
                                    const spillway_hardware* hardware, spillway_plan** plan) {
   return Guard([&] {
     SPILLWAY_REQUIRE(path, graph, plan);
-    SPILLWAY_ASSIGN_OR_RETURN(Plan loaded, ReadPlan(path));
-    absl::StatusOr<Plan> upgraded = UpgradePlan(*graph->graph, std::move(loaded));
-    SPILLWAY_RETURN_IF_ERROR(InFile(path, upgraded.status()));
-    loaded = *std::move(upgraded);
-    *plan = new spillway_plan{.graph = graph->graph,
-                              .options = {.budget_bytes = loaded.budget_bytes,
-                                          .hardware = HardwareOrDefault(hardware),
-                                          .host_budget_bytes = loaded.host_budget_bytes},
-                              .loaded = std::move(loaded)};
-    return absl::OkStatus();
+    return Give(LoadPlan(graph->graph, path, HardwareOrDefault(hardware)), plan);
   });
 }
 
@@ -210,7 +194,8 @@ spillway_error* spillway_plan_predict(const spillway_plan* plan, spillway_predic
                                       size_t size) {
   return Guard([&] {
     SPILLWAY_REQUIRE(plan, prediction);
-    const auto [step, certificate] = Assess(*plan);
+    const Prediction& step = plan->result.prediction;
+    const Certificate& certificate = plan->result.certificate;
     return Fill(prediction, size,
                 {.step_us = step.step_us,
                  .compute_us = step.compute_us,
@@ -229,7 +214,11 @@ spillway_error* spillway_plan_predict(const spillway_plan* plan, spillway_predic
                  .disk_bytes = step.disk_bytes,
                  .bound_us = certificate.bound_us,
                  .swap_only_bound_us = certificate.swap_only_bound_us,
-                 .gap = certificate.gap});
+                 .gap = certificate.gap,
+                 .hardware = plan->result.options.hardware.name.c_str(),
+                 .limit = LimitName(certificate.limit).data(),  // NOLINT(*-data-usage): a literal.
+                 .events = std::ssize(plan->plan().events),
+                 .bound_allows_recomputation = certificate.with_recomputation});
   });
 }
 

@@ -9,6 +9,8 @@
 // - Structs gain members, at their end, in later versions. So options start from their `_init`
 //   function, and a call that fills a struct takes its `sizeof`.
 // - Every handle but a recorder may be used from several threads at once.
+//
+// analysis.h adds sweeps and reports, and eager.h a runtime for executors that have no graph.
 
 #ifndef SPILLWAY_C_SPILLWAY_H_
 #define SPILLWAY_C_SPILLWAY_H_
@@ -69,6 +71,22 @@ spillway_error* spillway_error_create(spillway_code code, const char* message);
 // For null, SPILLWAY_OK and "". The message is one line.
 spillway_code spillway_error_code(const spillway_error* error);
 const char* spillway_error_message(const spillway_error* error);
+
+// An entry that an option lacks, such as "batch" in "dims", whose value has the form "N".
+typedef struct spillway_missing_entry {
+  const char* option;
+  const char* name;
+  const char* form;
+} spillway_missing_entry;
+
+// The parts of a message, for a front end that has its own names for the options.
+typedef struct spillway_fault {
+  const char* option;                     // The one at fault, such as "host_budget", or null.
+  const char* cause;                      // The message without the option and the missing entries.
+  const spillway_missing_entry* missing;  // Those of different options are alternatives.
+  size_t missing_count;
+} spillway_fault;
+void spillway_error_get_fault(const spillway_error* error, spillway_fault* fault, size_t size);
 void spillway_error_destroy(spillway_error* error);
 
 // ---- Devices and streams
@@ -152,6 +170,10 @@ typedef struct spillway_graph_info {
   int64_t peak_bytes;  // With nothing offloaded.
   int64_t least_budget_bytes;
   double compute_us;
+  const char* fingerprint;           // Graphs that share it can share their plans.
+  int32_t peak_op, least_budget_op;  // The first op that takes so much, or -1.
+  const int32_t* peak_tensors;       // Those that are live at the peak, largest first.
+  size_t peak_tensor_count;
 } spillway_graph_info;
 
 typedef struct spillway_tensor_info {
@@ -224,6 +246,10 @@ void spillway_recorder_destroy(spillway_recorder* recorder);
 typedef int32_t spillway_strategy;
 enum { SPILLWAY_STRATEGY_SEARCH = 0, SPILLWAY_STRATEGY_SPAN = 1 };
 
+// Called now and then with the share of the work that is done. The work fails with
+// SPILLWAY_CANCELLED if it returns false.
+typedef bool (*spillway_progress)(void* context, double done);
+
 typedef struct spillway_plan_options {
   size_t size;
   int64_t budget_bytes;       // Must be set.
@@ -235,9 +261,7 @@ typedef struct spillway_plan_options {
   size_t always_offload_count;
   const char* const* never_offload;
   size_t never_offload_count;
-  // Called now and then on the calling thread, with the share of the work that is done. Planning
-  // fails with SPILLWAY_CANCELLED if it returns false.
-  bool (*progress)(void* context, double done);
+  spillway_progress progress;  // Called on the calling thread, and may be null.
   void* progress_context;
   spillway_strategy strategy;
   bool recompute;  // True by default.
@@ -258,6 +282,11 @@ typedef struct spillway_prediction {
   double bound_us;                              // No plan under the same options is faster.
   double swap_only_bound_us;                    // No plan without recomputation is.
   double gap;                                   // How far step_us is over bound_us, as a fraction.
+  const char* hardware;                         // The name of the one that the times are for.
+  // What slows the step most: "compute", "host to device", "device to host", "disk" or "room".
+  const char* limit;
+  int64_t events;
+  bool bound_allows_recomputation;
 } spillway_prediction;
 
 spillway_error* spillway_plan_create(const spillway_graph* graph,

@@ -13,10 +13,11 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "analysis/size.h"
 #include "base/bytes.h"
+#include "base/option_error.h"
 #include "base/status_macros.h"
 #include "c/handles.h"
-#include "cli/size.h"
 #include "memory/device.h"
 #include "memory/open_device.h"
 #include "memory/pool/pool.h"
@@ -96,7 +97,8 @@ class TorchPools {
     SPILLWAY_ASSIGN_OR_RETURN(const MemoryInfo memory, made.device->GetMemoryInfo());
     // Batched, because most of a step's frees are of small tensors that only one stream uses.
     PoolOptions options{.release = ReleasePolicy::kBatched};
-    SPILLWAY_ASSIGN_OR_RETURN(options.limit, cli::ParseSize("limit", limit_, memory.total));
+    SPILLWAY_ASSIGN_OR_RETURN(options.limit,
+                              ForOption(Option::kLimit, ParseSize(limit_, memory.total)));
     if (!preallocate_) options.region_bytes = kRegionBytes;
     SPILLWAY_ASSIGN_OR_RETURN(made.pool, Pool::Create(*made.device, std::move(options)));
     return made;

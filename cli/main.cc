@@ -21,24 +21,27 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "analysis/graph_input.h"
+#include "analysis/hardware_names.h"
+#include "analysis/size.h"
+#include "analysis/sweep/sweep.h"
+#include "base/option_error.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "c/spillway.h"
 #include "cli/commands/commands.h"
-#include "cli/graph_input.h"
 #include "cli/planning_flags.h"
-#include "cli/report.h"
-#include "cli/run/stand_in_run.h"
-#include "cli/size.h"
-#include "cli/sweep/sweep.h"
+#include "cli/spelling.h"
 #include "planner/plan_options.h"
+#include "report/printout.h"
+#include "stand_in/run.h"
 
 namespace spillway::cli {
 namespace {
 
 // What the command line asks for.
 struct Request {
-  std::function<absl::StatusOr<Report>()> execute;
+  std::function<absl::StatusOr<Printout>()> execute;
   bool json = false;
   bool csv = false;
 };
@@ -61,8 +64,11 @@ void AddNumber(CLI::App& command, const std::string& flag, Number& value, Number
       ->default_str(absl::StrCat(value));
 }
 
-void AddGraph(CLI::App& command, std::string& path, OnnxFlags& onnx) {
-  command.add_option("GRAPH", path, "A graph (.json, .txtpb, .pb) or a model (.onnx); may be .gz")
+void AddGraph(CLI::App& command, GraphFlags& graph) {
+  OnnxEntries& onnx = graph.onnx;
+  command
+      .add_option("GRAPH", graph.path,
+                  "A graph (.json, .txtpb, .pb) or a model (.onnx); may be .gz")
       ->type_name("")
       ->required();
   const auto add = [&](const char* flag, std::vector<std::string>& values, const char* form,
@@ -133,12 +139,12 @@ void AddPlanningFlags(CLI::App& command, PlanningFlags& flags) {
 }
 
 void AddFlags(CLI::App& command, InspectArguments& arguments) {
-  AddGraph(command, arguments.graph_path, arguments.onnx);
+  AddGraph(command, arguments.graph);
   AddHardware(command, arguments.hardware);
 }
 
 void AddFlags(CLI::App& command, ConvertArguments& arguments) {
-  AddGraph(command, arguments.graph_path, arguments.onnx);
+  AddGraph(command, arguments.graph);
   AddHardware(command, arguments.hardware);
   command.add_option("-o,--output", arguments.output_path, "Write the graph: .json, .txtpb or .pb")
       ->type_name("GRAPH")
@@ -146,7 +152,7 @@ void AddFlags(CLI::App& command, ConvertArguments& arguments) {
 }
 
 void AddFlags(CLI::App& command, PlanArguments& arguments) {
-  AddGraph(command, arguments.graph_path, arguments.onnx);
+  AddGraph(command, arguments.graph);
   AddPlanningFlags(command, arguments.planning);
   command.add_option("-o,--output", arguments.output_path, "Write the plan: .json, .txtpb or .pb")
       ->type_name("PLAN");
@@ -155,13 +161,13 @@ void AddFlags(CLI::App& command, PlanArguments& arguments) {
 }
 
 void AddFlags(CLI::App& command, VerifyArguments& arguments) {
-  AddGraph(command, arguments.graph_path, arguments.onnx);
+  AddGraph(command, arguments.graph);
   command.add_option("PLAN", arguments.plan_path, "A plan for it")->type_name("")->required();
   AddHardware(command, arguments.hardware);
 }
 
 void AddFlags(CLI::App& command, RunArguments& arguments) {
-  AddGraph(command, arguments.graph_path, arguments.onnx);
+  AddGraph(command, arguments.graph);
   AddPlanningFlags(command, arguments.planning);
   AddDevice(command, arguments.run.device);
   AddNumber<int64_t>(command, "--shrink", arguments.run.shrink, 1, kMaxShrink,
@@ -173,10 +179,9 @@ void AddFlags(CLI::App& command, RunArguments& arguments) {
 }
 
 void AddFlags(CLI::App& command, CalibrateArguments& arguments) {
-  AddDevice(command, arguments.calibrate.device);
+  AddDevice(command, arguments.device);
   command
-      .add_option("--swap-dir", arguments.calibrate.swap_directory,
-                  "Also measure a swap file in this folder")
+      .add_option("--swap-dir", arguments.swap_directory, "Also measure a swap file in this folder")
       ->type_name("DIR");
   command.add_option("-o,--output", arguments.output_path, "Write a hardware file")
       ->type_name("FILE");
@@ -195,7 +200,7 @@ void AddFlags(CLI::App& command, PackArguments& arguments) {
 }
 
 void AddFlags(CLI::App& command, SweepArguments& arguments) {
-  AddGraph(command, arguments.graph_path, arguments.onnx);
+  AddGraph(command, arguments.graph);
   AddPlanningFlags(command, arguments.planning);
   command.add_option("--link", arguments.links)->type_name("LINK");
   const auto as_list = [&](const std::string& flag, const std::string& help) {
@@ -225,7 +230,7 @@ void AddFlags(CLI::App& command, SweepArguments& arguments) {
 }
 
 void AddFlags(CLI::App& command, ExplainArguments& arguments) {
-  AddGraph(command, arguments.graph_path, arguments.onnx);
+  AddGraph(command, arguments.graph);
   CLI::Option* plan =
       command
           .add_option("PLAN", arguments.plan_path, "A plan for it; else one is made for --budget")
@@ -319,9 +324,9 @@ absl::StatusOr<std::string> ParseAndExecute(std::span<char*> typed) {
   } catch (const CLI::ParseError& error) {
     return UsageError(app, error);
   }
-  SPILLWAY_ASSIGN_OR_RETURN(const Report report, request.execute());
-  if (request.csv) return report.Csv();
-  return request.json ? report.Json() : report.Table();
+  SPILLWAY_ASSIGN_OR_RETURN(const Printout printout, request.execute());
+  if (request.csv) return printout.Csv();
+  return request.json ? printout.Json() : printout.Table();
 }
 
 // `bazel run` starts the program in its runfiles folder, and says where the user stands. Other
@@ -358,6 +363,9 @@ int ExitCode(const absl::Status& status) {
 
 int main(int argc, char** argv) {
   const absl::Status status = spillway::cli::Main(std::span(argv, argc).subspan(argc > 0 ? 1 : 0));
-  if (!status.ok()) std::fputs(absl::StrCat("spillway: ", status.message(), "\n").c_str(), stderr);
+  if (!status.ok()) {
+    const std::string message = spillway::SpellError(status, spillway::cli::FlagOf);
+    std::fputs(absl::StrCat("spillway: ", message, "\n").c_str(), stderr);
+  }
   return spillway::cli::ExitCode(status);
 }

@@ -1,20 +1,26 @@
-// The flags that `plan` and `run` share, as typed, and what they mean for a given graph.
+// The flags that the commands share, as typed, and what they ask the library for.
 
 #ifndef SPILLWAY_CLI_PLANNING_FLAGS_H_
 #define SPILLWAY_CLI_PLANNING_FLAGS_H_
 
+#include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "base/bytes.h"
+#include "analysis/graph_input.h"
+#include "analysis/planning.h"
 #include "planner/plan_options.h"
 #include "proto/graph.h"
 #include "proto/hardware.h"
 
 namespace spillway::cli {
+
+struct GraphFlags {
+  std::string path;
+  OnnxEntries onnx;
+};
 
 struct PlanningFlags {
   std::string budget;
@@ -28,26 +34,20 @@ struct PlanningFlags {
   std::string swap_directory;
 };
 
-// Percentages are of `peak_bytes`.
-absl::StatusOr<PlanOptions> ToPlanOptions(const PlanningFlags& flags, const Graph& graph,
-                                          Bytes peak_bytes);
+// A graph, and the hardware that it was loaded for.
+struct Subject {
+  std::shared_ptr<const Graph> graph;
+  Hardware hardware;
+};
 
-// A size, or "card" for the usable memory of the hardware's card. A percentage needs a peak.
-absl::StatusOr<Bytes> ParseBudget(std::string_view text, const Hardware& hardware,
-                                  std::optional<Bytes> peak_bytes);
+absl::StatusOr<Subject> LoadSubject(const GraphFlags& flags, const std::string& hardware);
 
-// Each value is a name, which stands for every tensor that has it, or a list of names and indexes
-// with commas between them. Some exporters name tensors by number, so "#7" is always an index.
-absl::StatusOr<std::vector<TensorId>> FindTensors(std::string_view flag,
-                                                  const std::vector<std::string>& values,
-                                                  const Graph& graph);
+absl::StatusOr<PlanRules> ToPlanRules(const PlanningFlags& flags);
+// The hardware is the subject's.
+absl::StatusOr<PlanOptions> ToPlanOptions(const PlanningFlags& flags, const Subject& subject);
 
-// The preset of that name, or else the contents of that file. Either may be followed by another
-// link, as in "l4@pcie3" or "here.json@12GB/s".
-absl::StatusOr<Hardware> FindHardware(const std::string& preset_or_path);
-
-// "h100-pcie5, a100-pcie3, ...".
-std::string PresetNames();
+// Shows its progress if there is a terminal.
+absl::StatusOr<PlanResult> MakePlan(const PlanningFlags& flags, const Subject& subject);
 
 }  // namespace spillway::cli
 

@@ -21,6 +21,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/bytes.h"
+#include "base/option_error.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 
@@ -98,8 +99,7 @@ absl::StatusOr<fs::path> WritableTarget(const std::string& path) {
 }  // namespace
 
 absl::Status InFile(const std::string& path, const absl::Status& status) {
-  if (status.ok()) return status;
-  return {status.code(), absl::StrCat(Printable(path), ": ", status.message())};
+  return WithPrefix(Printable(path), status);
 }
 
 absl::StatusOr<std::string> ReadFile(const std::string& path, Bytes limit) {

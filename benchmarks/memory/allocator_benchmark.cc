@@ -21,13 +21,13 @@
 #include "absl/log/check.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
+#include "analysis/pack/buffer_table.h"
 #include "base/bytes.h"
 #include "base/random.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "benchmarks/memory/allocators.h"
 #include "benchmarks/memory/driver_pool.h"
-#include "cli/pack/buffer_table.h"
 #include "memory/cpu/cpu_device.h"
 #include "memory/device.h"
 #include "memory/open_device.h"
@@ -47,7 +47,7 @@ struct Trace {
 };
 
 absl::StatusOr<Trace> ReadTrace(const std::filesystem::path& path) {
-  SPILLWAY_ASSIGN_OR_RETURN(const cli::BufferTable table, cli::ReadBufferTable(path));
+  SPILLWAY_ASSIGN_OR_RETURN(const BufferTable table, ReadBufferTable(path));
   Trace trace = {.name = Printable(path.stem().string())};
   std::vector<std::tuple<int64_t, bool, size_t>> moments;
   for (const auto& buffer : table.buffers) {

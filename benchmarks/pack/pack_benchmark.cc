@@ -18,9 +18,9 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "analysis/pack/buffer_table.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "cli/pack/buffer_table.h"
 #include "planner/pack/pack.h"
 #include "planner/pack/validate.h"
 
@@ -53,7 +53,7 @@ Packing PackLargestFirst(std::span<const Buffer> buffers) {
 }
 
 // Prints how far above `goal` one method ends and how long it takes, and returns the seconds.
-absl::StatusOr<double> PrintCells(const cli::BufferTable& table, Bytes goal,
+absl::StatusOr<double> PrintCells(const BufferTable& table, Bytes goal,
                                   const std::function<Packing()>& method) {
   const auto start = std::chrono::steady_clock::now();
   const Packing packing = method();
@@ -67,7 +67,7 @@ absl::StatusOr<double> PrintCells(const cli::BufferTable& table, Bytes goal,
 
 // Returns the seconds taken at the default effort.
 absl::StatusOr<double> PrintRow(const std::filesystem::path& path, std::optional<Bytes> capacity) {
-  SPILLWAY_ASSIGN_OR_RETURN(const cli::BufferTable table, cli::ReadBufferTable(path));
+  SPILLWAY_ASSIGN_OR_RETURN(const BufferTable table, ReadBufferTable(path));
   const Bytes goal = capacity.value_or(LargestLiveSum(table.buffers));
   absl::PrintF("| %s | %d | %s |", Printable(path.stem().string()), table.buffers.size(),
                capacity.has_value() ? "capacity" : "live sum");

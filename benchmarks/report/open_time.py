@@ -80,7 +80,7 @@ def time_page(browser: Any, page: Path) -> tuple[float, float, float]:
 
 
 def main() -> None:
-    sys.path.append(str(ROOT / "tests/cli/report"))
+    sys.path.append(str(ROOT / "tests/report"))
     with tempfile.TemporaryDirectory() as folder:
         pages = {3 * layers: write_page(Path(folder), layers) for layers in (1, 500, 5000)}
         browser = importlib.import_module("chromium").Chromium()

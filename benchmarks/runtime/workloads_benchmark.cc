@@ -13,9 +13,9 @@
 #include "absl/log/check.h"
 #include "absl/strings/str_format.h"
 #include "base/text.h"
-#include "cli/run/stand_in_run.h"
 #include "planner/check/footprint.h"
 #include "proto/io.h"
+#include "stand_in/run.h"
 
 namespace spillway {
 namespace {

@@ -8,33 +8,28 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "cli/graph_input.h"
+#include "analysis/sweep/sweep.h"
 #include "cli/planning_flags.h"
-#include "cli/report.h"
-#include "cli/run/calibrate.h"
-#include "cli/run/stand_in_run.h"
-#include "cli/sweep/request.h"
 #include "planner/pack/pack.h"
 #include "proto/hardware.h"
+#include "report/printout.h"
+#include "stand_in/run.h"
 
 namespace spillway::cli {
 
 struct InspectArguments {
-  std::string graph_path;
-  OnnxFlags onnx;
+  GraphFlags graph;
   std::string hardware = Hardware().name;
 };
 
 struct ConvertArguments {
-  std::string graph_path;
-  OnnxFlags onnx;
+  GraphFlags graph;
   std::string hardware = Hardware().name;
   std::string output_path;
 };
 
 struct PlanArguments {
-  std::string graph_path;
-  OnnxFlags onnx;
+  GraphFlags graph;
   PlanningFlags planning;
   std::optional<std::string> output_path;
   std::optional<std::string> report_path;
@@ -42,35 +37,39 @@ struct PlanArguments {
 };
 
 struct VerifyArguments {
-  std::string graph_path;
-  OnnxFlags onnx;
+  GraphFlags graph;
   std::string plan_path;
   std::string hardware = Hardware().name;
 };
 
 struct RunArguments {
-  std::string graph_path;
-  OnnxFlags onnx;
+  GraphFlags graph;
   PlanningFlags planning;
   RunOptions run;  // Its `plan` and `swap_directory` are taken from `planning`.
   std::optional<std::string> trace_path;
 };
 
 struct CalibrateArguments {
-  CalibrateOptions calibrate;
+  std::string device = "cpu";
+  std::string swap_directory;
   std::optional<std::string> output_path;
 };
 
-struct SweepArguments : SweepRequest {
-  std::string graph_path;
-  OnnxFlags onnx;  // One dimension may have a list of values.
+// A list has commas or line breaks between its items.
+struct SweepArguments {
+  GraphFlags graph;                                   // One dimension may have a list of values.
+  PlanningFlags planning = {.effort = kSweepEffort};  // Both budgets and the hardware are lists.
+  std::optional<std::string> links;                   // A list.
+  int points = 0;
+  std::optional<std::string> max_slowdown;
+  std::optional<std::string> largest;
+  int jobs = 0;
   std::optional<std::string> output_path;
   std::optional<std::string> report_path;
 };
 
 struct ExplainArguments {
-  std::string graph_path;
-  OnnxFlags onnx;
+  GraphFlags graph;
   std::optional<std::string> plan_path;
   PlanningFlags planning;  // With a plan file, only the hardware.
   std::vector<std::string> tensors;
@@ -86,16 +85,16 @@ struct PackArguments {
   double effort = PackOptions().effort;
 };
 
-absl::StatusOr<Report> Execute(const InspectArguments& arguments);
-absl::StatusOr<Report> Execute(const ConvertArguments& arguments);
-absl::StatusOr<Report> Execute(const PlanArguments& arguments);
-absl::StatusOr<Report> Execute(const VerifyArguments& arguments);
-absl::StatusOr<Report> Execute(const RunArguments& arguments);
-absl::StatusOr<Report> Execute(const CalibrateArguments& arguments);
-absl::StatusOr<Report> Execute(const SweepArguments& arguments);
-absl::StatusOr<Report> Execute(const ExplainArguments& arguments);
-absl::StatusOr<Report> Execute(const PresetsArguments& arguments);
-absl::StatusOr<Report> Execute(const PackArguments& arguments);
+absl::StatusOr<Printout> Execute(const InspectArguments& arguments);
+absl::StatusOr<Printout> Execute(const ConvertArguments& arguments);
+absl::StatusOr<Printout> Execute(const PlanArguments& arguments);
+absl::StatusOr<Printout> Execute(const VerifyArguments& arguments);
+absl::StatusOr<Printout> Execute(const RunArguments& arguments);
+absl::StatusOr<Printout> Execute(const CalibrateArguments& arguments);
+absl::StatusOr<Printout> Execute(const SweepArguments& arguments);
+absl::StatusOr<Printout> Execute(const ExplainArguments& arguments);
+absl::StatusOr<Printout> Execute(const PresetsArguments& arguments);
+absl::StatusOr<Printout> Execute(const PackArguments& arguments);
 
 }  // namespace spillway::cli
 

@@ -2,24 +2,18 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "base/bytes.h"
+#include "analysis/planning.h"
 #include "base/status_macros.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/outputs.h"
-#include "cli/commands/plan_summary.h"
-#include "cli/graph_input.h"
 #include "cli/planning_flags.h"
 #include "cli/progress.h"
-#include "cli/report.h"
-#include "cli/report/page.h"
-#include "cli/report/trace.h"
-#include "planner/check/footprint.h"
-#include "planner/mem_offload_strategy.h"
-#include "planner/plan_options.h"
 #include "proto/file.h"
-#include "proto/graph.h"
-#include "proto/hardware.h"
 #include "proto/io.h"
+#include "report/page.h"
+#include "report/plan_table.h"
+#include "report/printout.h"
+#include "report/trace.h"
 
 namespace spillway::cli {
 namespace {
@@ -28,42 +22,37 @@ absl::Status CheckPaths(const PlanArguments& arguments) {
   SPILLWAY_RETURN_IF_ERROR(CheckOutputs({{"plan", arguments.output_path},
                                          {"report", arguments.report_path},
                                          {"trace", arguments.trace_path}},
-                                        {arguments.graph_path, arguments.planning.hardware}));
+                                        {arguments.graph.path, arguments.planning.hardware}));
   return arguments.output_path ? CheckOutputPath(*arguments.output_path) : absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<Report> Execute(const PlanArguments& arguments) {
+absl::StatusOr<Printout> Execute(const PlanArguments& arguments) {
   SPILLWAY_RETURN_IF_ERROR(CheckPaths(arguments));
-  SPILLWAY_ASSIGN_OR_RETURN(const Hardware hardware, FindHardware(arguments.planning.hardware));
-  SPILLWAY_ASSIGN_OR_RETURN(const Graph graph,
-                            LoadGraph(arguments.graph_path, arguments.onnx, hardware));
-  const Bytes peak_bytes = FindPeak(graph).bytes;
-  SPILLWAY_ASSIGN_OR_RETURN(PlanOptions options,
-                            ToPlanOptions(arguments.planning, graph, peak_bytes));
-  ProgressLine progress;
-  options.progress = progress.Callback();
-  SPILLWAY_ASSIGN_OR_RETURN(const auto strategy, MemOffloadStrategy::Create(graph, options));
+  SPILLWAY_ASSIGN_OR_RETURN(const Subject subject,
+                            LoadSubject(arguments.graph, arguments.planning.hardware));
+  SPILLWAY_ASSIGN_OR_RETURN(const PlanResult result, MakePlan(arguments.planning, subject));
 
-  Report report = SummarizePlan(graph, peak_bytes, options.hardware, strategy.plan(),
-                                strategy.prediction(), strategy.certificate());
-  report.AddFlag("need_swap", "needs swapping", strategy.need_swap());
+  Printout printout = TabulatePlan(result);
+  printout.AddFlag("need_swap", "needs swapping", result.need_swap);
   if (arguments.output_path) {
-    SPILLWAY_RETURN_IF_ERROR(WritePlan(strategy.plan(), *arguments.output_path));
-    report.AddText("output", "written to", *arguments.output_path);
+    SPILLWAY_RETURN_IF_ERROR(WritePlan(result.plan, *arguments.output_path));
+    printout.AddText("output", "written to", *arguments.output_path);
   }
   if (arguments.trace_path) {
     SPILLWAY_RETURN_IF_ERROR(WriteFile(
-        *arguments.trace_path, RenderPredictedTrace(graph, strategy.plan(), options.hardware)));
-    report.AddText("trace", "predicted trace", *arguments.trace_path);
+        *arguments.trace_path, RenderPredictedTrace(*result.graph, result.plan, subject.hardware)));
+    printout.AddText("trace", "predicted trace", *arguments.trace_path);
   }
   if (arguments.report_path) {
-    SPILLWAY_ASSIGN_OR_RETURN(const std::string page, RenderPlanPage(graph, options, strategy));
+    ProgressLine progress;
+    SPILLWAY_ASSIGN_OR_RETURN(const std::string page,
+                              RenderPlanPage(result, {.progress = progress.BarCallback()}));
     SPILLWAY_RETURN_IF_ERROR(WriteFile(*arguments.report_path, page));
-    report.AddText("report", "report", *arguments.report_path);
+    printout.AddText("report", "report", *arguments.report_path);
   }
-  return report;
+  return printout;
 }
 
 }  // namespace spillway::cli

@@ -20,6 +20,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/bytes.h"
 #include "base/index.h"
+#include "base/option_error.h"
 #include "base/status_macros.h"
 #include "importers/onnx/call.h"
 #include "importers/onnx/model.h"
@@ -120,7 +121,9 @@ absl::Status StackScanOutputs(const Call& call, int64_t trips, std::span<Shape> 
   return absl::OkStatus();
 }
 
-std::string TripsFlag(const Call& call) { return "--trips " + Quote(call.name + "=N"); }
+absl::Status AskForTrips(const Call& call, const absl::Status& status) {
+  return WithMissing(status, Option::kTrips, call.name, "N");
+}
 
 }  // namespace
 
@@ -313,8 +316,8 @@ absl::StatusOr<Walker::LoopRun> Walker::RunLoop(const Scope& scope, const Call& 
   SPILLWAY_ASSIGN_OR_RETURN(std::optional<LoopRun> stepped, StepThrough(scope, call, loop));
   if (stepped) return *std::move(stepped);
   if (steady) return *std::move(steady);
-  return At(call, Invalid("its sizes depend on its iterations, whose number cannot be known from ",
-                          "the file; supply it with ", TripsFlag(call)));
+  return AskForTrips(call, At(call, Invalid("its sizes depend on its iterations, whose number ",
+                                            "cannot be known from the file")));
 }
 
 absl::Status Walker::VisitLoop(Scope& scope, const Call& call) {
@@ -329,7 +332,7 @@ absl::Status Walker::VisitLoop(Scope& scope, const Call& call) {
   }
   if (const auto trips = options_->trips.find(call.name);
       trips != options_->trips.end() && loop->counted) {
-    if (trips->second < 0) return Invalid("--trips: ", Quote(call.name), " is negative");
+    if (trips->second < 0) return InvalidOption(Option::kTrips, Quote(call.name), " is negative");
     used_trips_.insert(call.name);
     *loop = {.body = loop->body, .counted = true, .limit = trips->second, .state = loop->state};
   }
@@ -339,8 +342,7 @@ absl::Status Walker::VisitLoop(Scope& scope, const Call& call) {
                                                      std::span(run.results).subspan(carried))));
   absl::StatusOr<std::vector<Value>> outputs = SettleOutputs(scope, call, run.results);
   if (!outputs.ok()) {
-    return At(call, Invalid(outputs.status().message(),
-                            run.trips ? "" : ", or the iterations with " + TripsFlag(call)));
+    return At(call, run.trips ? outputs.status() : AskForTrips(call, outputs.status()));
   }
   if (!run.trips) {
     // Every size is known, so only the time is in doubt.
@@ -350,8 +352,8 @@ absl::Status Walker::VisitLoop(Scope& scope, const Call& call) {
     run.needs.time_us *= static_cast<double>(timed);
     run.needs.flops *= static_cast<double>(timed);
     caveats_.insert(absl::StrCat("The file does not fix the iterations of ", Quote(call.name),
-                                 ", and its time is that of ", timed, "; set them with ",
-                                 TripsFlag(call), "."));
+                                 ", and its time is that of ", timed,
+                                 "; the option for trips sets them."));
   }
   return AddBodyOp(scope, call, *std::move(outputs), run.needs);
 }

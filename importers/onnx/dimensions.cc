@@ -19,6 +19,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/option_error.h"
 #include "base/text.h"
 #include "importers/onnx/model.h"
 #include "importers/onnx/value.h"
@@ -173,11 +174,11 @@ absl::Status CheckDimensions(const Model& model, const DimValues& values) {
   std::set<std::string> known = model.stated_dims;
   for (const std::string& dim : model.stated_dims) known.merge(NamesIn(dim));
   for (const auto& [name, value] : values) {
-    if (value < 0) return Invalid("--dim: ", Quote(name), " is negative");
+    if (value < 0) return InvalidOption(Option::kDims, Quote(name), " is negative");
     if (known.contains(name)) continue;
     const std::string names = Printable(absl::StrJoin(InputDimensionNames(model), ", "));
-    return Invalid("--dim: the model has no dimension ", Quote(name), "; its inputs have ",
-                   names.empty() ? "no named dimensions" : names);
+    return InvalidOption(Option::kDims, "the model has no dimension ", Quote(name),
+                         "; its inputs have ", names.empty() ? "no named dimensions" : names);
   }
   return absl::OkStatus();
 }

@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <cstring>
 #include <new>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -21,6 +22,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "base/bytes.h"
+#include "base/option_error.h"
 #include "proto/file.h"
 
 namespace spillway::importer {
@@ -33,7 +35,9 @@ constexpr rlim_t kMaxProcessorSeconds = 600;
 struct Mailbox {
   bool finished = false;
   absl::StatusCode code = absl::StatusCode::kOk;
+  // The reply is the result or the error's message, and then the error's fault, if it has one.
   size_t length = 0;
+  size_t fault_length = 0;
   std::array<char, 1024> place{};
 };
 
@@ -59,6 +63,10 @@ absl::Status CannotStart() {
     });
     mailbox.code = result.status().code();
     mailbox.length = (result.ok() ? *result : result.status().message()).copy(reply, kMaxFileBytes);
+    if (const std::optional<OptionFault> fault = FaultOf(result.status())) {
+      mailbox.fault_length =
+          EncodeFault(*fault).copy(reply + mailbox.length, kMaxFileBytes - mailbox.length);
+    }
     mailbox.finished = true;
   } catch (...) {
     _exit(1);  // The child must never unwind into its copy of the caller.
@@ -90,8 +98,10 @@ absl::StatusOr<std::string> RunIsolated(
                      "); the node is probably malformed"));
   }
   std::string text(reply, mailbox.length);
-  if (mailbox.code != absl::StatusCode::kOk) return absl::Status(mailbox.code, text);
-  return text;
+  if (mailbox.code == absl::StatusCode::kOk) return text;
+  const absl::Status error(mailbox.code, text);
+  if (mailbox.fault_length == 0) return error;
+  return WithFault(error, DecodeFault({reply + mailbox.length, mailbox.fault_length}));
 }
 
 }  // namespace spillway::importer

@@ -15,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "base/bytes.h"
 #include "base/index.h"
+#include "base/option_error.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "importers/onnx/call.h"
@@ -33,9 +34,18 @@ bool HasFixedElements(const Shape& shape) {
 
 absl::Status UnknownSize(const std::string& name, const Shape& shape) {
   const bool needs_type = !HasFixedElements(shape);
-  return Invalid("the size of ", Quote(name), " cannot be known from the file (it is ",
-                 Describe(shape), "); supply it with --shape ",
-                 Quote(name + (needs_type ? "=TYPE[D1,D2,...]" : "=D1,D2,...")));
+  return WithMissing(Invalid("the size of ", Quote(name), " cannot be known from the file (it is ",
+                             Describe(shape), ")"),
+                     Option::kShapes, name, needs_type ? "TYPE[D1,D2,...]" : "D1,D2,...");
+}
+
+absl::Status Unbound(const std::vector<std::string>& dimensions) {
+  absl::Status status =
+      Invalid("the dimensions ", Printable(absl::StrJoin(dimensions, ", ")), " have no values");
+  if (dimensions.size() == 1)
+    status = Invalid("the dimension ", Quote(dimensions[0]), " has no value");
+  for (const std::string& name : dimensions) status = WithMissing(status, Option::kDims, name, "N");
+  return status;
 }
 
 // Whether the user's shape agrees with all that is known of the tensor.
@@ -94,8 +104,7 @@ absl::Status Walker::AddInputs(Scope& scope) {
   for (const std::string& name : scope.body->inputs) {
     const Identity identity = Identify(scope, name);
     if (!identity.stated.HasAllDims() && !options_->shapes.contains(name) && !unbound.empty()) {
-      return Invalid("the model has unbound dimensions; give them values with --dim ",
-                     Printable(absl::StrJoin(unbound, "=N --dim ")), "=N");
+      return Unbound(unbound);
     }
     SPILLWAY_ASSIGN_OR_RETURN(Value input, Settle(identity, identity.stated));
     input.storage = tensors_.Add({name, input.bytes, TensorKind::kInput});
@@ -128,11 +137,13 @@ absl::Status Walker::AddOutputs(Scope& scope) {
 absl::Status Walker::CheckOptionsWereUsed() const {
   for (const auto& [name, shape] : options_->shapes) {
     if (!used_shapes_.contains(name)) {
-      return Invalid("--shape: ", Quote(name), " is neither an input nor computed by a node");
+      return InvalidOption(Option::kShapes, Quote(name),
+                           " is neither an input nor computed by a node");
     }
   }
   for (const auto& [name, trips] : options_->trips) {
-    if (!used_trips_.contains(name)) return Invalid("--trips: no Loop is named ", Quote(name));
+    if (!used_trips_.contains(name))
+      return InvalidOption(Option::kTrips, "no Loop is named ", Quote(name));
   }
   return absl::OkStatus();
 }
@@ -155,14 +166,14 @@ absl::StatusOr<Value> Walker::Settle(const Identity& identity, Shape shape) {
   if (const auto text = options_->shapes.find(identity.name); text != options_->shapes.end()) {
     used_shapes_.insert(identity.name);
     absl::StatusOr<Shape> supplied = ParseShape(text->second, options_->dims);
-    if (!supplied.ok()) return Invalid("--shape: ", supplied.status().message());
+    if (!supplied.ok()) return ForOption(Option::kShapes, supplied.status());
     opaque = shape.container || identity.stated.container || shape.element == Element::kString;
     if (!opaque) {
       supplied->FillFrom(shape);
       supplied->FillFrom(identity.stated);
       if (!Agrees(*supplied, shape)) {
-        return Invalid("--shape gives ", Quote(identity.name), " as ", Describe(*supplied),
-                       ", but the model makes it ", Describe(shape));
+        return InvalidOption(Option::kShapes, Quote(identity.name), " is given as ",
+                             Describe(*supplied), ", but the model makes it ", Describe(shape));
       }
     }
     shape = *std::move(supplied);

@@ -15,6 +15,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "base/option_error.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "importers/onnx/call.h"
@@ -32,7 +33,7 @@ constexpr int kMaxDepth = 64;
 // How far functions and loops may multiply the nodes of the file.
 constexpr int64_t kMaxExtraNodes = 200'000;
 
-std::string Place(const Call& call) {
+std::string DescribeNode(const Call& call) {
   const Node& node = *call.node;
   return absl::StrCat("node ", Quote(call.name), " (", Printable(node.domain),
                       node.domain.empty() ? "" : ".", Printable(node.op), ")");
@@ -52,7 +53,7 @@ Walker::Walker(const Model& model, const OnnxOptions& options, ReportPlace repor
       nodes_left_((2 * model.node_count) + kMaxExtraNodes) {}
 
 absl::Status Walker::At(const Call& call, const absl::Status& status) {
-  return status.ok() ? status : Invalid(Place(call), ": ", status.message());
+  return status.ok() ? status : WithPrefix(DescribeNode(call), status);
 }
 
 absl::Status Walker::Spend(const Scope& scope, size_t operands) {
@@ -79,7 +80,7 @@ absl::Status Walker::Walk(Scope& scope) {
   for (const Node& node : body.nodes) {
     SPILLWAY_RETURN_IF_ERROR(Spend(scope, node.inputs.size() + node.outputs.size()));
     SPILLWAY_ASSIGN_OR_RETURN(const Call call, BindCall(scope, node));
-    report_place_(Place(call));
+    report_place_(DescribeNode(call));
     SPILLWAY_RETURN_IF_ERROR(Visit(scope, call));
   }
   return absl::OkStatus();

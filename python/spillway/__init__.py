@@ -22,8 +22,9 @@ from spillway._graph import Graph, LiveTensor, load
 from spillway._hardware import Hardware
 from spillway._native import VERSION as __version__
 from spillway._plan import Plan, plan
+from spillway._report import report
 from spillway._sizes import parse_size
-from spillway._sweep import Largest, Sweep, SweepRow, largest, report, sweep
+from spillway._sweep import Largest, Sweep, SweepRow, largest, sweep
 
 __all__ = [
     "BudgetError",

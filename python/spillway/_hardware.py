@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TypeAlias
 
-from spillway._analysis import StrPath, fill, readable
-from spillway._native import checked, declare, encode
+from spillway._files import StrPath, readable
+from spillway._native import Handle, checked, encode, fill, members
 
 
 @dataclass(frozen=True, init=False)
@@ -29,17 +29,10 @@ class Hardware:
     memory_bytes_per_s: float
 
     def __init__(self, source: "HardwareLike | None" = None) -> None:
-        text = as_typed(source)
-        handle, info = ctypes.c_void_p(), _Info()
-        if text is not None:
-            _load(encode(text), handle)
-        try:
-            _get_info(handle, info, ctypes.sizeof(info))
-            fill(
-                self, {name: getattr(info, name) for name in _SPEEDS} | {"name": info.name.decode()}
-            )
-        finally:
-            _destroy(handle)
+        handle, info = open_hardware(source), _Info()
+        _get_info(handle, info, ctypes.sizeof(info))
+        fill(self, members(info))
+        text = source_of(source)
         if text and Path(text).is_file():
             text = str(Path(text).absolute())
         vars(self)["_source"] = text or self.name
@@ -60,11 +53,18 @@ _load = checked("spillway_hardware_load", ctypes.c_char_p, ctypes.POINTER(ctypes
 _get_info = checked(
     "spillway_hardware_get_info", ctypes.c_void_p, ctypes.POINTER(_Info), ctypes.c_size_t
 )
-_destroy = declare("spillway_hardware_destroy", None, ctypes.c_void_p)
 
 
-def as_typed(hardware: HardwareLike | None) -> str | None:
-    """What the command's --hardware would be given."""
+def source_of(hardware: HardwareLike | None) -> str | None:
+    """The preset or the path, perhaps with a link, from which the library loads it."""
     if isinstance(hardware, Hardware):
         return str(vars(hardware)["_source"])
-    return os.fspath(readable(hardware)) if isinstance(hardware, os.PathLike) else hardware
+    return os.fsdecode(readable(hardware)) if isinstance(hardware, os.PathLike) else hardware
+
+
+def open_hardware(hardware: HardwareLike | None) -> Handle:
+    """A null handle stands for the default."""
+    handle = Handle("hardware")
+    if hardware is not None:
+        _load(encode(source_of(hardware)), handle.pointer)
+    return handle

@@ -1,15 +1,18 @@
-"""The keywords that several functions take. Each means what the command's flag of its name does."""
+"""The keywords that several functions take, and the C structs that they become."""
 
-import re
+import ctypes
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypedDict
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
+from typing import Any, Literal, TypedDict, TypeVar
 
-# A flag, perhaps with NAME=VALUE. The library has dropped the dashes of one that starts a message.
-_FLAG = re.compile(
-    r"(?:(?<= )--|^(?=[a-z-]+:))"
-    r"(dim|shape|link|trips|copy-views|budget|host-budget|max-slowdown|(?:always|never)-offload)"
-    r"(?=[ ,:]|$)(?: '?([^' ]+)=([^' ]+)'?)?"
-)
+from spillway._calls import Progress
+from spillway._errors import InvalidArgumentError
+from spillway._native import declare, strings
+
+_Struct = TypeVar("_Struct", bound=ctypes.Structure)
+
+# In the order of `spillway_strategy`.
+_STRATEGIES = ("search", "span")
 
 
 class OnnxOptions(TypedDict, total=False):
@@ -27,42 +30,96 @@ class PlanOptions(OnnxOptions, total=False):
     use_disk: bool
 
 
+class OnnxStruct(ctypes.Structure):
+    """A `spillway_onnx_options`."""
+
+    _fields_ = (
+        ("size", c_size_t),
+        ("hardware", c_void_p),
+        ("dims", POINTER(c_char_p)),
+        ("dim_count", c_size_t),
+        ("shapes", POINTER(c_char_p)),
+        ("shape_count", c_size_t),
+        ("trips", POINTER(c_char_p)),
+        ("trip_count", c_size_t),
+        ("copy_views", c_bool),
+    )
+
+
+class PlanStruct(ctypes.Structure):
+    """A `spillway_plan_options`."""
+
+    _fields_ = (
+        ("size", c_size_t),
+        ("budget_bytes", c_int64),
+        ("host_budget_bytes", c_int64),
+        ("hardware", c_void_p),
+        ("effort", c_double),
+        ("always_offload", POINTER(c_char_p)),
+        ("always_offload_count", c_size_t),
+        ("never_offload", POINTER(c_char_p)),
+        ("never_offload_count", c_size_t),
+        ("progress", Progress),
+        ("progress_context", c_void_p),
+        ("strategy", c_int32),
+        ("recompute", c_bool),
+        ("use_disk", c_bool),
+        ("drains_between_steps", c_int32),
+    )
+
+
+def defaults(kind: str, struct: type[_Struct]) -> _Struct:
+    """Options as the library's `_init` function for that kind leaves them."""
+    options = struct()
+    init = declare(f"spillway_{kind}_options_init", None, POINTER(struct), c_size_t)
+    init(options, ctypes.sizeof(options))
+    return options
+
+
 def listed(items: object) -> list[Any]:
     """One item stands for a list of one."""
     return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
 
 
-def joined(items: object) -> str | None:
-    return None if items is None else ",".join(map(str, listed(items)))
-
-
-def assignments(values: Mapping[str, object] | None) -> list[str]:
-    if not isinstance(values, Mapping | None):
-        raise TypeError(f"expected a dict from names to values, not {values!r}")
-    return [f"{name}={joined(value)}" for name, value in (values or {}).items()]
-
-
-def request_fields(options: Mapping[str, Any], known: type[object]) -> dict[str, Any]:
-    """The options as the fields of a request. `known` is their TypedDict."""
+def given(options: Mapping[str, Any], known: type[object]) -> dict[str, Any]:
+    """The options that are not None. `known` is their TypedDict."""
     if unknown := options.keys() - known.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    fields = {name: value for name, value in options.items() if value is not None}
-    fields["no_recompute"] = not fields.pop("recompute", True)
-    for name in ("shapes", "trips"):
-        fields[name] = assignments(fields.get(name))
-    for name in ("always_offload", "never_offload"):
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def by_name(values: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(values, Mapping | None):
+        raise TypeError(f"expected a dict from names to values, not {values!r}")
+    return dict(values or {})
+
+
+def onnx_struct(dims: Mapping[str, int] | None, options: Mapping[str, Any]) -> OnnxStruct:
+    def entries(values: Mapping[str, object] | None) -> tuple[object, int]:
+        return strings([f"{name}={value}" for name, value in by_name(values).items()])
+
+    struct = defaults("onnx", OnnxStruct)
+    struct.dims, struct.dim_count = entries(dims)
+    struct.shapes, struct.shape_count = entries(options.get("shapes"))
+    struct.trips, struct.trip_count = entries(options.get("trips"))
+    struct.copy_views = options.get("copy_views", False)
+    return struct
+
+
+def plan_struct(options: Mapping[str, Any]) -> PlanStruct:
+    """Without the budgets and the hardware."""
+
+    def tensors(keyword: str) -> tuple[object, int]:
         # Some exporters name tensors by number, so an index has to be marked as one.
-        tensors = listed(fields.get(name, ()))
-        fields[name] = [tensor if isinstance(tensor, str) else f"#{tensor}" for tensor in tensors]
-    return fields
+        chosen = listed(options.get(keyword, ()))
+        return strings([each if isinstance(each, str) else f"#{each}" for each in chosen])
 
-
-def in_keywords(message: str) -> str:
-    """A message of the library's, with keywords where it names the command's flags."""
-
-    def keyword(match: re.Match[str]) -> str:
-        flag, name, value = match.groups()
-        word = f"{flag}s" if flag in ("dim", "shape", "link") else flag.replace("-", "_")
-        return f"{word}={{{name!r}: {value if value == 'N' else repr(value)}}}" if name else word
-
-    return _FLAG.sub(keyword, message).replace("} dims={", ", ")
+    struct = defaults("plan", PlanStruct)
+    for keyword in options.keys() & {"effort", "recompute", "use_disk"}:
+        setattr(struct, keyword, options[keyword])
+    if (strategy := str(options.get("strategy", "search")).lower()) not in _STRATEGIES:
+        raise InvalidArgumentError(f"strategy: {strategy!r} is neither search nor span")
+    struct.strategy = _STRATEGIES.index(strategy)
+    struct.always_offload, struct.always_offload_count = tensors("always_offload")
+    struct.never_offload, struct.never_offload_count = tensors("never_offload")
+    return struct

@@ -2,18 +2,58 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Mapping
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from spillway._analysis import Answer, Result, StrPath, ask, readable, write
-from spillway._graph import Graph, source_fields
-from spillway._hardware import HardwareLike, as_typed
-from spillway._options import PlanOptions, assignments, request_fields
-from spillway._sizes import Size, rounded
+from spillway._calls import interruptibly
+from spillway._errors import InvalidArgumentError
+from spillway._files import StrPath, readable, save
+from spillway._graph import Graph, read
+from spillway._hardware import HardwareLike, open_hardware
+from spillway._native import Handle, checked, members
+from spillway._options import PlanOptions, PlanStruct, given, onnx_struct, plan_struct
+from spillway._result import Result
+from spillway._sizes import Size, budget_bytes, bytes_for
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+class _Prediction(ctypes.Structure):
+    _fields_ = (
+        ("step_us", c_double),
+        ("compute_us", c_double),
+        ("recompute_us", c_double),
+        ("move_us", c_double),
+        ("stall_us", c_double),
+        ("recomputed_ops", c_int64),
+        ("h2d_bytes", c_int64),
+        ("d2h_bytes", c_int64),
+        ("disk_read_bytes", c_int64),
+        ("disk_write_bytes", c_int64),
+        ("moved_bytes", c_int64),
+        ("budget_bytes", c_int64),
+        ("arena_bytes", c_int64),
+        ("host_bytes", c_int64),
+        ("disk_bytes", c_int64),
+        ("bound_us", c_double),
+        ("swap_only_bound_us", c_double),
+        ("gap", c_double),
+        ("hardware", c_char_p),
+        ("limit", c_char_p),
+        ("events", c_int64),
+        ("bound_allows_recomputation", c_bool),
+    )
+
+
+_create = checked("spillway_plan_create", c_void_p, POINTER(PlanStruct), POINTER(c_void_p))
+_load = checked("spillway_plan_load", c_char_p, c_void_p, c_void_p, POINTER(c_void_p))
+_predict = checked("spillway_plan_predict", c_void_p, POINTER(_Prediction), c_size_t)
+_save = checked("spillway_plan_save", c_void_p, c_char_p)
+_save_trace = checked("spillway_plan_save_trace", c_void_p, c_char_p)
 
 
 @dataclass(frozen=True, init=False)
@@ -44,8 +84,10 @@ class Plan(Result):
     host_bytes: int
     disk_bytes: int
 
-    def __init__(self, answer: Answer) -> None:
-        super().__init__(answer, answer.json())
+    def __init__(self, handle: Handle, peak_bytes: int) -> None:
+        prediction = _Prediction()
+        _predict(handle, prediction, ctypes.sizeof(prediction))
+        super().__init__(handle, members(prediction) | {"peak_bytes": peak_bytes})
 
     @property
     def slowdown(self) -> float:
@@ -57,15 +99,17 @@ class Plan(Result):
         """Reads a plan, checks it against its graph and times it, as `spillway verify` does."""
         if not isinstance(graph, Graph):
             raise TypeError(f"a plan is for a Graph, not a {type(graph).__name__}")
-        return Plan(ask("verify", graph._answer, path=readable(path), hardware=as_typed(hardware)))
+        source, speeds, made = readable(path), open_hardware(hardware), Handle("plan")
+        interruptibly(lambda _: _load(source, graph._handle, speeds, made.pointer))
+        return Plan(made, graph.peak_bytes)
 
     def save(self, path: StrPath) -> None:
         """The extension picks the encoding: .json, .txtpb or .pb, and then perhaps .gz."""
-        write("plan", self._answer, path)
+        save(_save, self._handle, path)
 
     def save_trace(self, path: StrPath) -> None:
         """Writes the predicted times of one step as a Chrome trace, which Perfetto opens."""
-        write("trace", self._answer, path)
+        save(_save_trace, self._handle, path)
 
 
 def plan(
@@ -81,6 +125,22 @@ def plan(
 
     Raises BudgetError if no plan fits.
     """
-    fields = request_fields(options, PlanOptions) | source_fields(graph)
-    fields |= {"dims": assignments(dims), "hardware": as_typed(hardware)}
-    return Plan(ask("plan", budget=rounded(budget), host_budget=rounded(host_budget), **fields))
+    chosen = given(options, PlanOptions)
+    onnx, struct, speeds = onnx_struct(dims, chosen), plan_struct(chosen), open_hardware(hardware)
+    if not isinstance(graph, Graph):
+        graph = read(graph, onnx, speeds)
+    elif onnx.dim_count or onnx.shape_count or onnx.trip_count or onnx.copy_views:
+        raise InvalidArgumentError(
+            "a graph's sizes are fixed; dims, shapes, trips and copy_views need an .onnx file"
+        )
+    step, made = graph._handle, Handle("plan")
+    struct.budget_bytes = budget_bytes(budget, step, speeds)
+    if host_budget is not None:
+        struct.host_budget_bytes = bytes_for("host_budget", host_budget, graph.peak_bytes)
+
+    def call(progress: object) -> None:
+        struct.hardware, struct.progress = speeds.pointer, progress
+        _create(step, struct, made.pointer)
+
+    interruptibly(call)
+    return Plan(made, graph.peak_bytes)

@@ -1,14 +1,15 @@
 """Sizes as people type them."""
 
 import math
-from ctypes import POINTER, c_char_p, c_int64
+from ctypes import POINTER, c_char_p, c_int64, c_void_p
 from typing import TypeAlias
 
-from spillway._native import UNSET, checked, encode
+from spillway._native import UNSET, Handle, checked, encode
 
 Size: TypeAlias = int | float | str
 
 _parse = checked("spillway_size_parse", c_char_p, c_int64, POINTER(c_int64))
+_parse_budget = checked("spillway_budget_parse", c_char_p, c_void_p, c_void_p, POINTER(c_int64))
 
 
 def rounded(size: Size | None) -> Size | None:
@@ -21,6 +22,19 @@ def parse_size(size: Size, whole: int | None = None) -> int:
 
     GB is a power of 1000, while GiB and G are powers of 1024.
     """
+    return bytes_for("size", size, None if whole is None else parse_size(whole))
+
+
+def bytes_for(keyword: str, size: Size, whole: int | None) -> int:
+    """As `parse_size`. An error names the keyword."""
     result = c_int64()
-    _parse(encode(rounded(size)), UNSET if whole is None else parse_size(whole), result)
+    _parse(
+        encode(rounded(size)), UNSET if whole is None else whole, result, keywords={None: keyword}
+    )
+    return result.value
+
+
+def budget_bytes(budget: Size, graph: Handle, hardware: Handle) -> int:
+    result = c_int64()
+    _parse_budget(encode(rounded(budget)), graph, hardware, result)
     return result.value

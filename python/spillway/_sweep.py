@@ -2,20 +2,98 @@
 
 from __future__ import annotations
 
+import ctypes
+import enum
 import functools
-from collections.abc import Iterable, Mapping
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from spillway._analysis import Answer, Result, StrPath, ask, fill, readable, write
-from spillway._graph import Graph, source_fields
-from spillway._hardware import HardwareLike, as_typed
-from spillway._options import PlanOptions, assignments, joined, listed, request_fields
+from spillway._calls import interruptibly
+from spillway._errors import InvalidArgumentError
+from spillway._files import StrPath, readable
+from spillway._graph import Graph
+from spillway._hardware import HardwareLike, open_hardware
+from spillway._native import UNSET, Handle, checked, encode, fill, members
+from spillway._options import (
+    OnnxStruct,
+    PlanOptions,
+    PlanStruct,
+    by_name,
+    defaults,
+    given,
+    listed,
+    onnx_struct,
+    plan_struct,
+)
 from spillway._plan import Plan
+from spillway._result import Format, Result
 from spillway._sizes import Size, rounded
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+class _SweepStruct(ctypes.Structure):
+    """A `spillway_sweep_options`."""
+
+    _fields_ = (
+        ("size", c_size_t),
+        ("planning", POINTER(PlanStruct)),
+        ("effort", c_double),
+        ("budgets", c_char_p),
+        ("host_budgets", c_char_p),
+        ("links", c_char_p),
+        ("max_slowdown", c_char_p),
+        ("hardware", POINTER(c_void_p)),
+        ("hardware_count", c_size_t),
+        ("onnx", POINTER(OnnxStruct)),
+        ("dimension", c_char_p),
+        ("dimension_values", POINTER(c_int64)),
+        ("dimension_value_count", c_size_t),
+        ("points", c_int64),
+        ("jobs", c_int64),
+    )
+
+
+class _RowStruct(ctypes.Structure):
+    """A `spillway_sweep_row`."""
+
+    _fields_ = (
+        ("hardware", c_char_p),
+        ("dimension", c_char_p),
+        ("error", c_char_p),
+        ("dimension_value", c_int64),
+        ("host_budget_bytes", c_int64),
+        ("budget_bytes", c_int64),
+        ("peak_bytes", c_int64),
+        ("step_us", c_double),
+        ("slowdown", c_double),
+        ("bound_us", c_double),
+        ("span_step_us", c_double),
+        ("answer", c_int32),
+    )
+
+
+class _Answer(enum.IntEnum):
+    """A `spillway_answer`."""
+
+    LEAST_BUDGET = 1
+    WITHOUT_OFFLOADING = 2
+    WITHIN_THE_SLOWDOWN = 3
+    AT_ALL = 4
+
+
+_MAKES_SWEEP = POINTER(_SweepStruct), POINTER(c_void_p)
+_sweep_graph = checked("spillway_sweep_graph", c_void_p, *_MAKES_SWEEP)
+_sweep_file = checked("spillway_sweep_file", c_char_p, *_MAKES_SWEEP)
+_sweep_largest = checked("spillway_sweep_largest", c_char_p, c_char_p, *_MAKES_SWEEP)
+_get_row_count = checked("spillway_sweep_get_row_count", c_void_p, POINTER(c_int32))
+_get_row = checked("spillway_sweep_get_row", c_void_p, c_int32, POINTER(_RowStruct), c_size_t)
+_get_plan = checked("spillway_sweep_get_plan", c_void_p, c_int32, POINTER(c_void_p))
 
 
 @dataclass(frozen=True, init=False)
@@ -34,19 +112,32 @@ class SweepRow:
     span_step_us: float | None
     error: str
 
-    def __init__(self, sweep: Answer, index: int, fields: Mapping[str, Any]) -> None:
-        fill(self, fields)
-        vars(self)["_place"] = sweep, index
+    def __init__(self, sweep: Handle, index: int) -> None:
+        row = _RowStruct()
+        _get_row(sweep, index, row, ctypes.sizeof(row))
+        fill(self, {name: _unless_absent(value) for name, value in members(row).items()})
+        vars(self).update(_sweep=sweep, _index=index, _answer=row.answer)
 
     @functools.cached_property
     def plan(self) -> Plan:
         """The plan, with its traffic and the rest. Raises BudgetError if there is none."""
-        sweep, index = vars(self)["_place"]
-        return Plan(ask("row", sweep, row=index))
+        made = Handle("plan")
+        _get_plan(vars(self)["_sweep"], vars(self)["_index"], made.pointer)
+        return Plan(made, self.peak_bytes or 0)
 
 
-def _point(row: Mapping[str, Any]) -> tuple[object, ...]:
-    return row["hardware"], row["dimension_value"], row["host_budget_bytes"], row["budget_bytes"]
+def _unless_absent(value: object) -> object:
+    return None if value == UNSET or (isinstance(value, float) and math.isnan(value)) else value
+
+
+def _rows_of(sweep: Handle) -> tuple[SweepRow, ...]:
+    count = c_int32()
+    _get_row_count(sweep, count)
+    return tuple(SweepRow(sweep, index) for index in range(count.value))
+
+
+def _answering(question: _Answer, rows: Iterable[SweepRow]) -> tuple[SweepRow, ...]:
+    return tuple(row for row in rows if vars(row)["_answer"] == question)
 
 
 @dataclass(frozen=True, init=False)
@@ -57,16 +148,15 @@ class Sweep(Result):
     # Of each curve that meets `max_slowdown`, the row with the least budget that does.
     least_budgets: tuple[SweepRow, ...]
 
-    def __init__(self, answer: Answer) -> None:
-        said = answer.json()
-        rows = tuple(SweepRow(answer, index, row) for index, row in enumerate(said["rows"]))
-        row_at = dict(zip(map(_point, said["rows"]), rows, strict=True))
-        least = tuple(row_at[at] for at in map(_point, said["least_budgets"]) if at in row_at)
-        super().__init__(answer, {"rows": rows, "least_budgets": least})
+    def __init__(self, handle: Handle) -> None:
+        rows = _rows_of(handle)
+        super().__init__(
+            handle, {"rows": rows, "least_budgets": _answering(_Answer.LEAST_BUDGET, rows)}
+        )
 
     def to_csv(self) -> str:
         """The rows, with every column that `spillway sweep --csv` prints."""
-        return self._answer.csv()
+        return self._printed(Format.CSV)
 
 
 @dataclass(frozen=True, init=False)
@@ -77,16 +167,79 @@ class Largest(Result):
     within_the_slowdown: SweepRow | None
     at_all: SweepRow | None
 
-    def __init__(self, answer: Answer) -> None:
-        found: dict[str, SweepRow | None] = {"within_the_slowdown": None}
-        for index, row in enumerate(answer.json()["rows"]):
-            sense = row["fits"].replace(" ", "_")
-            found[sense] = SweepRow(answer, index, row) if row["planned"] else None
-        super().__init__(answer, found)
+    def __init__(self, handle: Handle) -> None:
+        rows = _rows_of(handle)
+        if len(_answering(_Answer.AT_ALL, rows)) > 1:
+            raise InvalidArgumentError("largest takes one budget and one machine, not lists")
+        planned = [row for row in rows if not row.error]
+        super().__init__(
+            handle,
+            {sense.name.lower(): next(iter(_answering(sense, planned)), None) for sense in _Answer},
+        )
 
 
-def _joined_sizes(sizes: Size | Iterable[Size] | None) -> str | None:
-    return None if sizes is None else joined(map(rounded, listed(sizes)))
+def _list_text(items: object) -> bytes | None:
+    """Budgets and links are the user's own text, which the library reads as a list."""
+    return None if items is None else b",".join(encode(rounded(item)) for item in listed(items))
+
+
+def _int64(keyword: str, value: int) -> int:
+    """ctypes would wrap a larger number around."""
+    if not -(2**63) <= operator.index(value) < 2**63:
+        raise InvalidArgumentError(f"{keyword}: {value} is out of range")
+    return value
+
+
+def _set_dimensions(
+    struct: _SweepStruct, dims: Mapping[str, Any] | None, options: Mapping[str, Any]
+) -> None:
+    lists = {name: listed(values) for name, values in by_name(dims).items()}
+    swept = [name for name, values in lists.items() if len(values) != 1]
+    if len(swept) > 1:
+        raise InvalidArgumentError(
+            f"dims: only one dimension may have several values, but {' and '.join(swept)} do"
+        )
+    for name in swept:
+        values = [_int64("dims", value) for value in dict.fromkeys(lists.pop(name))]
+        struct.dimension, struct.dimension_value_count = encode(name), len(values)
+        struct.dimension_values = (c_int64 * len(values))(*values)
+    struct.onnx = ctypes.pointer(
+        onnx_struct({name: one for name, (one,) in lists.items()}, options)
+    )
+
+
+def _run(
+    start: Callable[..., None],
+    struct: _SweepStruct,
+    hardware: HardwareLike | Iterable[HardwareLike] | None,
+    dims: Mapping[str, Any] | None,
+    options: Mapping[str, Any],
+) -> Handle:
+    """Completes the struct, and calls `start` with it and the place for the result."""
+    chosen = given(options, PlanOptions)
+    _set_dimensions(struct, dims, chosen)
+    struct.effort = chosen.get("effort", struct.effort)
+    names = hardware.split(",") if isinstance(hardware, str) else listed(hardware)
+    if not (machines := [open_hardware(each) for each in dict.fromkeys(names)]):
+        raise InvalidArgumentError("hardware: the list is empty")
+    planning, made = plan_struct(chosen), Handle("sweep")
+
+    def call(progress: object) -> None:
+        planning.progress = progress
+        struct.planning = ctypes.pointer(planning)
+        struct.hardware = (c_void_p * len(machines))(*(each.pointer for each in machines))
+        struct.hardware_count = len(machines)
+        start(struct, made.pointer)
+
+    interruptibly(call)
+    return made
+
+
+def _question(budgets: object, host_budgets: object, max_slowdown: str | None) -> _SweepStruct:
+    struct = defaults("sweep", _SweepStruct)
+    struct.budgets, struct.host_budgets = _list_text(budgets), _list_text(host_budgets)
+    struct.max_slowdown = None if max_slowdown is None else encode(max_slowdown)
+    return struct
 
 
 def sweep(
@@ -107,15 +260,15 @@ def sweep(
     The default range is from the least budget to the peak. With `max_slowdown`, such as "10%" or
     "1.1x", it searches for the least budget within that, and raises BudgetError if there is none.
     """
-    fields = request_fields(options, PlanOptions) | source_fields(graph)
-    fields |= {
-        "budget": _joined_sizes(budgets),
-        "hardware": None if hardware is None else joined(map(as_typed, listed(hardware))),
-        "links": joined(links),
-        "host_budget": _joined_sizes(host_budgets),
-        "dims": assignments(dims),
-    }
-    return Sweep(ask("sweep", max_slowdown=max_slowdown, points=points, jobs=jobs, **fields))
+    struct = _question(budgets, host_budgets, max_slowdown)
+    struct.links = _list_text(links)
+    struct.points, struct.jobs = _int64("points", points or 0), _int64("jobs", jobs or 0)
+    keywords = {"budget": "budgets", "host_budget": "host_budgets"}
+    if isinstance(graph, Graph):
+        start = functools.partial(_sweep_graph, graph._handle, keywords=keywords)
+    else:
+        start = functools.partial(_sweep_file, readable(graph), keywords=keywords)
+    return Sweep(_run(start, struct, hardware, dims, options))
 
 
 def largest(
@@ -130,14 +283,9 @@ def largest(
     **options: Unpack[PlanOptions],
 ) -> Largest:
     """Finds how large a dimension of an ONNX model, such as its batch, can be in `budget`."""
-    fields = request_fields(options, PlanOptions) | {"path": readable(model), "largest": dimension}
-    fields |= {"dims": assignments(dims), "hardware": as_typed(hardware)}
-    fields |= {"budget": rounded(budget), "host_budget": rounded(host_budget)}
-    return Largest(ask("sweep", max_slowdown=max_slowdown, **fields))
-
-
-def report(result: Plan | Sweep, path: StrPath) -> None:
-    """Writes one HTML page of pictures, which works offline."""
-    if not isinstance(result, Plan | Sweep):
-        raise TypeError(f"a report shows a Plan or a Sweep, not a {type(result).__name__}")
-    write("plan_page" if isinstance(result, Plan) else "sweep_page", result._answer, path)
+    start = functools.partial(
+        _sweep_largest, readable(model), encode(dimension), keywords={"largest": "dimension"}
+    )
+    return Largest(
+        _run(start, _question(budget, host_budget, max_slowdown), hardware, dims, options)
+    )

@@ -7,6 +7,7 @@
 #include "gtest/gtest.h"
 #include "proto/graph.h"
 #include "proto/io.h"
+#include "spillway/analysis.h"
 #include "spillway/spillway.h"
 #include "tests/c/calls.h"
 #include "tests/importers/onnx_text.h"
@@ -44,7 +45,10 @@ TEST(ArgumentsTest, EveryCallRefusesNulls) {
          spillway_runtime_create, spillway_runtime_write, spillway_runtime_read,
          spillway_runtime_begin_step, spillway_runtime_begin_op, spillway_runtime_end_op,
          spillway_runtime_end_step, spillway_runtime_abort_step, spillway_runtime_run_step,
-         spillway_runtime_get_counters);
+         spillway_runtime_get_counters, spillway_sweep_graph, spillway_sweep_file,
+         spillway_sweep_largest, spillway_sweep_get_row_count, spillway_sweep_get_row,
+         spillway_sweep_get_plan, spillway_graph_print, spillway_plan_print, spillway_sweep_print,
+         spillway_plan_save_trace, spillway_plan_save_report, spillway_sweep_save_report);
   EXPECT_TRUE(Invalid(spillway_device_open("cpu", nullptr), "'device' is null"));
 }
 

@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "base/bytes.h"
+#include "base/option_error.h"
 #include "base/status_macros.h"
 #include "gtest/gtest.h"
 #include "importers/onnx/isolate.h"
@@ -54,7 +55,7 @@ class OnnxTest : public ScratchTest {
                                    std::initializer_list<std::string_view> parts) {
     const absl::Status status = Try(text, options).status();
     if (!absl::IsInvalidArgument(status)) return testing::AssertionFailure() << status;
-    return Mentions(status.message(), parts);
+    return Mentions(SpellError(status, OptionName), parts);
   }
 
   // A missing tensor has a negative size.
@@ -107,7 +108,7 @@ TEST_F(OnnxTest, BindsDimensionsAndKeepsNames) {
 }
 
 TEST_F(OnnxTest, ListsUnboundAndMisspelledDimensions) {
-  EXPECT_TRUE(Refused(kLayer, {}, {"model.onnx", "--dim batch=N --dim sequence=N"}));
+  EXPECT_TRUE(Refused(kLayer, {}, {"model.onnx", "dims batch=N dims sequence=N"}));
   EXPECT_TRUE(Refused(kLayer, {.dims = {{"bach", 1}}}, {"'bach'", "batch, sequence"}));
   EXPECT_TRUE(Refused(kLayer, {.dims = {{"batch", -1}}}, {"negative"}));
   EXPECT_TRUE(
@@ -140,7 +141,7 @@ TEST_F(OnnxTest, EvaluatesDimensionsThatAreExpressions) {
       t = vendor.Op(x, mask, beams)
       y = Relu(x)
     })x";
-  EXPECT_TRUE(Refused(text, {.dims = {{"s", 7}}}, {"--dim b=N --dim beam-width=N --dim past=N"}));
+  EXPECT_TRUE(Refused(text, {.dims = {{"s", 7}}}, {"dims b=N dims beam-width=N dims past=N"}));
   Import(text, {.dims = {{"b", 3}, {"s", 7}, {"past", 10}, {"beam-width", 4}}});
   EXPECT_EQ(Size("mask"), 17);
   EXPECT_EQ(Size("beams"), 4);
@@ -308,7 +309,7 @@ TEST_F(OnnxTest, OtherDomainsNeedTheirShapesStated) {
       y = Add(x, b)
     })";
   EXPECT_TRUE(Refused(text, {.dims = {{"n", 3}}},
-                      {"node 'mystery' (vendor.Fused)", "--shape 'b=TYPE[D1,D2,...]'"}));
+                      {"node 'mystery' (vendor.Fused)", "shapes 'b=TYPE[D1,D2,...]'"}));
   Import(text, {.dims = {{"n", 3}}, .shapes = {{"b", "float32[n, 1]"}}});
   EXPECT_EQ(Size("a"), 3 * 16 * 2);
   EXPECT_EQ(Size("b"), 3 * 4);
@@ -319,7 +320,7 @@ TEST_F(OnnxTest, OtherDomainsNeedTheirShapesStated) {
 TEST_F(OnnxTest, SizesThatDependOnDataAreSupplied) {
   const std::string_view text = R"(
     g (float[4, 5] x) => (int64[] y) { [find] at = NonZero(x) y = Transpose(at) })";
-  EXPECT_TRUE(Refused(text, {}, {"node 'find' (NonZero)", "int64[2,?]", "--shape 'at=D1,D2,...'"}));
+  EXPECT_TRUE(Refused(text, {}, {"node 'find' (NonZero)", "int64[2,?]", "shapes 'at=D1,D2,...'"}));
   EXPECT_TRUE(Refused(text, {.shapes = {{"at", "3,9"}}}, {"but the model makes it int64[2,?]"}));
   EXPECT_TRUE(Refused(text, {.shapes = {{"at", "2x9"}}}, {"'2x9'"}));
   EXPECT_TRUE(Refused(text, {.shapes = {{"at", "2,9"}, {"ta", "1"}}}, {"'ta'"}));
@@ -333,8 +334,8 @@ TEST_F(OnnxTest, UnnamedDimensionsAndSequencesAreSupplied) {
       list = SequenceConstruct(x, x)
       y = SequenceAt(list, at)
     })";
-  EXPECT_TRUE(Refused(text, {}, {"--shape 'x="}));
-  EXPECT_TRUE(Refused(text, {.shapes = {{"x", "3,4"}}}, {"a sequence", "--shape 'list="}));
+  EXPECT_TRUE(Refused(text, {}, {"shapes 'x="}));
+  EXPECT_TRUE(Refused(text, {.shapes = {{"x", "3,4"}}}, {"a sequence", "shapes 'list="}));
   Import(text, {.shapes = {{"x", "3,4"}, {"list", "float[2,3,4]"}}});
   EXPECT_EQ(Size("list"), 96);
   EXPECT_EQ(Size("y"), 48);
@@ -405,7 +406,7 @@ TEST_F(OnnxTest, IfOnAShapeTakesOneBranch) {
           else_branch = e () => (float[] b) { b = Concat<axis = 0>(x, x) }>
       })");
   };
-  EXPECT_TRUE(Refused(text("flag"), {.dims = {{"n", 5}}}, {"(If)", "--shape 'y="}));
+  EXPECT_TRUE(Refused(text("flag"), {.dims = {{"n", 5}}}, {"(If)", "shapes 'y="}));
   Import(text("small"), {.dims = {{"n", 1}}});
   EXPECT_EQ(Size("y"), 4);
   Import(text("small"), {.dims = {{"n", 5}}});
@@ -441,7 +442,7 @@ TEST_F(OnnxTest, LoopCountsItsBodyAndItsIterations) {
 }
 
 TEST_F(OnnxTest, LoopOfUnknownLength) {
-  EXPECT_TRUE(Refused(Recurrence("n", "y, tops"), {}, {"node 'loop'", "--trips 'loop=N'"}));
+  EXPECT_TRUE(Refused(Recurrence("n", "y, tops"), {}, {"node 'loop'", "trips loop=N"}));
   EXPECT_TRUE(Refused(Recurrence("n", "y"), {.trips = {{"lop", 3}}}, {"'lop'"}));
   Import(Recurrence("n", "y"));
   EXPECT_TRUE(Mentions(graph().description, {"does not fix the iterations of 'loop'"}));
@@ -456,7 +457,7 @@ TEST_F(OnnxTest, LoopWhoseStateGrows) {
           on = Less(i, )",
                         end, ") }> }");
   };
-  EXPECT_TRUE(Refused(text("n"), {}, {"--trips 'loop=N'"}));
+  EXPECT_TRUE(Refused(text("n"), {}, {"trips loop=N"}));
   Import(text("n"), {.trips = {{"loop", 2}}});
   EXPECT_EQ(Size("y"), 3 * 256);
   Import(text("four"));

@@ -83,7 +83,7 @@ spillway_repositories()
 END
   bazel build --noenable_bzlmod "${flags[@]}" --nobuild //:all @spillway//:spillway @cuda//cc:all
   bazel build --noenable_bzlmod "${flags[@]}" @spillway//proto:messages \
-    @spillway//cli/run:cuda_stand_in
+    @spillway//stand_in:cuda_stand_in
 }
 
 # All that Bazel's own module depends on, but for the platforms that it ships with.

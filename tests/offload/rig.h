@@ -8,13 +8,13 @@
 #include <optional>
 
 #include "absl/status/status.h"
-#include "cli/run/stand_in_executor.h"
 #include "memory/cpu/cpu_device.h"
 #include "memory/fault_injector.h"
 #include "memory/store/swap_file.h"
 #include "offload/runtime.h"
 #include "proto/graph.h"
 #include "proto/plan.h"
+#include "stand_in/executor.h"
 
 namespace spillway {
 

@@ -47,10 +47,17 @@ def test_bad_arguments(graph, call, cause):
 def test_messages_name_keywords_and_not_flags(graph, onnx_path, tiny_path):
     dims = {"batch": 1, "sequence": 2}
     for call, cause in [
-        (lambda: spillway.load(onnx_path), "with dims={'batch': N, 'sequence': N}"),
-        (lambda: spillway.load(onnx_path, dims=dims, shapes={"q": "1"}), ": shapes: 'q' is"),
-        (lambda: spillway.load(tiny_path, dims=dims), "dims, shapes, trips and copy_views are"),
+        (lambda: spillway.load(onnx_path), "supply dims={'batch': N, 'sequence': N}"),
+        (
+            lambda: spillway.load(onnx_path, dims=dims, shapes={"q": "1"}),
+            f"shapes: {onnx_path}: 'q' is",
+        ),
+        (lambda: spillway.load(tiny_path, dims=dims), f"dims: {tiny_path}: a graph's sizes"),
         (lambda: spillway.plan(graph, "50%", host_budget="--dim"), "host_budget: '--dim' is"),
+        (lambda: spillway.sweep(graph, host_budgets=["card"]), "host_budgets: 'card' is"),
+        (lambda: spillway.sweep(graph, links="pcie9"), "links: the link 'pcie9'"),
+        (lambda: spillway.sweep(graph, points=2**64 + 5), "points: 18446744073709551621 is"),
+        (lambda: spillway.largest(onnx_path, "bach", "1GiB"), "dimension: the model has no"),
     ]:
         with pytest.raises(spillway.InvalidArgumentError, match=re.escape(cause)):
             call()

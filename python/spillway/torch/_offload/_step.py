@@ -15,10 +15,10 @@ from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 
 import torch
 
-from spillway._analysis import StrPath
 from spillway._errors import InvalidArgumentError, UnsupportedError
+from spillway._files import StrPath
 from spillway._graph import Graph, load
-from spillway._hardware import Hardware, HardwareLike, as_typed
+from spillway._hardware import Hardware, HardwareLike, source_of
 from spillway._sizes import Size, parse_size
 from spillway.torch._offload import _bypasses, _viewers
 from spillway.torch._offload._discovery import reachable
@@ -65,7 +65,7 @@ def offload(
         budget=parse_size(budget),
         host_budget=None if host_budget is None else parse_size(host_budget),
         swap_dir=None if swap_dir is None else str(Path(swap_dir).expanduser().resolve()),
-        hardware=None if hardware is None else as_typed(Hardware(hardware)),
+        hardware=None if hardware is None else source_of(Hardware(hardware)),
         recompute=recompute,
     )
     return Offloaded(step, None if device is None else supported(torch.device(device)), options)

@@ -1,0 +1,89 @@
+#include "stand_in/step_recorder.h"
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/status_macros.h"
+
+namespace spillway {
+namespace {
+
+absl::Status RecordAfter(Stream& stream, std::span<const Fence> after,
+                         std::unique_ptr<Event>& event) {
+  for (const Fence& fence : after) SPILLWAY_RETURN_IF_ERROR(fence.OrderBefore(stream));
+  SPILLWAY_ASSIGN_OR_RETURN(event, stream.device().CreateEvent(EventKind::kTimed));
+  return stream.Record(*event);
+}
+
+}  // namespace
+
+absl::Status StepRecorder::Start(Stream& stream) {
+  SPILLWAY_RETURN_IF_ERROR(RecordAfter(stream, {}, origin_.event));
+  SPILLWAY_ASSIGN_OR_RETURN(const Fence reached, stream.Mark());
+  return StampOnHost(Queue::kCompute, {&reached, 1}, origin_);
+}
+
+void StepRecorder::Note(const Probe& probe) {
+  if (origin_.event == nullptr) return;
+  if (!probe.ends) records_.push_back({probe.event});
+  Stamp& stamp = probe.ends ? records_.back().end : records_.back().start;
+  status_.Update(probe.stream != nullptr ? RecordAfter(*probe.stream, probe.after, stamp.event)
+                                         : StampOnHost(*QueueOf(probe.event), probe.after, stamp));
+}
+
+absl::Status StepRecorder::StampOnHost(Queue queue, std::span<const Fence> after, Stamp& stamp) {
+  if (watchers_[queue] == nullptr) {
+    SPILLWAY_ASSIGN_OR_RETURN(watchers_[queue], helper_.CreateStream());
+  }
+  const auto watch = [fences = std::vector(after.begin(), after.end()), &stamp] {
+    // The runtime reports a copy that fails.
+    for (const Fence& fence : fences) fence.Wait().IgnoreError();
+    stamp.host_time = std::chrono::steady_clock::now();
+  };
+  return LaunchOnCpu(*watchers_[queue], {.run = watch});
+}
+
+absl::StatusOr<double> StepRecorder::Microseconds(const Stamp& stamp) const {
+  if (stamp.event == nullptr) {
+    return std::chrono::duration<double, std::micro>(stamp.host_time - origin_.host_time).count();
+  }
+  SPILLWAY_RETURN_IF_ERROR(stamp.event->Wait());
+  return stamp.event->MicrosecondsSince(*origin_.event);
+}
+
+absl::StatusOr<MeasuredStep> StepRecorder::Finish(const Graph& graph, const Plan& plan) {
+  SPILLWAY_RETURN_IF_ERROR(status_);
+  for (const std::unique_ptr<Stream>& watcher : watchers_.values) {
+    if (watcher != nullptr) SPILLWAY_RETURN_IF_ERROR(watcher->Synchronize());
+  }
+  MeasuredStep step = {.graph = graph, .plan = plan};
+  step.plan.events.clear();
+  const auto add = [&step](const PlanEvent& event, EventTime time) {
+    step.plan.events.Add(event);
+    step.times.Add(time);
+  };
+  // The records are the plan's events that take time, in order, and between them the stores that
+  // the runtime adds to keep persistent values safe.
+  auto planned = plan.events.begin();
+  const auto takes_time = [](const PlanEvent& event) { return QueueOf(event).has_value(); };
+  for (const Record& record : records_) {
+    const auto next = std::find_if(planned, plan.events.end(), takes_time);
+    if (next != plan.events.end() && *next == record.event) {
+      for (; planned != next; ++planned) add(*planned, {});
+      ++planned;
+    }
+    SPILLWAY_ASSIGN_OR_RETURN(const double start_us, Microseconds(record.start));
+    SPILLWAY_ASSIGN_OR_RETURN(const double end_us, Microseconds(record.end));
+    add(record.event, {std::max(start_us, 0.0), std::max(end_us, 0.0)});
+  }
+  if (std::any_of(planned, plan.events.end(), takes_time)) {
+    return absl::InternalError("the step left its plan, so it has no trace");
+  }
+  for (; planned != plan.events.end(); ++planned) add(*planned, {});
+  return step;
+}
+
+}  // namespace spillway
