@@ -10,7 +10,6 @@
 #include "absl/status/statusor.h"
 #include "base/status_macros.h"
 #include "c/handles.h"
-#include "c/recorder_additions.h"
 #include "c/spillway.h"
 #include "planner/graph_mem_statistic.h"
 #include "proto/graph.h"

@@ -214,6 +214,8 @@ enum {
 };
 
 spillway_error* spillway_recorder_create(const char* name, spillway_recorder** recorder);
+spillway_error* spillway_recorder_set_description(spillway_recorder* recorder,
+                                                  const char* description);
 // `tensor`, like `op` below, receives the number, and may be null.
 spillway_error* spillway_recorder_add_tensor(spillway_recorder* recorder, uint64_t key,
                                              const char* name, int64_t bytes, spillway_kind kind,
@@ -228,6 +230,10 @@ spillway_error* spillway_recorder_group(spillway_recorder* recorder, const uint6
 // The tensor keeps its address from the next op until it is unpinned or the step ends.
 spillway_error* spillway_recorder_pin(spillway_recorder* recorder, uint64_t key);
 spillway_error* spillway_recorder_unpin(spillway_recorder* recorder, uint64_t key);
+// A pin over recorded ops, both included, for an executor that learns of it only afterwards. It
+// takes the numbers of the tensor and the ops, and may overlap other pins.
+spillway_error* spillway_recorder_add_pin(spillway_recorder* recorder, int32_t tensor,
+                                          int32_t first_op, int32_t last_op);
 // Ends the next op. A recomputable one can run again and write the same bytes.
 spillway_error* spillway_recorder_add_op(spillway_recorder* recorder, const char* name,
                                          double time_us, double flops, bool recomputable,
@@ -237,6 +243,8 @@ spillway_error* spillway_recorder_set_time(spillway_recorder* recorder, int32_t 
 // Frees the key for another tensor. With `hold`, the value stays readable up to this point, instead
 // of up to its last use.
 spillway_error* spillway_recorder_release(spillway_recorder* recorder, uint64_t key, bool hold);
+// As a release with `hold`, for an executor that can wait for the value to be computed again.
+spillway_error* spillway_recorder_release_restorable(spillway_recorder* recorder, uint64_t key);
 spillway_error* spillway_recorder_to_graph(const spillway_recorder* recorder,
                                            spillway_graph** graph);
 void spillway_recorder_destroy(spillway_recorder* recorder);
@@ -278,7 +286,7 @@ typedef struct spillway_prediction {
   int64_t recomputed_ops;
   int64_t h2d_bytes, d2h_bytes, disk_read_bytes, disk_write_bytes, moved_bytes;
   int64_t budget_bytes;
-  int64_t arena_bytes, host_bytes, disk_bytes;  // What the plan takes in each tier.
+  int64_t arena_bytes, host_bytes, disk_bytes;  // What the plan takes in each space.
   double bound_us;                              // No plan under the same options is faster.
   double swap_only_bound_us;                    // No plan without recomputation is.
   double gap;                                   // How far step_us is over bound_us, as a fraction.
@@ -363,7 +371,7 @@ typedef struct spillway_traffic {
   int64_t copies, bytes;
 } spillway_traffic;
 
-// Totals since creation, but for the first three, which are held now.
+// Totals since creation, but for the first three, which are in use now.
 typedef struct spillway_counters {
   int64_t device_bytes, host_bytes, disk_bytes;
   int64_t peak_device_bytes, allocations;

@@ -14,8 +14,8 @@
 #include "planner/bound/certificate.h"
 #include "planner/check/dependencies.h"
 #include "planner/check/footprint.h"
-#include "planner/check/lifetimes.h"
 #include "planner/check/simulator.h"
+#include "proto/liveness.h"
 #include "report/json.h"
 #include "report/kind_names.h"
 #include "report/timeline.h"
@@ -66,19 +66,9 @@ Json TensorJson(const Tensor& tensor) {
 
 // Each op with the room that is live while it runs, if nothing is offloaded.
 Json OpsJson(const Graph& graph) {
-  IndexedVector<OpIndex, Bytes> changes(graph.ops.size() + 1);
-  const auto lifetimes = FindLifetimes(graph);
-  for (const TensorId id : graph.tensors.ids()) {
-    if (!lifetimes[id]) continue;
-    const Bytes room = AlignUp(graph.tensors[id].bytes);
-    changes[lifetimes[id]->first] += room;
-    changes[OpIndex(lifetimes[id]->last.value() + 1)] -= room;
-  }
-  Bytes live = 0;
-  return Array(graph.ops.ids(), [&](OpIndex op) {
-    live += changes[op];
-    return Json::array({graph.ops[op].name, live});
-  });
+  const IndexedVector<OpIndex, Bytes> live = LiveBytes(graph);
+  return Array(graph.ops.ids(),
+               [&](OpIndex op) { return Json::array({graph.ops[op].name, live[op]}); });
 }
 
 Json PeakJson(const Graph& graph) {

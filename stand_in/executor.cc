@@ -15,6 +15,7 @@
 #include "base/status_macros.h"
 #include "memory/cpu/cpu_device.h"
 #include "memory/cuda/cuda_device.h"
+#include "proto/liveness.h"
 #include "stand_in/pattern.h"
 
 namespace spillway {
@@ -196,7 +197,7 @@ absl::Status StandInExecutor::CheckValue(Runtime& runtime, TensorId tensor) {
 absl::Status StandInExecutor::CheckResults(Runtime& runtime) {
   for (const TensorId id : graph_.tensors.ids()) {
     const TensorKind kind = graph_.tensors[id].kind;
-    if (IsPersistent(kind) || kind == TensorKind::kOutput) {
+    if (OutlivesStep(kind)) {
       SPILLWAY_RETURN_IF_ERROR(CheckValue(runtime, id));
     }
   }

@@ -15,6 +15,7 @@
 #include "planner/check/dependencies.h"
 #include "planner/check/simulator.h"
 #include "proto/graph.h"
+#include "proto/liveness.h"
 #include "proto/plan.h"
 
 namespace spillway {
@@ -30,6 +31,7 @@ class StallFinder {
       : graph_(graph),
         plan_(plan),
         times_(times),
+        liveness_(graph),
         dependencies_(graph, plan),
         ahead_(plan.events.size()) {
     // The first pass finds each queue's last event, which is ahead of the next step's first.
@@ -99,17 +101,16 @@ class StallFinder {
     const Op& op = graph_.ops[waiter.op];
     const bool writes = absl::c_linear_search(op.writes, copy.tensor);
     if (!loads) return writes ? WaitReason::kOverwrite : WaitReason::kRoom;
-    const bool needs = absl::c_linear_search(op.reads, copy.tensor) ||
-                       std::ranges::any_of(graph_.pins, [&](const Pin& pin) {
-                         return pin.tensor == copy.tensor &&
-                                (pin.first_op == waiter.op || pin.last_op == waiter.op);
-                       });
+    const bool needs = std::ranges::any_of(liveness_.UsesAt(waiter.op), [&](const TensorUse& use) {
+      return use.tensor == copy.tensor && (use.reads || use.starts_pin || use.ends_pin);
+    });
     return needs ? WaitReason::kValue : WaitReason::kRoom;
   }
 
   const Graph& graph_;
   const Plan& plan_;
   const IndexedVector<EventIndex, EventTime>& times_;
+  Liveness liveness_;
   Dependencies dependencies_;
   IndexedVector<EventIndex, Wait> ahead_;  // The event before each one on its own queue.
   double step_us_ = 0;

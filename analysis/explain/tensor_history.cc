@@ -20,6 +20,7 @@
 #include "planner/check/simulator.h"
 #include "proto/graph.h"
 #include "proto/hardware.h"
+#include "proto/liveness.h"
 #include "proto/plan.h"
 
 namespace spillway {
@@ -119,7 +120,8 @@ class Follower {
     const bool on_disk = absl::c_linear_search(plan_.starts_on_disk, id_);
     if (first || !persistent) {
       stored_.reset();
-      if (persistent || input) stored_ = on_disk ? MemorySpace::kDisk : MemorySpace::kHost;
+      if (ComesFromOutside(tensor_.kind))
+        stored_ = on_disk ? MemorySpace::kDisk : MemorySpace::kHost;
     }
     const auto resident = std::ranges::find(plan_.resident, id_, &Resident::tensor);
     range_.reset();
@@ -206,9 +208,8 @@ class Follower {
     const bool loaded = back && program_[*back].type == EventType::kSwapIn;
     const bool recomputed = back && program_.IsRepeat(*back);
     const std::optional<OpIndex> now = program_.NextFirstRun(at);
-    const bool outlives = IsPersistent(tensor_.kind) || tensor_.kind == TensorKind::kOutput;
     const bool held = now && tensor_.held_until >= now;
-    const bool kept = stored_ != std::nullopt && (held || (outlives && !back));
+    const bool kept = stored_ != std::nullopt && (held || (OutlivesStep(tensor_.kind) && !back));
     const bool wanted = loaded || recomputed || kept;
     if (loaded) stored_ = SpaceOf(program_[*back].store);
     if (!wanted) {

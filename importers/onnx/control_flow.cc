@@ -27,6 +27,7 @@
 #include "importers/onnx/value.h"
 #include "importers/onnx/walker.h"
 #include "proto/graph.h"
+#include "proto/liveness.h"
 
 namespace spillway::importer {
 namespace {
@@ -86,25 +87,28 @@ Shape Common(const Value& left, const Value& right) {
 // are written straight into the outputs of the op that stands for the body.
 Bytes PeakOf(const IndexedVector<TensorId, Tensor>& tensors, const std::vector<Op>& ops,
              const std::set<TensorId>& results, bool results_take_room) {
-  std::map<TensorId, size_t> last_use;
-  for (size_t at = 0; at < ops.size(); ++at) {
-    for (const TensorId id : ops[at].reads) last_use[id] = at;
-  }
-  std::vector<Bytes> freed(ops.size());
-  Bytes live = 0;
-  Bytes peak = 0;
-  for (size_t at = 0; at < ops.size() && peak <= kMaxBytes; ++at) {
-    for (const TensorId id : ops[at].writes) {
-      const Bytes room = AlignUp(tensors[id].bytes);
-      if (!results.contains(id) || results_take_room) live = Sum(live, room);
-      if (results.contains(id)) continue;
-      Bytes& then = freed[std::max(at, last_use[id])];
-      then = Sum(then, room);
+  Graph body;
+  std::map<TensorId, TensorId> in_body;
+  Bytes total = 0;
+  for (const Op& op : ops) {
+    Op local;
+    for (const TensorId id : op.reads) {
+      if (const auto found = in_body.find(id); found != in_body.end())
+        local.reads.push_back(found->second);
     }
-    peak = std::max(peak, live);
-    live -= freed[at];
+    for (const TensorId id : op.writes) {
+      const bool is_result = results.contains(id);
+      const Bytes bytes = is_result && !results_take_room ? 0 : tensors[id].bytes;
+      total = Sum(total, AlignUp(bytes));
+      in_body[id] = body.tensors.Add(
+          {.bytes = bytes, .kind = is_result ? TensorKind::kOutput : TensorKind::kActivation});
+      local.writes.push_back(in_body[id]);
+    }
+    body.ops.Add(std::move(local));
   }
-  return peak;
+  // A total past the limit could overflow below, and is refused as the op's workspace.
+  if (ops.empty() || total > kMaxBytes) return total;
+  return std::ranges::max(LiveBytes(body));
 }
 
 // Adds the axis along which each scan output grows.
