@@ -57,7 +57,7 @@ def offload(
     if not callable(step):
         raise InvalidArgumentError(f"the step must be callable, not {type(step).__name__}")
     if parse_size(budget) < _viewers.SMALLEST_MANAGED_BYTES:
-        raise InvalidArgumentError(f"a budget of {parse_size(budget)} bytes holds no tensor")
+        raise InvalidArgumentError(f"a budget of {parse_size(budget)} bytes has room for no tensor")
     if swap_dir is not None and not Path(swap_dir).expanduser().is_dir():
         raise InvalidArgumentError(f"swap_dir {os.fspath(swap_dir)!r} is not a folder")
     options = functools.partial(
@@ -85,7 +85,7 @@ class Offloaded(Generic[_P, _R]):
         self._session: Session | None = None
         self._kind = next(_kinds)
         self._modules: list[torch.nn.Module] = []
-        # While steps follow a plan there is no new state to look for. Holds Viewer.ended.
+        # While steps follow a plan there is no new state to look for. This is Viewer.ended then.
         self._settled_at: int | None = None
         self._warned = False
 
