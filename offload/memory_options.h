@@ -3,7 +3,6 @@
 #ifndef SPILLWAY_OFFLOAD_MEMORY_OPTIONS_H_
 #define SPILLWAY_OFFLOAD_MEMORY_OPTIONS_H_
 
-#include <functional>
 #include <optional>
 
 #include "base/bytes.h"
@@ -33,8 +32,6 @@ struct MemoryOptions {
   int read_in_place_leases = 0;
 
   Observer observer;
-  // Runs inside the call that enqueues the event, and must not call back into the runtime.
-  std::function<void(const Probe&)> probe;
 };
 
 }  // namespace spillway

@@ -5,11 +5,9 @@
 
 #include <cstdint>
 #include <functional>
-#include <span>
 #include <string_view>
 
 #include "base/bytes.h"
-#include "memory/device.h"
 #include "proto/plan.h"
 
 namespace spillway {
@@ -82,15 +80,6 @@ struct Notice {
 // Runs inside the call that caused the notice, and the views last only that long. It may drop
 // tensor handles and read counters; other calls back into the library fail.
 using Observer = std::function<void(const Notice&)>;
-
-// For a profiler: the start, and then the end, of each planned op, move and swap, as it is
-// enqueued. That moment comes once `stream` has done its work so far and the fences have completed.
-struct Probe {
-  PlanEvent event;
-  bool ends = false;
-  Stream* stream = nullptr;  // Null for file I/O, and for an op on the executor's thread.
-  std::span<const Fence> after;
-};
 
 }  // namespace spillway
 

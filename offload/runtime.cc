@@ -11,6 +11,7 @@
 #include "offload/engine/graph_stepper.h"
 #include "offload/engine/host_copies.h"
 #include "offload/plan/program.h"
+#include "offload/probe.h"
 #include "planner/check/upgrade.h"
 #include "proto/liveness.h"
 #include "proto/validate.h"
@@ -103,6 +104,12 @@ Runtime::~Runtime() = default;
 const Graph& Runtime::graph() const { return stepper_->graph(); }
 Counters Runtime::counters() const { return stepper_->engine().counters(); }
 absl::Status Runtime::CheckInvariants() const { return stepper_->engine().CheckInvariants(); }
+
+void AttachProbe(Runtime& runtime, ProbeListener listener) {
+  offload::Engine& engine = runtime.stepper_->engine();
+  const offload::Engine::Lock lock(engine);
+  engine.table().set_probe_listener(std::move(listener));
+}
 
 absl::Status Runtime::Write(TensorId tensor, std::span<const std::byte> from, Bytes offset) {
   return WriteTo(*stepper_, tensor, from, offset, CopyMode::kBlocking).status();

@@ -23,6 +23,7 @@
 #define SPILLWAY_OFFLOAD_RUNTIME_H_
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -37,6 +38,8 @@
 #include "proto/plan.h"
 
 namespace spillway {
+
+struct Probe;
 
 namespace offload {
 class GraphStepper;
@@ -98,6 +101,8 @@ class Runtime {
   absl::Status CheckInvariants() const;
 
  private:
+  friend void AttachProbe(Runtime& runtime, std::function<void(const Probe&)> listener);
+
   explicit Runtime(std::unique_ptr<offload::GraphStepper> stepper);
 
   const std::unique_ptr<offload::GraphStepper> stepper_;

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "memory/cpu/cpu_device.h"
 #include "memory/open_device.h"
+#include "offload/probe.h"
 #include "offload/runtime.h"
 #include "planner/check/footprint.h"
 #include "planner/mem_offload_strategy.h"
@@ -150,13 +151,13 @@ absl::StatusOr<RunResult> Execute(Device& device, const Graph& graph,
   SPILLWAY_RETURN_IF_ERROR(CheckFits(device, arena_bytes, prediction.host_bytes));
   SPILLWAY_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream, device.CreateStream());
   SPILLWAY_ASSIGN_OR_RETURN(const auto executor, StandInExecutor::Create(device, graph));
-  MemoryOptions memory = MemoryFor(options, shrunk, arena_bytes);
+  const MemoryOptions memory = MemoryFor(options, shrunk, arena_bytes);
   const auto recorder = options.trace ? std::make_unique<StepRecorder>() : nullptr;
-  if (recorder) memory.probe = [&recorder](const Probe& probe) { recorder->Note(probe); };
   SPILLWAY_ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime,
                             options.on_demand ? Runtime::CreateOnDemand(device, graph, memory)
                                               : Runtime::Create(device, graph, strategy.plan(),
                                                                 {memory, executor->kernel()}));
+  if (recorder) AttachProbe(*runtime, [&recorder](const Probe& probe) { recorder->Note(probe); });
   RunResult result = {.device_name = device.name(),
                       .budget_bytes = shrunk.budget_bytes,
                       .steps = options.steps,

@@ -1,6 +1,6 @@
 // Measures when each event of one planned step runs, without making the host wait.
 //
-//   memory_options.probe = [&](const Probe& probe) { recorder.Note(probe); };
+//   AttachProbe(*runtime, [&](const Probe& probe) { recorder.Note(probe); });
 //   recorder.Start(stream);
 //   runtime->RunStep(&stream, kernel);
 //   const MeasuredStep step = *recorder.Finish(graph, plan);
@@ -17,7 +17,7 @@
 #include "absl/status/statusor.h"
 #include "memory/cpu/cpu_device.h"
 #include "memory/device.h"
-#include "offload/observer.h"
+#include "offload/probe.h"
 #include "planner/check/dependencies.h"
 #include "proto/graph.h"
 #include "proto/plan.h"

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/status_macros.h"
+#include "offload/probe.h"
 #include "offload/table/stopwatch.h"
 #include "proto/memory_space.h"
 
@@ -39,8 +40,8 @@ absl::Status PlannedQueues::EndStep() {
 
 void PlannedQueues::SendProbe(EventIndex index, bool ends, Stream* stream,
                               std::span<const Fence> after) {
-  const auto& probe = table_.options().probe;
-  if (probe) probe({program_.instructions[index].event, ends, stream, after});
+  const ProbeListener& listener = table_.probe_listener();
+  if (listener) listener({program_.instructions[index].event, ends, stream, after});
 }
 
 absl::Status PlannedQueues::Await(const Fence& fence, Stream* stream) {

@@ -11,6 +11,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -22,6 +23,7 @@
 #include "memory/store/store.h"
 #include "offload/memory_options.h"
 #include "offload/observer.h"
+#include "offload/probe.h"
 #include "offload/table/entry.h"
 #include "planner/check/dependencies.h"
 #include "proto/memory_space.h"
@@ -99,6 +101,8 @@ class Table {
     if (options_.observer) options_.observer(notice);
   }
   void StopObserving() { options_.observer = nullptr; }
+  const ProbeListener& probe_listener() const { return probe_listener_; }
+  void set_probe_listener(ProbeListener listener) { probe_listener_ = std::move(listener); }
   void NoteRecomputed(const Op& op);
   void NoteStall(double microseconds);
 
@@ -118,6 +122,7 @@ class Table {
 
   Device& device_;
   MemoryOptions options_;
+  ProbeListener probe_listener_;
   std::unique_ptr<Pool> own_device_pool_;
   std::unique_ptr<Pool> own_pinned_pool_;
   std::byte* arena_ = nullptr;
