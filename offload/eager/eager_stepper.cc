@@ -277,8 +277,13 @@ void EagerStepper::Remember() {
     // Without its times the step is not kept, and the next one is timed instead.
     const absl::StatusOr<IndexedVector<OpIndex, double>> times_us = timer_.Finish();
     if (!times_us.ok()) return;
-    step = std::make_shared<KnownStep>(
-        KnownStep{.recording = Recording(trace_, *times_us), .hint = hint_});
+    absl::StatusOr<Recording> recording = Recording::Of(trace_, *times_us);
+    if (!recording.ok()) {
+      engine_.NoteFallback(absl::StrCat("there is no plan: ", recording.status().message()));
+      return;
+    }
+    step =
+        std::make_shared<KnownStep>(KnownStep{.recording = *std::move(recording), .hint = hint_});
   }
   step->hint.size = std::max(step->hint.size, hint_.size);
   cache_.NoteEnded(step);

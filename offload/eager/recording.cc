@@ -1,110 +1,119 @@
 #include "offload/eager/recording.h"
 
 #include <algorithm>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "base/text.h"
+#include "planner/graph_mem_statistic.h"
 
 namespace spillway::offload {
 namespace {
 
-// What a step did with one tensor.
-struct Usage {
-  std::optional<OpIndex> last_use;
-  bool written = false;
-  // An op overwrote a value whole, which the executor could have read until then.
-  bool overwritten = false;
-};
-
-IndexedVector<TensorId, Usage> FindUsage(const Trace& trace) {
-  IndexedVector<TensorId, Usage> usage(trace.entries().size());
-  for (const OpIndex index : trace.ops().ids()) {
-    const TracedOp& op = trace.ops()[index];
-    for (const TensorId id : op.reads) usage[id].last_use = index;
-    for (const TensorId id : op.writes) {
-      Usage& use = usage[id];
-      const bool had_value = use.written || trace.origins()[id] != Origin::kMade;
-      use.overwritten |= had_value && use.last_use != index;
-      use.written = true;
-      use.last_use = index;
-    }
+IndexedVector<TensorId, bool> FindWritten(const Trace& trace) {
+  IndexedVector<TensorId, bool> written(trace.entries().size());
+  for (const TracedOp& op : trace.ops()) {
+    for (const TensorId id : op.writes) written[id] = true;
   }
-  return usage;
+  return written;
 }
 
-TensorKind KindOf(Origin origin, const Usage& usage, bool outlives_step) {
+TensorKind KindOf(Origin origin, bool written, bool outlives_step) {
   if (origin == Origin::kMade) return outlives_step ? TensorKind::kOutput : TensorKind::kActivation;
   // An input that no op changes stays in the store that it came in.
-  if (origin == Origin::kInput && !(outlives_step && usage.written)) return TensorKind::kInput;
-  return usage.written ? TensorKind::kBuffer : TensorKind::kParameter;
+  if (origin == Origin::kInput && !(outlives_step && written)) return TensorKind::kInput;
+  return written ? TensorKind::kBuffer : TensorKind::kParameter;
 }
 
-// Every pin of a step that has ended was undone.
-std::vector<Pin> FindPins(const Trace& trace) {
-  std::vector<Pin> pins;
-  std::map<TensorId, OpIndex> pinned_at;
-  for (const OpIndex op : trace.ops().ids()) {
-    for (const TensorId id : trace.ops()[op].pins) pinned_at[id] = op;
-    for (const TensorId id : trace.ops()[op].unpins) pins.push_back({id, pinned_at[id], op});
+// A tensor's key in the statistic is its number in the trace.
+absl::Status RecordOp(const TracedOp& op, double time_us, GraphMemStatistic& statistic) {
+  for (const TensorId id : op.pins) SPILLWAY_RETURN_IF_ERROR(statistic.Pin(id.value()));
+  for (const TensorId id : op.reads) {
+    SPILLWAY_RETURN_IF_ERROR(statistic.Get(id.value(), GraphMemStatistic::Access::kRead));
   }
-  return pins;
+  bool recomputable = op.recomputable;
+  for (const TensorId id : op.writes) {
+    SPILLWAY_RETURN_IF_ERROR(statistic.Get(id.value(), GraphMemStatistic::Access::kWrite));
+    recomputable &= statistic.priority(id) == MemPriority::kLow;
+  }
+  for (const ContiguousGroup& group : op.contiguous) {
+    std::vector<MemKey> keys;
+    keys.reserve(group.tensors.size());
+    for (const TensorId id : group.tensors) keys.emplace_back(id.value());
+    SPILLWAY_RETURN_IF_ERROR(statistic.Contiguous(keys, group.padded_bytes));
+  }
+  SPILLWAY_RETURN_IF_ERROR(
+      statistic
+          .Compute(
+              {.name = std::string(op.name()), .time_us = time_us, .recomputable = recomputable})
+          .status());
+  for (const TensorId id : op.unpins) SPILLWAY_RETURN_IF_ERROR(statistic.Unpin(id.value()));
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-Recording::Recording(const Trace& trace, const IndexedVector<OpIndex, double>& times_us)
-    : origins_(trace.origins()),
+absl::StatusOr<Recording> Recording::Of(const Trace& trace,
+                                        const IndexedVector<OpIndex, double>& times_us) {
+  GraphMemStatistic statistic;
+  statistic.SetName("recorded step");
+  // The executor can read a tensor whenever it has a handle. If the plan has dropped the value by
+  // then, the step leaves the plan to restore it.
+  statistic.HoldOverwrittenValues();
+
+  const IndexedVector<TensorId, bool> written = FindWritten(trace);
+  IndexedVector<OpIndex, TensorIds> released_before(trace.ops().size() + 1);
+  for (const TensorId id : trace.entries().ids()) {
+    const Entry& entry = *trace.entries()[id];
+    Tensor tensor = entry.tensor;
+    tensor.kind = KindOf(trace.origins()[id], written[id], !entry.released());
+    SPILLWAY_RETURN_IF_ERROR(statistic.Add(id.value(), std::move(tensor)).status());
+    // A tensor that no op writes keeps its stored copy, so its release does not matter.
+    if (entry.released() && written[id]) {
+      released_before[trace.released_before(id).value_or(trace.ops().next_id())].push_back(id);
+    }
+  }
+  for (const OpIndex op : trace.ops().ids()) {
+    SPILLWAY_RETURN_IF_ERROR(RecordOp(trace.ops()[op], times_us[op], statistic));
+    for (const TensorId id : released_before[OpIndex(op.value() + 1)]) {
+      SPILLWAY_RETURN_IF_ERROR(
+          statistic.Free(id.value(), GraphMemStatistic::LateFree::kRestorableHold));
+    }
+  }
+  SPILLWAY_ASSIGN_OR_RETURN(Graph graph, statistic.ToGraph());
+  return Recording(trace, std::move(graph), std::move(released_before));
+}
+
+Recording::Recording(const Trace& trace, Graph graph,
+                     IndexedVector<OpIndex, TensorIds> released_before)
+    : graph_(std::make_shared<const Graph>(std::move(graph))),
+      origins_(trace.origins()),
       ops_(trace.ops()),
       exact_size_(trace.entries().size()),
-      released_before_(trace.ops().size() + 1) {
-  Graph graph = {.name = "recorded step", .pins = FindPins(trace)};
-  for (const OpIndex index : ops_.ids()) {
-    const TracedOp& op = ops_[index];
-    graph.ops.Add({.name = std::string(op.name()),
-                   .reads = {op.reads.begin(), op.reads.end()},
-                   .writes = {op.writes.begin(), op.writes.end()},
-                   .time_us = times_us[index],
-                   .recomputable = op.recomputable,
-                   .contiguous = op.contiguous});
+      released_before_(std::move(released_before)) {
+  for (const TracedOp& op : ops_) {
     for (const ContiguousGroup& group : op.contiguous) {
       for (const TensorId id : group.tensors) {
         if (group.padded_bytes.empty()) exact_size_[id] = true;
       }
     }
   }
-  const IndexedVector<TensorId, Usage> usage = FindUsage(trace);
   for (const TensorId id : origins_.ids()) {
     const std::shared_ptr<Entry>& entry = trace.entries()[id];
-    Tensor tensor = entry->tensor;
-    tensor.kind = KindOf(origins_[id], usage[id], !entry->released());
-    const OpIndex end = trace.released_before(id).value_or(graph.ops.next_id());
-    // A tensor that no op writes keeps its stored copy, however long it is held.
-    const bool may_be_lost = entry->released() && usage[id].written;
-    if (may_be_lost) released_before_[end].push_back(id);
-    // A value that a later op or the end of the step needs is safe without a hold.
-    const OpIndex last(end.value() - 1);
-    if (usage[id].overwritten || (may_be_lost && usage[id].last_use < last)) {
-      tensor.held_until = last;
-      // A step leaves its plan to restore a dropped value that is asked for.
-      tensor.restorable_hold = true;
-    }
     if (origins_[id] == Origin::kInput) {
       ++inputs_;
-      input_bytes_ = std::min(input_bytes_ + tensor.bytes, kMaxBytes);
+      input_bytes_ += entry->tensor.bytes;
     }
     if (origins_[id] == Origin::kLasting) expected_.emplace_back(*entry, ClaimKind::kExpected);
     lasting_.Add(origins_[id] == Origin::kLasting ? entry : nullptr);
-    graph.tensors.Add(std::move(tensor));
   }
-  const auto persistent = [&](TensorId id) { return IsPersistent(graph.tensors[id].kind); };
-  for (Op& op : graph.ops) op.recomputable &= std::ranges::none_of(op.writes, persistent);
-  graph_ = std::make_shared<const Graph>(std::move(graph));
 }
 
 void Recording::SetTimes(const IndexedVector<OpIndex, double>& times_us) {

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "base/index.h"
 #include "offload/eager/trace.h"
 #include "offload/table/claim.h"
@@ -19,8 +20,10 @@ namespace spillway::offload {
 
 class Recording {
  public:
-  // Of a step that has ended. The graph keeps every value for as long as it had a handle.
-  Recording(const Trace& trace, const IndexedVector<OpIndex, double>& times_us);
+  // Records a step that has ended. The graph keeps every value for as long as it had a handle.
+  // Fails if the step is past the limits of a graph.
+  static absl::StatusOr<Recording> Of(const Trace& trace,
+                                      const IndexedVector<OpIndex, double>& times_us);
 
   const std::shared_ptr<const Graph>& graph() const { return graph_; }
   void SetTimes(const IndexedVector<OpIndex, double>& times_us);
@@ -40,6 +43,8 @@ class Recording {
   bool Covers(const Trace& trace) const;
 
  private:
+  Recording(const Trace& trace, Graph graph, IndexedVector<OpIndex, TensorIds> released_before);
+
   bool Fits(const Entry& entry, TensorId id) const;
   std::optional<std::string> DifferenceIn(const Trace& trace, TensorId id) const;
   std::optional<std::string> StillHeld(const Trace& trace, OpIndex before) const;
@@ -53,7 +58,7 @@ class Recording {
   Bytes input_bytes_ = 0;
   // In a group that is not packed, where a smaller one would leave a gap.
   IndexedVector<TensorId, bool> exact_size_;
-  // Tensors whose last handle went before each op began, and before the end of the step.
+  // The written tensors whose last handle went before each op began, and before the step ended.
   IndexedVector<OpIndex, TensorIds> released_before_;
 };
 
