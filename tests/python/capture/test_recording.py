@@ -243,6 +243,30 @@ def test_a_collective_pins_its_operands_until_they_are_used(capture):
 
 
 @pytest.mark.usefixtures("one_rank")
+def test_the_pins_of_collectives_may_overlap(capture):
+    def step(x):
+        y = x.exp()
+        dist.all_reduce(y, async_op=True).wait()
+        dist.all_reduce(y)
+
+    pins = capture(step, torch.ones(4)).pins
+    assert [(pin["first_op"], pin["last_op"]) for pin in pins] == [(1, 2), (2, 2)]
+
+
+@pytest.mark.usefixtures("one_rank")
+def test_a_collective_on_state_that_the_step_has_replaced(capture):
+    state = {"mean": torch.zeros(4)}
+
+    def step(x):
+        state["mean"] = torch.lerp(state["mean"], x, 0.1)
+        dist.all_reduce(state["mean"])
+
+    graph = capture(step, torch.ones(4))
+    assert graph.tensors[0].kind == "BUFFER"
+    assert graph.pins == [{"tensor": 0, "first_op": 1, "last_op": 1}]
+
+
+@pytest.mark.usefixtures("one_rank")
 def test_distributed_data_parallel(capture):
     model = nn.parallel.DistributedDataParallel(network())
     graph = capture(training(model, torch.optim.SGD(model.parameters())), torch.randn(32, 16))

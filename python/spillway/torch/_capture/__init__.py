@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -14,10 +13,11 @@ from torch._ops import HigherOrderOperator
 from spillway._errors import InvalidArgumentError
 from spillway._graph import Graph
 from spillway._hardware import Hardware, HardwareLike
-from spillway.torch._capture.graph import GraphBuilder, place_of
+from spillway.torch._capture.graph import GraphBuilder, device_of
+from spillway.torch._capture.graph_recorder import GraphRecorder
 from spillway.torch._capture.modelled.roofline import model_time
 from spillway.torch._capture.recorder import Recorder
-from spillway.torch._capture.trace import Place, refuse
+from spillway.torch._capture.trace import StorageDevice, refuse
 
 # Hooks and kernels are registered for the whole process.
 _capturing = threading.Lock()
@@ -59,19 +59,17 @@ def capture(
             result = _run(recorder, step, args, kwargs)
         _label(recorder, result)
 
-    place = place_of(recorder.trace)
+    device = device_of(recorder.trace)
     for call in recorder.trace.calls:
-        if place.modelled:
+        if device.modelled:
             model_time(call, card)
         else:
             recorder.meter.share_out_time(call)
     roots = recorder.scopes.roots()
-    header = {
-        "name": type(roots[0]).__name__ if roots else getattr(step, "__name__", "step"),
-        "description": _description(recorder, place, card),
-    }
-    body = GraphBuilder(recorder.trace, place, recorder.scopes.module_names()).build()
-    return Graph.from_json(json.dumps(header | body))
+    name = type(roots[0]).__name__ if roots else getattr(step, "__name__", "step")
+    graph = GraphRecorder(name, _description(recorder, device, card))
+    GraphBuilder(recorder.trace, device, recorder.scopes.module_names()).record_into(graph)
+    return graph.to_graph()
 
 
 @contextlib.contextmanager
@@ -137,16 +135,16 @@ def _leaves(values: Mapping[Any, object], prefix: str = "") -> Iterator[tuple[st
             yield path, value
 
 
-def _description(recorder: Recorder, place: Place, card: Hardware) -> str:
+def _description(recorder: Recorder, device: StorageDevice, card: Hardware) -> str:
     origin = f"Captured from PyTorch {torch.__version__}"
-    if not place.modelled:
-        blind = place.device.type == "cpu" and not recorder.meter.sees_cpu_workspace
+    if not device.modelled:
+        blind = device.torch_device.type == "cpu" and not recorder.meter.sees_cpu_workspace
         caveat = " Workspace is missing, since a profiler was running." if blind else ""
-        return f"{origin} on {place.device}. Op times are measured.{caveat}"
+        return f"{origin} on {device.torch_device}. Op times are measured.{caveat}"
+    sort = "meta" if device.torch_device.type == "meta" else "fake"
     text = (
-        f"{origin} on {'meta' if place.device.type == 'meta' else 'fake'} tensors, with the ops "
-        f"that CUDA would run and no workspace. Op times are modelled (a roofline for {card.name}),"
-        " not measured."
+        f"{origin} on {sort} tensors, with the ops that CUDA would run and no workspace. "
+        f"Op times are modelled (a roofline for {card.name}), not measured."
     )
     if guesses := recorder.values.guesses:
         counts = ", ".join(f"{count} for {op}" for op, count in guesses.items())

@@ -1,44 +1,44 @@
 """Turns the trace of a step into the tensors and ops of a graph."""
 
-from collections import Counter, defaultdict, deque
-from typing import Any
+from collections import defaultdict, deque
 
-from spillway.torch._capture import lifetimes
-from spillway.torch._capture.lifetimes import Op, Tensor
-from spillway.torch._capture.trace import Call, Phase, Piece, Place, Storage, Trace, refuse
+from spillway.torch._capture.graph_recorder import GraphRecorder
+from spillway.torch._capture.replay import Op, Tensor, replay
+from spillway.torch._capture.trace import Call, Phase, Piece, Storage, StorageDevice, Trace, refuse
 
 
-def place_of(trace: Trace) -> Place:
+def device_of(trace: Trace) -> StorageDevice:
     """The device whose memory the graph describes. Tensors elsewhere are the host's."""
     pieces = (piece for call in trace.calls for piece in call.pieces)
     storages = {storage for piece in pieces for storage in piece.reads + piece.writes}
-    places = {storage.place for storage in storages}
-    if not places:
+    used = {storage.device for storage in storages}
+    if not used:
         refuse("a step that runs no op on a tensor")
-    weights = {storage.place for storage in storages if storage.kind == "PARAMETER"}
-    if weights and not any(place.modelled for place in weights):
+    with_weights = {storage.device for storage in storages if storage.kind == "PARAMETER"}
+    if with_weights and not any(device.modelled for device in with_weights):
         # A real model may use meta tensors on the side, to work out a shape.
-        places = {place for place in places if not place.modelled}
-    devices = {place for place in places if place.device.type != "cpu"}
-    devices = devices or {place for place in places if place.modelled} or places
+        used = {device for device in used if not device.modelled}
+    devices = {device for device in used if device.torch_device.type != "cpu"}
+    devices = devices or {device for device in used if device.modelled} or used
     if len(devices) > 1:
-        names = " and ".join(sorted(str(place.device) for place in devices))
+        names = " and ".join(sorted(str(device.torch_device) for device in devices))
         refuse(f"a step on several devices: {names}")
     return devices.pop()
 
 
 class GraphBuilder:
-    def __init__(self, trace: Trace, place: Place, module_names: dict[int, str]) -> None:
+    def __init__(self, trace: Trace, device: StorageDevice, module_names: dict[int, str]) -> None:
         self._trace = trace
-        self._place = place
+        self._device = device
         self._module_names = module_names
         # In the order of first use. Of storages that share a tensor, the last one describes it.
         self._tensors: dict[Storage, Tensor] = {}
         self._ops: list[Op] = []
         self._op_counts = [0]  # At [n], how many ops the first n calls became.
+        self._first_ops: dict[Tensor, int] = {}
+        self._last_ops: dict[Tensor, int] = {}
 
-    def build(self) -> dict[str, Any]:
-        """The `tensors`, `ops` and `pins` of the graph's JSON."""
+    def record_into(self, recorder: GraphRecorder) -> None:
         for position, call in enumerate(self._trace.calls):
             self._restore_accumulation(call, position)
             self._add_call(call)
@@ -46,10 +46,10 @@ class GraphBuilder:
         for storage, tensor in self._tensors.items():
             tensor.name = self._name(storage) or tensor.name
             tensor.kind = self._kind(storage)
-            tensor.held_until = self._last_op_of(storage)
+            # An op may release its own operand, before the trace has the call.
+            tensor.released_after = max(self._last_op_of(storage), self._last_ops[tensor])
         self._join_replaced_state()
-        pins = lifetimes.pins(self._ops)
-        return _to_json(lifetimes.with_holds(self._ops, self._leftovers()), pins)
+        replay(self._ops, self._leftovers(), recorder)
 
     def _restore_accumulation(self, call: Call, position: int) -> None:
         """Undoes our own effect: under a dispatch mode, autograd never sums gradients in place."""
@@ -67,8 +67,11 @@ class GraphBuilder:
             for position, tensor in enumerate(writes):
                 tensor.name = tensor.name or (f"{name}:{position}" if position else name)
             # A plan knows nothing of the host's tensors, which may have changed by then.
-            hidden = any(each.place != self._place for each in piece.reads + piece.writes)
+            hidden = any(each.device != self._device for each in piece.reads + piece.writes)
             repeatable = call.repeatable and bool(writes) and not hidden and piece.name is None
+            for tensor in reads + writes:
+                self._first_ops.setdefault(tensor, len(self._ops))
+                self._last_ops[tensor] = len(self._ops)
             self._ops.append(Op(name, reads, writes, call, piece.time_us, piece.flops, repeatable))
             if piece.name is None:
                 last_of_kernel = self._ops[-1]
@@ -80,7 +83,7 @@ class GraphBuilder:
         return [
             self._tensors.setdefault(storage, Tensor("", storage.size))
             for storage in storages
-            if storage.place == self._place
+            if storage.device == self._device
         ]
 
     def _op_name(self, call: Call, piece: Piece) -> str:
@@ -117,7 +120,6 @@ class GraphBuilder:
 
         An old value is paired with a new one that an op of the same name has made.
         """
-        uses = lifetimes.uses(self._ops)
         replaced: defaultdict[object, deque[Tensor]] = defaultdict(deque)
         joined: dict[Tensor, Tensor] = {}
         for storage in self._trace.storages:  # The older ones come first.
@@ -128,62 +130,35 @@ class GraphBuilder:
             if not self._trace.is_new(storage):
                 if storage.released_after is not None and tensor.kind != "INPUT":
                     olds.append(tensor)
-            elif storage.released_after is None and olds and uses[olds[0]][1] <= uses[tensor][0]:
+            elif (
+                storage.released_after is None
+                and olds
+                and self._last_ops[olds[0]] <= self._first_ops[tensor]
+            ):
                 old = joined[tensor] = olds.popleft()
                 old.name, old.size = tensor.name, max(old.size, tensor.size)
                 old.kind = tensor.kind if tensor.is_persistent else old.kind
+                old.released_after = tensor.released_after
         for op in self._ops:
             op.reads = [joined.get(tensor, tensor) for tensor in op.reads]
             op.writes = [joined.get(tensor, tensor) for tensor in op.writes]
 
     def _leftovers(self) -> list[Tensor]:
-        """What the run before made and this one only releases, such as the old gradients."""
+        """What the run before made and this one only releases, such as the old gradients.
+
+        Those that are gone before the first op take no room in the step.
+        """
         return [
             Tensor(
                 f"previous {self._name(storage) or storage.maker.name}",
                 storage.size,
                 "GRADIENT" if storage.gradient_of else "ACTIVATION",
-                held_until=self._last_op_of(storage),
+                released_after=self._last_op_of(storage),
             )
             for storage in self._trace.storages
-            if storage.place == self._place
+            if storage.device == self._device
             and storage.maker is not None
             and storage.released_after is not None
+            and self._last_op_of(storage) >= 0
             and storage not in self._tensors
         ]
-
-
-def _to_json(ops: list[Op], pins: list[tuple[Tensor, Op, Op]]) -> dict[str, Any]:
-    tensors = {tensor: index for index, tensor in enumerate(lifetimes.uses(ops))}
-    positions = {op: index for index, op in enumerate(ops)}
-    names: Counter[str] = Counter()
-
-    def tensor_json(tensor: Tensor) -> dict[str, Any]:
-        # Names are unique, so that `explain --tensor` can find each.
-        name = tensor.name or tensor.kind.lower()
-        names[name] += 1
-        name = name if names[name] == 1 else f"{name}#{names[name]}"
-        entry = {"name": name, "bytes": tensor.size, "kind": tensor.kind}
-        if tensor.held_until is not None:
-            # The runtime that offloads a step computes a dropped value again if it is asked for.
-            entry |= {"held_until": tensor.held_until, "restorable_hold": True}
-        return entry
-
-    def op_json(op: Op) -> dict[str, Any]:
-        return {
-            "name": op.name,
-            "reads": [tensors[tensor] for tensor in op.reads],
-            "writes": [tensors[tensor] for tensor in op.writes],
-            "time_us": op.time_us,
-            "flops": op.flops,
-            "recomputable": op.repeatable and not any(each.is_persistent for each in op.writes),
-        }
-
-    return {
-        "tensors": [tensor_json(tensor) for tensor in tensors],
-        "ops": [op_json(op) for op in ops],
-        "pins": [
-            {"tensor": tensors[tensor], "first_op": positions[first], "last_op": positions[last]}
-            for tensor, first, last in pins
-        ],
-    }

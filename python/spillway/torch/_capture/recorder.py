@@ -71,13 +71,13 @@ class Recorder(TorchDispatchMode):
         operands: list[Storage],
         node: torch.autograd.graph.Node | None,
     ) -> Any:
-        devices = [storage.place.device for storage in operands]
+        devices = [storage.device.torch_device for storage in operands]
         if kwargs.get("device") is not None:
             devices.append(torch.device(kwargs["device"]))
         device = next((each for each in devices if each.type != "cpu"), torch.device("cpu"))
         modelled = (
             device.type == "meta"
-            or any(storage.place.modelled for storage in operands)
+            or any(storage.device.modelled for storage in operands)
             or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
         )
         repeatable = traits.repeatable("cuda" if modelled else device.type)

@@ -17,10 +17,10 @@ def refuse(what: str) -> NoReturn:
     raise InvalidArgumentError(f"cannot capture {what}")
 
 
-class Place(NamedTuple):
-    """A device. A modelled one has shapes but no bytes: it is the meta device, or a fake one."""
+class StorageDevice(NamedTuple):
+    """Where a storage lies. A modelled device, meta or fake, has shapes but no bytes."""
 
-    device: torch.device
+    torch_device: torch.device
     modelled: bool
 
 
@@ -47,7 +47,7 @@ class Scope(NamedTuple):
 class Storage:
     """The bytes that a tensor and its views share, from their allocation to their release."""
 
-    place: Place
+    device: StorageDevice
     size: int
     first_run: int
     maker: Call | None = None  # None if no op made it.
@@ -116,7 +116,7 @@ class Trace:
             entry[0].size = max(entry[0].size, actual.nbytes())
             return entry[0]
         storage = Storage(
-            Place(tensor.device, is_modelled(tensor)), actual.nbytes(), self.run, maker
+            StorageDevice(tensor.device, is_modelled(tensor)), actual.nbytes(), self.run, maker
         )
 
         def release(_: object) -> None:

@@ -97,7 +97,7 @@ def lower_precision() -> torch.dtype | None:
 
 class Autocast:
     def __init__(self) -> None:
-        # By the weight's `id`. Holding the weight too keeps that unique.
+        # By the weight's `id`. A reference to the weight keeps that unique.
         self.cache: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def cast(

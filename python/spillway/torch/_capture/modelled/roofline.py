@@ -13,10 +13,10 @@ def model_time(call: Call, hardware: Hardware) -> None:
             piece.moved_bytes / hardware.memory_bytes_per_s,
         )
         # Half of a copy's traffic crosses the link.
-        if any(not each.place.modelled for each in piece.writes):
+        if any(not each.device.modelled for each in piece.writes):
             seconds = piece.moved_bytes / 2 / hardware.d2h_bytes_per_s
         elif call.name in ("_to_copy", "copy_") and any(
-            not each.place.modelled for each in piece.reads
+            not each.device.modelled for each in piece.reads
         ):
             seconds = piece.moved_bytes / 2 / hardware.h2d_bytes_per_s
         piece.time_us = 1e6 * seconds

@@ -67,7 +67,7 @@ class Values:
             self._twins.pop(tensor.untyped_storage(), None)
 
     def _twin(self, tensor: torch.Tensor) -> torch.Tensor:
-        """The same view of the twin storage. A new twin holds no value yet."""
+        """The same view of the twin storage. A new twin has no value yet."""
         if not is_modelled(tensor):
             return tensor
         storage = tensor.untyped_storage()
