@@ -205,8 +205,11 @@ absl::StatusOr<OpIndex> GraphMemStatistic::Compute(Op op) {
     binding.held_for_overwrite |= binding.read_at < compute_count();
   }
   rewritten_.clear();
-  op.reads.swap(next_op_.reads);
-  op.writes.swap(next_op_.writes);
+  // Copying takes one allocation for each list, where growing a new list would take several.
+  op.reads = next_op_.reads;
+  op.writes = next_op_.writes;
+  next_op_.reads.clear();
+  next_op_.writes.clear();
   op.contiguous.swap(next_op_.contiguous);
   return graph_.ops.Add(std::move(op));
 }
@@ -266,11 +269,21 @@ IndexedVector<OpIndex, std::vector<MemEvent>> GraphMemStatistic::Events() const 
   return events;
 }
 
-absl::StatusOr<Graph> GraphMemStatistic::ToGraph() const {
+absl::StatusOr<Graph> GraphMemStatistic::ToGraph() const& {
+  Graph graph = graph_;
+  SPILLWAY_RETURN_IF_ERROR(Complete(graph));
+  return graph;
+}
+
+absl::StatusOr<Graph> GraphMemStatistic::ToGraph() && {
+  SPILLWAY_RETURN_IF_ERROR(Complete(graph_));
+  return std::move(graph_);
+}
+
+absl::Status GraphMemStatistic::Complete(Graph& graph) const {
   if (!next_op_.reads.empty() || !next_op_.writes.empty()) {
     return Misuse("op ", compute_count(), " has operands, but no Compute has ended it");
   }
-  Graph graph = graph_;
   std::vector<spillway::Pin> open_pins;
   for (const auto& [key, binding] : bindings_) {
     AddPinSoFar(binding, open_pins);
@@ -281,8 +294,7 @@ absl::StatusOr<Graph> GraphMemStatistic::ToGraph() const {
   // The map's order differs from run to run.
   std::ranges::sort(open_pins, {}, &spillway::Pin::tensor);
   graph.pins.insert(graph.pins.end(), open_pins.begin(), open_pins.end());
-  SPILLWAY_RETURN_IF_ERROR(ValidateGraph(graph));
-  return graph;
+  return ValidateGraph(graph);
 }
 
 }  // namespace spillway

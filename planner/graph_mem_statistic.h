@@ -130,7 +130,8 @@ class GraphMemStatistic {
   IndexedVector<OpIndex, std::vector<MemEvent>> Events() const;
 
   // Fails while an op has not ended, or if the recording is ill formed.
-  absl::StatusOr<Graph> ToGraph() const;
+  absl::StatusOr<Graph> ToGraph() const&;
+  absl::StatusOr<Graph> ToGraph() &&;
 
  private:
   struct Binding {
@@ -144,6 +145,8 @@ class GraphMemStatistic {
   };
 
   absl::StatusOr<Binding*> BindingOf(MemKey key);
+  // Ends the pins and holds that are still open in `graph`, which is `graph_` or a copy of it.
+  absl::Status Complete(Graph& graph) const;
   bool IsPendingOperand(const Binding& binding) const;
   void AddPinSoFar(const Binding& binding, std::vector<spillway::Pin>& pins) const;
 

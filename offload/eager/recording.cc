@@ -87,7 +87,7 @@ absl::StatusOr<Recording> Recording::Of(const Trace& trace,
           statistic.Free(id.value(), GraphMemStatistic::LateFree::kRestorableHold));
     }
   }
-  SPILLWAY_ASSIGN_OR_RETURN(Graph graph, statistic.ToGraph());
+  SPILLWAY_ASSIGN_OR_RETURN(Graph graph, std::move(statistic).ToGraph());
   return Recording(trace, std::move(graph), std::move(released_before));
 }
 
