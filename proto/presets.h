@@ -1,5 +1,5 @@
 // Cards and links that can be named instead of described. Nothing here was measured by this
-// project: docs/what-if.md says where each figure comes from.
+// project: docs/hardware.md says where each figure comes from.
 //
 //   const Hardware hardware = HardwareOf(*FindCard("l4"));
 //   const Hardware in_an_older_machine = WithLink(hardware, *FindLink("pcie3"));
