@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/byte_range.h"
 #include "base/index.h"
 #include "planner/check/dependencies.h"
 #include "planner/check/simulator.h"
@@ -37,7 +38,7 @@ class LateEventFinder {
         plan_(plan),
         times_(SimulateTimeline(graph, plan, hardware)),
         before_(plan.events.size()),
-        tails_(graph.tensors.size()),
+        later_(graph.tensors.size()),
         deferred_(plan.events.size()) {
     Placements placed = PlacementsAtStart(graph, plan);
     for (const EventIndex index : plan.events.ids()) {
@@ -56,65 +57,65 @@ class LateEventFinder {
   }
 
  private:
-  struct Tail {
+  // What is known of a tensor's events after the one in hand.
+  struct LaterEvents {
     bool stays = false;
-    bool loaded_late = false;
+    bool swapped_in_late = false;
     std::optional<EventIndex> freed_by;
   };
 
   void Visit(EventIndex index) {
     const PlanEvent& event = plan_.events[index];
     if (event.type == EventType::kCompute) {
-      for (const TensorId id : graph_.ops[event.op].reads) tails_[id].stays = true;
-      for (const TensorId id : graph_.ops[event.op].writes) tails_[id].stays = true;
+      for (const TensorId id : graph_.ops[event.op].reads) later_[id].stays = true;
+      for (const TensorId id : graph_.ops[event.op].writes) later_[id].stays = true;
       return;
     }
-    Tail& tail = tails_[event.tensor];
-    tail.stays =
-        tail.stays || !IsPersistent(graph_.tensors[event.tensor].kind) || !Defer(index, tail);
-    if (tail.stays && (event.type == EventType::kMalloc || event.type == EventType::kMove)) {
-      taken_.push_back(BytesOf({event.tensor, event.offset, event.packed_bytes}));
+    LaterEvents& later = later_[event.tensor];
+    later.stays =
+        later.stays || !IsPersistent(graph_.tensors[event.tensor].kind) || !Defer(index, later);
+    if (later.stays && (event.type == EventType::kMalloc || event.type == EventType::kMove)) {
+      taken_.push_back(RangeOf({event.tensor, event.offset, event.packed_bytes}));
     }
   }
 
   // Returns whether the tensor's earlier events may follow.
-  bool Defer(EventIndex index, Tail& tail) {
+  bool Defer(EventIndex index, LaterEvents& later) {
     const bool late = times_[index].end_us > compute_end_us_;
     switch (plan_.events[index].type) {
       case EventType::kSwapIn:
-        return deferred_[index] = tail.loaded_late = late;
+        return deferred_[index] = later.swapped_in_late = late;
       case EventType::kMalloc:
-        return deferred_[index] = std::exchange(tail.loaded_late, false);
+        return deferred_[index] = std::exchange(later.swapped_in_late, false);
       case EventType::kFree:
-        tail.freed_by = index;
+        later.freed_by = index;
         return true;
       case EventType::kSwapOut:
-        if (!late || (tail.freed_by && IsTaken(before_[*tail.freed_by]))) return false;
-        if (tail.freed_by) deferred_[*tail.freed_by] = true;
+        if (!late || (later.freed_by && IsTaken(before_[*later.freed_by]))) return false;
+        if (later.freed_by) deferred_[*later.freed_by] = true;
         return deferred_[index] = true;
       default:
         return false;
     }
   }
 
-  std::pair<Bytes, Bytes> BytesOf(const Resident& place) const {
-    return {place.offset, place.offset + RoomFor(graph_.tensors[place.tensor], place.packed_bytes)};
+  ByteRange RangeOf(const Resident& placed) const {
+    return ByteRange::At(placed.offset,
+                         RoomFor(graph_.tensors[placed.tensor], placed.packed_bytes));
   }
 
-  bool IsTaken(const Resident& place) const {
-    const std::pair<Bytes, Bytes> own = BytesOf(place);
-    return std::ranges::any_of(taken_, [&](const std::pair<Bytes, Bytes>& other) {
-      return other.first < own.second && own.first < other.second;
-    });
+  bool IsTaken(const Resident& placed) const {
+    const ByteRange own = RangeOf(placed);
+    return std::ranges::any_of(taken_, [&](ByteRange other) { return other.Overlaps(own); });
   }
 
   const Graph& graph_;
   const Plan& plan_;
   const IndexedVector<EventIndex, EventTime> times_;
-  IndexedVector<EventIndex, Resident> before_;  // The place that each kFree gives up.
+  IndexedVector<EventIndex, Resident> before_;  // The location that each kFree gives up.
   double compute_end_us_ = 0;
-  IndexedVector<TensorId, Tail> tails_;
-  std::vector<std::pair<Bytes, Bytes>> taken_;  // By the later events that stay.
+  IndexedVector<TensorId, LaterEvents> later_;
+  std::vector<ByteRange> taken_;  // By the later events that stay.
   IndexedVector<EventIndex, bool> deferred_;
 };
 

@@ -60,9 +60,10 @@ double TicksPerMicrosecond(const Graph& graph, const Hardware& hardware) {
 
 }  // namespace
 
-Problem::Problem(const Graph& graph, const PlanOptions& options)
+Problem::Problem(const Graph& graph, const PlanOptions& options, const SearchParameters& parameters)
     : graph_(graph),
       options_(options),
+      parameters_(parameters),
       ticks_per_us_(TicksPerMicrosecond(graph, options.hardware)),
       pins_(MergeOverlapping(graph.pins)) {
   for (const Tensor& tensor : graph.tensors) {
@@ -91,7 +92,7 @@ Ticks Problem::ToTicks(double microseconds) const {
   return static_cast<Ticks>(std::max(1.0, std::min(1e15, microseconds * ticks_per_us_)));
 }
 
-Ticks Problem::LoadTime(TensorId tensor, Store store) const {
+Ticks Problem::SwapInTime(TensorId tensor, Store store) const {
   const Hardware& link = options_.hardware;
   const Bytes bytes = tensors_[tensor].bytes;
   return ToTicks(store == Store::kHost
@@ -99,7 +100,7 @@ Ticks Problem::LoadTime(TensorId tensor, Store store) const {
                      : CopyTimeUs(bytes, link.disk_read_bytes_per_s, link.disk_latency_us));
 }
 
-Ticks Problem::StoreTime(TensorId tensor, Store store) const {
+Ticks Problem::SwapOutTime(TensorId tensor, Store store) const {
   const Hardware& link = options_.hardware;
   const Bytes bytes = tensors_[tensor].bytes;
   return ToTicks(store == Store::kHost

@@ -1,4 +1,8 @@
-// A graph and its options, in the form that every stage of the search reads.
+// A graph and its options, in the form that every stage of the search reads. It never changes, so
+// all workers share it.
+//
+// In the example (search.h), a tick is a nanosecond. Op 0 takes 10,000 ticks, and a swap of `a`
+// 20,000 each way. Op 5 lists `w` twice, but has two operands: `w`, read and written, and `e`.
 
 #ifndef SPILLWAY_PLANNER_SEARCH_PROBLEM_H_
 #define SPILLWAY_PLANNER_SEARCH_PROBLEM_H_
@@ -10,6 +14,7 @@
 #include "base/bytes.h"
 #include "base/index.h"
 #include "planner/plan_options.h"
+#include "planner/search/parameters.h"
 #include "proto/graph.h"
 #include "proto/plan.h"
 
@@ -34,11 +39,13 @@ struct Operand {
 
 class Problem {
  public:
-  // Both must outlive the problem. Tensors that are never offloaded are already pins of `graph`.
-  Problem(const Graph& graph, const PlanOptions& options);
+  // The graph and the options must outlive the problem. Tensors that are never offloaded are
+  // already pins of the graph.
+  Problem(const Graph& graph, const PlanOptions& options, const SearchParameters& parameters = {});
 
   const Graph& graph() const { return graph_; }
   const PlanOptions& options() const { return options_; }
+  const SearchParameters& parameters() const { return parameters_; }
   Bytes budget() const { return AlignDown(options_.budget_bytes); }
 
   // Each tensor once, in order of index.
@@ -54,10 +61,10 @@ class Problem {
   bool always_offloaded(TensorId tensor) const { return tensors_[tensor].always_offloaded; }
   bool pinned_throughout(TensorId tensor) const { return tensors_[tensor].pinned_throughout; }
 
-  // Every duration is at least one tick.
+  // Every duration is at least one tick, so that sorting by time keeps an op behind the one before.
   Ticks OpTime(OpIndex op) const { return op_times_[op]; }
-  Ticks LoadTime(TensorId tensor, Store store) const;
-  Ticks StoreTime(TensorId tensor, Store store) const;
+  Ticks SwapInTime(TensorId tensor, Store store) const;
+  Ticks SwapOutTime(TensorId tensor, Store store) const;
   Ticks MoveTime(TensorId tensor) const;
   Ticks ToTicks(double microseconds) const;
   double ToMicroseconds(Ticks ticks) const { return static_cast<double>(ticks) / ticks_per_us_; }
@@ -76,6 +83,7 @@ class Problem {
 
   const Graph& graph_;
   const PlanOptions& options_;
+  SearchParameters parameters_;
   double ticks_per_us_;
   IndexedVector<TensorId, TensorFacts> tensors_;
   IndexedVector<OpIndex, std::vector<Operand>> operands_;

@@ -2,53 +2,76 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
 #include <optional>
-#include <span>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "base/bytes.h"
 #include "base/random.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "planner/search/moves.h"
+#include "planner/search/parameters.h"
 #include "planner/search/placement/pin_layout.h"
 #include "planner/search/residency/eviction_search.h"
+#include "planner/search/residency/timeline.h"
 
 namespace spillway::search {
 namespace {
 
-// Shares of the work. The rest goes to placement.
-constexpr double kPreferenceShare = 0.08;
-constexpr double kRefineShare = 0.45;
+// Only the winner outlives this, since every search owns a timeline as large as the graph.
+EvictionSearch ChooseEvictions(const SequenceLiveness& liveness, const Preference& preference,
+                               double work, Rounds& rounds, SearchStatistics& statistics) {
+  const Problem& problem = *liveness.problem;
+  const EvictionParameters& parameters = problem.parameters().eviction;
+  Workers workers(rounds, EvictionSearch(liveness, problem.budget(), preference, rounds.Seed(0)));
+  const auto step_us = [&] { return problem.ToMicroseconds(workers.best().timing().step); };
+  const double first_step_us = step_us();
+  const auto spend = [&](double share, void (EvictionSearch::*improve)(int64_t)) {
+    workers.Improve(share * work,
+                    static_cast<double>(parameters.runs_per_round) * WorkPerRun(liveness),
+                    parameters.least_gain, [&](EvictionSearch& search, double worker_work) {
+                      (search.*improve)(RunsFor(liveness, worker_work));
+                    });
+  };
+  spend(parameters.preference_share, &EvictionSearch::TryPreferences);
+  spend(parameters.refine_share, &EvictionSearch::Refine);
+  statistics.push_back(
+      {Stage::kEviction, problem.budget(), first_step_us, step_us(), workers.TakeTally()});
+  return std::move(workers).TakeBest();
+}
 
-// A plan this close to the timeline's step has lost nothing worth searching for.
-constexpr double kCloseEnough = 1.0002;
-constexpr double kWorthAnotherRound = 1.00002;
-
-class SwapPlanner {
+// Variants do not build on each other, so the workers share only the best plan, which tells them
+// what is still worth placing.
+class PlacementSearch {
  public:
-  SwapPlanner(const Lifetimes& lifetimes, const Preference& preference, Progress& progress)
-      : lifetimes_(lifetimes),
-        problem_(*lifetimes.problem),
-        progress_(progress),
-        searches_{EvictionSearch(lifetimes, problem_.budget(), preference, 0),
-                  EvictionSearch(lifetimes, problem_.budget(), preference, 1)} {}
+  PlacementSearch(const SequenceLiveness& liveness, const EvictionSearch& chosen, Rounds& rounds)
+      : liveness_(liveness),
+        problem_(*liveness.problem),
+        parameters_(problem_.parameters().placement),
+        costs_(problem_.parameters().work),
+        chosen_(chosen),
+        rounds_(rounds),
+        statistics_{.stage = Stage::kPlacement, .budget = problem_.budget()} {
+    for (size_t worker = 0; worker < rounds.workers(); ++worker) {
+      workers_.push_back({Random(rounds.Seed(rounds.workers() + worker))});
+    }
+  }
 
-  absl::StatusOr<Candidate> Plan(double work) {
-    if (problem_.options().strategy == Strategy::kSpan) {
-      span_ = EvictBySpan(lifetimes_, problem_.budget()).evicted();
-      work = 0;
-    }
-    ChooseEvictions(kPreferenceShare * work, &EvictionSearch::TryPreferences);
-    ChooseEvictions(kRefineShare * work, &EvictionSearch::Refine);
-    const double placement_work = (1 - kPreferenceShare - kRefineShare) * work;
-    PlaceAsChosen(placement_work);
+  // `evicted` is placed first. The variants start from the chosen search.
+  absl::StatusOr<Candidate> Run(const Evicted& evicted, double work) {
+    PlaceWithBothCuts(evicted, work);
     if (!best_ && !problem_.pins().empty()) {
-      SPILLWAY_ASSIGN_OR_RETURN(pin_places_, LayOutPins(problem_));
-      PlaceAsChosen(0);
+      SPILLWAY_ASSIGN_OR_RETURN(pin_locations_, LayOutPins(problem_));
+      PlaceWithBothCuts(evicted, 0);
     }
-    progress_.Spend(placement_work, [&](double share) { return PlaceVariants(share); });
+    rounds_.Spend(work, problem_.parameters().rounds.most_work,
+                  [&](double round_work) { return PlaceVariants(round_work); });
     if (best_) return *std::move(best_);
     return absl::ResourceExhaustedError(
         absl::StrCat("found no plan whose host copies, inputs included, fit in the host budget of ",
@@ -56,117 +79,150 @@ class SwapPlanner {
                      "; raise it, or allow swapping to disk"));
   }
 
+  const StageStatistics& statistics() const { return statistics_; }
+
  private:
-  // What one thread has of its own while it places.
   struct Worker {
     Random random;
-    double work_left = 0;
+    double work_left = 0;  // What a variant overspends is taken from the next round.
+    // Of the round in hand.
     std::optional<Candidate> best;
+    SearchMove best_move = SearchMove::kPlaceAgain;
+    MoveTally tally;
   };
 
-  const EvictionSearch& chosen() const { return searches_[0]; }
-
-  void ChooseEvictions(double work, void (EvictionSearch::*improve)(int64_t)) {
-    progress_.Spend(work, [&](double share) {
-      const double before = Cost(chosen().timing());
-      OnBothThreads([&](size_t side) { (searches_[side].*improve)(RunsFor(lifetimes_, share)); });
-      const size_t winner = Cost(searches_[1].timing()) < Cost(searches_[0].timing()) ? 1 : 0;
-      searches_[1 - winner].Adopt(searches_[winner]);
-      return Cost(chosen().timing()) * kWorthAnotherRound < before;
+  void PlaceWithBothCuts(const Evicted& evicted, double work) {
+    PackOptions pack = {.capacity = problem_.budget(), .effort = 0};
+    if (std::ranges::max(liveness_.live) <= problem_.budget()) {
+      pack = {.effort = parameters_.fitting_pack_share * work / costs_.per_pack_effort};
+    }
+    constexpr std::array kCuts = {Cut::kAtPeak, Cut::kAtBoundary};
+    std::array<Attempt, kCuts.size()> attempts;
+    rounds_.Run(kCuts.size(), [&](size_t index) {
+      attempts[index] = TryPlacement(
+          liveness_, evicted,
+          {problem_.budget(), parameters_.first_delay, kCuts[index], pack, pin_locations_});
     });
+    for (Attempt& attempt : attempts) {
+      if (IsBetter(attempt.candidate, best_)) best_ = std::move(attempt.candidate);
+    }
+    if (best_) statistics_.first_step_us = statistics_.last_step_us = best_->prediction.step_us;
   }
 
-  void PlaceAsChosen(double work) {
-    // Where everything fits, what remains to be gained is a smaller arena.
-    const bool fits = std::ranges::max(lifetimes_.live) <= problem_.budget();
-    OnBothThreads([&](size_t side) {
-      Try(workers_[side], span_ ? *span_ : chosen().evicted(),
-          {.timeline_budget = problem_.budget(),
-           .cut = side == 0 ? Cut::kAtPeak : Cut::kAtBoundary,
-           .pack = {fits ? std::nullopt : std::optional(problem_.budget()),
-                    fits ? work / 4 / kWorkPerPackEffort : 0},
-           .pin_places = pin_places_});
-    });
-    for (Worker& worker : workers_) worker.work_left = 0;
-    Collect();
-  }
-
-  // Returns whether more is to be gained.
-  bool PlaceVariants(double work) {
-    if (!CouldGain(best_, chosen().timing())) return false;
-    OnBothThreads([&](size_t side) {
-      Worker& worker = workers_[side];
-      worker.work_left += work;
-      while (worker.work_left > 0 && CouldGain(worker.best, chosen().timing())) {
-        PlaceVariant(worker, work);
+  // Returns whether there was anything to gain.
+  bool PlaceVariants(double round_work) {
+    if (!CouldGain(best_, chosen_.timing())) return false;
+    rounds_.Run(workers_.size(), [&](size_t index) {
+      Worker& worker = workers_[index];
+      worker.work_left += round_work / static_cast<double>(workers_.size());
+      while (worker.work_left > 0 && CouldGain(worker.best, chosen_.timing())) {
+        PlaceVariant(worker, round_work);
       }
     });
-    Collect();
+    Worker* winner = nullptr;
+    for (Worker& worker : workers_) {
+      statistics_.moves.Add(std::exchange(worker.tally, {}), /*won=*/false);
+      if (IsBetter(worker.best, winner != nullptr ? winner->best : best_)) winner = &worker;
+    }
+    if (winner != nullptr) {
+      const double step_us = winner->best->prediction.step_us;
+      if (!best_) statistics_.first_step_us = statistics_.last_step_us = step_us;
+      statistics_.moves.CountAccepted(winner->best_move, statistics_.last_step_us - step_us);
+      statistics_.last_step_us = step_us;
+      best_ = std::move(winner->best);
+    }
+    for (Worker& worker : workers_) worker.best.reset();
     return true;
   }
 
+  // Whether placing evictions with this timing might beat the candidate.
   bool CouldGain(const std::optional<Candidate>& candidate, const Timing& timing) const {
     return timing.host_excess == 0 &&
-           (!candidate ||
-            candidate->prediction.step_us > kCloseEnough * problem_.ToMicroseconds(timing.step));
+           (!candidate || candidate->prediction.step_us > (1 + parameters_.close_enough) *
+                                                              problem_.ToMicroseconds(timing.step));
   }
 
-  // Evictions that leave a margin cost some time on the timeline, but may lose less to placement.
-  // Where tensors are few and large, other evictions that are just as good may too.
+  double DrawMargin(Random& random) const {
+    if (random.Chance(parameters_.no_margin_chance)) return 0;
+    const double largest = parameters_.largest_margin * (1 + random.Fraction()) / 2;
+    return std::ldexp(largest, -static_cast<int>(random.Below(parameters_.margin_octaves)));
+  }
+
+  PlacementOptions DrawOptions(Random& random, Bytes timeline_budget, double round_work) const {
+    PlacementOptions options = {.timeline_budget = timeline_budget};
+    options.delay = parameters_.delays[random.Below(parameters_.delays.size())];
+    options.cut = random.Chance(parameters_.cut_at_peak_chance) ? Cut::kAtPeak : Cut::kAtBoundary;
+    options.pack = {problem_.budget(), random.Fraction() * parameters_.pack_share * round_work /
+                                           costs_.per_pack_effort};
+    if (random.Chance(parameters_.fixed_pins_chance)) options.pin_locations = pin_locations_;
+    return options;
+  }
+
   void PlaceVariant(Worker& worker, double round_work) const {
-    Random& random = worker.random;
-    const double margin =
-        random.Chance(0.3) ? 0 : (1 + random.Fraction()) / (16 << random.Below(7));
+    const double margin = DrawMargin(worker.random);
+    const uint64_t seed = worker.random.Next();
+    const bool from_chosen = worker.random.Chance(parameters_.best_evictions_chance);
+    const SearchMove move = !from_chosen ? SearchMove::kPlaceOtherEvictions
+                            : margin > 0 ? SearchMove::kPlaceWithMargin
+                                         : SearchMove::kPlaceAgain;
+    if (!problem_.parameters().IsOn(move)) {
+      worker.work_left -= WorkPerRun(liveness_);
+      return;
+    }
+    worker.tally.CountTry(move);
+
     const Bytes budget =
         problem_.budget() - static_cast<Bytes>(margin * static_cast<double>(problem_.budget()));
-    EvictionSearch search(lifetimes_, budget, chosen().preference(), random.Next());
-    int64_t runs = std::min<int64_t>(RunsFor(lifetimes_, round_work / 8), 200);
-    if (random.Chance(0.6)) {
-      search.Adopt(chosen());
-      search.LowerBudget(budget);
-      if (margin == 0) runs = 0;
-    }
+    EvictionSearch search = from_chosen
+                                ? EvictionSearch(chosen_, seed)
+                                : EvictionSearch(liveness_, budget, chosen_.preference(), seed);
+    if (from_chosen) search.LowerBudget(budget);
+    const int64_t runs = move == SearchMove::kPlaceAgain
+                             ? 0
+                             : std::min(RunsFor(liveness_, parameters_.refine_share * round_work),
+                                        parameters_.most_refine_runs);
     search.Refine(runs);
-    worker.work_left -= static_cast<double>(runs + 16) * WorkPerRun(lifetimes_);
+    worker.work_left -= static_cast<double>(runs + costs_.runs_per_variant) * WorkPerRun(liveness_);
     if (!CouldGain(IsBetter(worker.best, best_) ? worker.best : best_, search.timing())) return;
-    constexpr std::array kDelays = {0.25, 0.5, 0.5, 0.75};
-    Try(worker, search.evicted(),
-        {.timeline_budget = budget,
-         .delay = kDelays[random.Below(kDelays.size())],
-         .cut = random.Chance(0.6) ? Cut::kAtPeak : Cut::kAtBoundary,
-         .pack = {problem_.budget(), random.Fraction() * round_work / 3 / kWorkPerPackEffort},
-         .pin_places =
-             random.Chance(0.5) ? std::span<const Place>(pin_places_) : std::span<const Place>()});
-  }
 
-  void Try(Worker& worker, const Evicted& evicted, const Recipe& recipe) const {
-    Attempt attempt = TryPlacement(lifetimes_, evicted, recipe);
+    Attempt attempt =
+        TryPlacement(liveness_, search.evicted(), DrawOptions(worker.random, budget, round_work));
     worker.work_left -= attempt.work;
-    if (IsBetter(attempt.candidate, worker.best)) worker.best = std::move(attempt.candidate);
+    if (!IsBetter(attempt.candidate, worker.best)) return;
+    worker.best = std::move(attempt.candidate);
+    worker.best_move = move;
   }
 
-  void Collect() {
-    for (Worker& worker : workers_) {
-      if (IsBetter(worker.best, best_)) best_ = std::move(worker.best);
-      worker.best.reset();
-    }
-  }
-
-  const Lifetimes& lifetimes_;
+  const SequenceLiveness& liveness_;
   const Problem& problem_;
-  Progress& progress_;
-  std::array<EvictionSearch, 2> searches_;
-  std::optional<Evicted> span_;
-  std::vector<Place> pin_places_;
-  std::array<Worker, 2> workers_ = {Worker{Random(2)}, Worker{Random(3)}};
+  const PlacementParameters& parameters_;
+  const WorkParameters& costs_;
+  const EvictionSearch& chosen_;
+  Rounds& rounds_;
+  std::vector<Location> pin_locations_;  // Empty unless placement failed without them.
+  std::vector<Worker> workers_;
   std::optional<Candidate> best_;
+  StageStatistics statistics_;
 };
 
 }  // namespace
 
-absl::StatusOr<Candidate> PlanSwaps(const Lifetimes& lifetimes, const Preference& preference,
-                                    double work, Progress& progress) {
-  return SwapPlanner(lifetimes, preference, progress).Plan(work);
+absl::StatusOr<Candidate> PlanSwaps(const SequenceLiveness& liveness, const Preference& preference,
+                                    double work, Rounds& rounds, SearchStatistics& statistics) {
+  const Problem& problem = *liveness.problem;
+  std::optional<Evicted> by_span;
+  if (problem.options().strategy == Strategy::kSpan) {
+    by_span = EvictBySpan(liveness, problem.budget()).evicted();
+    work = 0;
+  }
+  const EvictionSearch chosen = ChooseEvictions(liveness, preference, work, rounds, statistics);
+  const EvictionParameters& shares = problem.parameters().eviction;
+  PlacementSearch placement(liveness, chosen, rounds);
+  absl::StatusOr<Candidate> best =
+      placement.Run(by_span ? *by_span : chosen.evicted(),
+                    std::max(0.0, 1 - shares.preference_share - shares.refine_share) * work);
+  statistics.push_back(placement.statistics());
+  return best;
 }
 
 }  // namespace spillway::search

@@ -8,7 +8,7 @@
 
 namespace spillway::search {
 
-bool AnyOverlaps(const Blocks& blocks, Range range) {
+bool AnyOverlaps(const Blocks& blocks, ByteRange range) {
   const auto above = blocks.lower_bound(range.end);
   return range.begin < range.end && above != blocks.begin() &&
          std::prev(above)->second.end > range.begin;
@@ -20,11 +20,11 @@ Arena::Arena(const Problem& problem, StoreChoice stores)
       writer_(problem),
       entries_(problem.graph().tensors.size()) {}
 
-Range Arena::RangeOf(TensorId tensor, Place place) const {
-  return {place.offset, place.offset + problem_.room(tensor, place.packed_bytes)};
+ByteRange Arena::RangeOf(TensorId tensor, Location location) const {
+  return ByteRange::At(location.offset, problem_.room(tensor, location.packed_bytes));
 }
 
-std::vector<TensorId> Arena::Occupants(Range range) const {
+std::vector<TensorId> Arena::Occupants(ByteRange range) const {
   std::vector<TensorId> occupants;
   if (range.begin == range.end) return occupants;
   for (auto block = std::make_reverse_iterator(blocks_.lower_bound(range.end));
@@ -34,49 +34,50 @@ std::vector<TensorId> Arena::Occupants(Range range) const {
   return occupants;
 }
 
-bool Arena::IsVacant(Range range) const {
+bool Arena::IsVacant(ByteRange range) const {
   return range.end <= problem_.budget() && !AnyOverlaps(blocks_, range);
 }
 
-void Arena::Occupy(TensorId tensor, Place place) {
-  entries_[tensor].place = place;
-  const Range range = RangeOf(tensor, place);
+void Arena::Occupy(TensorId tensor, Location location) {
+  entries_[tensor].location = location;
+  const ByteRange range = RangeOf(tensor, location);
   if (range.end > range.begin) blocks_.emplace(range.begin, Block{range.end, tensor});
 }
 
 void Arena::Vacate(TensorId tensor) {
-  const Range range = RangeOf(tensor, *std::exchange(entries_[tensor].place, std::nullopt));
+  const ByteRange range = RangeOf(tensor, *std::exchange(entries_[tensor].location, std::nullopt));
   if (range.end > range.begin) blocks_.erase(range.begin);
 }
 
-void Arena::StartResident(TensorId tensor, Place place) {
-  Occupy(tensor, place);
+void Arena::StartResident(TensorId tensor, Location location) {
+  Occupy(tensor, location);
   entries_[tensor].has_value = true;
-  resident_.push_back({tensor, place.offset, place.packed_bytes});
+  resident_.push_back({tensor, location.offset, location.packed_bytes});
 }
 
-void Arena::Admit(TensorId tensor, Place place, bool load) {
-  Occupy(tensor, place);
-  entries_[tensor].has_value = load;
-  if (load) {
-    writer_.Load(tensor, place, stores_.Assign(tensor));
+void Arena::Admit(TensorId tensor, Location location, bool swap_in) {
+  Occupy(tensor, location);
+  entries_[tensor].has_value = swap_in;
+  if (swap_in) {
+    writer_.SwapIn(tensor, location, stores_.Assign(tensor));
   } else {
-    writer_.Reserve(tensor, place);
+    writer_.Reserve(tensor, location);
   }
 }
 
-void Arena::Move(TensorId tensor, Place place) {
+void Arena::Move(TensorId tensor, Location location) {
+  // Without a value there is nothing to copy.
   if (!entries_[tensor].has_value) {
     Free(tensor);
-    Admit(tensor, place, false);
+    Admit(tensor, location, false);
     return;
   }
-  writer_.Move(tensor, *entries_[tensor].place, place);
+  writer_.Move(tensor, *entries_[tensor].location, location);
   Vacate(tensor);
-  Occupy(tensor, place);
+  Occupy(tensor, location);
 }
 
-void Arena::Save(TensorId tensor) {
+void Arena::SwapOut(TensorId tensor) {
   Entry& entry = entries_[tensor];
   if (!entry.has_value || entry.is_stored) return;
   writer_.SwapOut(tensor, stores_.Assign(tensor));
@@ -84,19 +85,21 @@ void Arena::Save(TensorId tensor) {
 }
 
 void Arena::Free(TensorId tensor) {
-  if (!entries_[tensor].place) return;
-  writer_.Free(tensor, *entries_[tensor].place);
+  if (!entries_[tensor].location) return;
+  writer_.Free(tensor, *entries_[tensor].location);
   Vacate(tensor);
   entries_[tensor].has_value = false;
 }
 
 void Arena::Evict(TensorId tensor) {
-  Save(tensor);
+  SwapOut(tensor);
   Free(tensor);
 }
 
 void Arena::Discard(TensorId tensor) {
-  if (entries_[tensor].place && problem_.graph().tensors[tensor].held_until) writer_.Hold(tensor);
+  // The writer would move the kFree up to the last use, which a hold outlasts.
+  if (entries_[tensor].location && problem_.graph().tensors[tensor].held_until)
+    writer_.KeepUntilNow(tensor);
   Free(tensor);
 }
 

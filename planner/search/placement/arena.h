@@ -9,23 +9,16 @@
 #include <vector>
 
 #include "absl/container/btree_map.h"
+#include "base/byte_range.h"
 #include "base/bytes.h"
 #include "base/index.h"
 #include "planner/search/placement/plan_writer.h"
-#include "planner/search/placement/script.h"
+#include "planner/search/placement/unplaced_plan.h"
 #include "planner/search/problem.h"
 #include "planner/search/residency/store_choice.h"
 #include "proto/plan.h"
 
 namespace spillway::search {
-
-struct Range {
-  Bytes begin = 0;
-  Bytes end = 0;
-
-  bool Overlaps(Range other) const { return begin < other.end && other.begin < end; }
-  friend bool operator==(Range, Range) = default;
-};
 
 // Disjoint ranges, by their first byte.
 struct Block {
@@ -34,13 +27,13 @@ struct Block {
 };
 using Blocks = absl::btree_map<Bytes, Block>;
 
-bool AnyOverlaps(const Blocks& blocks, Range range);
+bool AnyOverlaps(const Blocks& blocks, ByteRange range);
 
 class Arena {
  public:
   struct Entry {
-    std::optional<Place> place;
-    bool has_value = false;  // At its place.
+    std::optional<Location> location;
+    bool has_value = false;  // At its location.
     bool is_stored = false;  // Its store has its latest value.
   };
 
@@ -50,19 +43,20 @@ class Arena {
   // Tensors of no bytes have none.
   const Blocks& blocks() const { return blocks_; }
   Store store(TensorId tensor) const { return stores_.store(tensor); }
-  Range RangeOf(TensorId tensor, Place place) const;
-  std::vector<TensorId> Occupants(Range range) const;
-  bool IsVacant(Range range) const;
+  ByteRange RangeOf(TensorId tensor, Location location) const;
+  std::vector<TensorId> Occupants(ByteRange range) const;
+  bool IsVacant(ByteRange range) const;
 
   // The state at the start of the step.
-  void StartResident(TensorId tensor, Place place);
+  void StartResident(TensorId tensor, Location location);
   void StartStored(TensorId tensor, bool is_stored) { entries_[tensor].is_stored = is_stored; }
 
-  // Gives a tensor that has none a vacant place, with its stored value if `load`.
-  void Admit(TensorId tensor, Place place, bool load);
-  void Move(TensorId tensor, Place place);
-  // Each does nothing that is already done.
-  void Save(TensorId tensor);
+  // Gives a tensor that has none a vacant location, with its stored value if `swap-in`.
+  void Admit(TensorId tensor, Location location, bool swap_in);
+  void Move(TensorId tensor, Location location);
+  // SwapOut copies the value to its store, Discard frees its room, and Evict does both. Each leaves
+  // out what is already done.
+  void SwapOut(TensorId tensor);
   void Evict(TensorId tensor);
   void Discard(TensorId tensor);
   void Compute(OpIndex op, std::span<const Use> uses);
@@ -71,7 +65,7 @@ class Arena {
   std::optional<Plan> Finish();
 
  private:
-  void Occupy(TensorId tensor, Place place);
+  void Occupy(TensorId tensor, Location location);
   void Vacate(TensorId tensor);
   void Free(TensorId tensor);
 

@@ -4,17 +4,12 @@
 #include <tuple>
 #include <utility>
 
+#include "planner/search/parameters.h"
 #include "planner/search/placement/placer.h"
 #include "planner/search/placement/schedule.h"
-#include "planner/search/residency/eviction_search.h"
 #include "planner/search/residency/timeline.h"
 
 namespace spillway::search {
-namespace {
-
-constexpr double kRunsPerAttempt = 60;
-
-}  // namespace
 
 bool IsBetter(const std::optional<Candidate>& one, const std::optional<Candidate>& other) {
   if (!one || !other) return one.has_value();
@@ -25,21 +20,25 @@ bool IsBetter(const std::optional<Candidate>& one, const std::optional<Candidate
   return key(one->prediction) < key(other->prediction);
 }
 
-Attempt TryPlacement(const Lifetimes& lifetimes, const Evicted& evicted, const Recipe& recipe) {
-  const Problem& problem = *lifetimes.problem;
-  Timeline timeline(lifetimes);
-  Trace trace;
-  timeline.Run(evicted, recipe.timeline_budget, &trace);
-  Script script = WriteScript(lifetimes, evicted,
-                              problem.options().strategy == Strategy::kSpan
-                                  ? SynchronousSchedule(lifetimes, evicted)
-                                  : RelaxedSchedule(lifetimes, trace, recipe.delay));
-  const Bytes height = AddHints(lifetimes, recipe.cut, recipe.pack, script);
+Attempt TryPlacement(const SequenceLiveness& liveness, const Evicted& evicted,
+                     const PlacementOptions& options) {
+  const Problem& problem = *liveness.problem;
+  Timeline timeline(liveness);
+  TimelineTrace trace;
+  timeline.Run(evicted, options.timeline_budget, &trace);
+  UnplacedPlan unplaced = OrderEvents(liveness, evicted,
+                                      problem.options().strategy == Strategy::kSpan
+                                          ? SynchronousSchedule(liveness, evicted)
+                                          : RelaxedSchedule(liveness, trace, options.delay));
+  const Bytes height = AddHints(liveness, options.cut, options.pack, unplaced);
   int64_t visits = 0;
   std::optional<Plan> plan =
-      PlayScript(lifetimes, script, timeline.stores(), recipe.pin_places, visits);
-  Attempt attempt{.work = (kRunsPerAttempt * WorkPerRun(lifetimes)) + static_cast<double>(visits)};
-  if (height > problem.budget()) attempt.work += recipe.pack.effort * kWorkPerPackEffort;
+      PlaceTensors(liveness, unplaced, timeline.stores(), options.pin_locations, visits);
+  const WorkParameters& costs = problem.parameters().work;
+  Attempt attempt{.work = (costs.runs_per_placement * WorkPerRun(liveness)) +
+                          static_cast<double>(visits)};
+  // Pack stops as soon as it is within the budget, which is mostly at once.
+  if (height > problem.budget()) attempt.work += options.pack.effort * costs.per_pack_effort;
   if (plan) {
     const Prediction prediction = Simulate(problem.graph(), *plan, problem.options().hardware);
     attempt.candidate = {*std::move(plan), prediction};

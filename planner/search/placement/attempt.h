@@ -1,4 +1,5 @@
-// One try at giving addresses to a choice of evictions, judged by the simulator.
+// One try at giving addresses to a choice of evictions, judged by the simulator. It takes them
+// through the stages of this folder: schedule.h, unplaced_plan.h, hints.h and placer.h.
 
 #ifndef SPILLWAY_PLANNER_SEARCH_PLACEMENT_ATTEMPT_H_
 #define SPILLWAY_PLANNER_SEARCH_PLACEMENT_ATTEMPT_H_
@@ -10,9 +11,9 @@
 #include "planner/check/simulator.h"
 #include "planner/pack/pack.h"
 #include "planner/search/placement/hints.h"
-#include "planner/search/placement/script.h"
+#include "planner/search/placement/unplaced_plan.h"
 #include "planner/search/residency/evictions.h"
-#include "planner/search/residency/lifetimes.h"
+#include "planner/search/residency/sequence_liveness.h"
 #include "proto/plan.h"
 
 namespace spillway::search {
@@ -22,18 +23,16 @@ struct Candidate {
   Prediction prediction;
 };
 
-// By step time, then by bytes copied. Any candidate is better than none.
+// By step time, then by bytes copied, then by the size of the arena. Any candidate is better than
+// none.
 bool IsBetter(const std::optional<Candidate>& one, const std::optional<Candidate>& other);
 
-// What Pack does at an effort of one, if it cannot stop early.
-inline constexpr double kWorkPerPackEffort = 2e8;
-
-struct Recipe {
+struct PlacementOptions {
   Bytes timeline_budget = 0;  // Below the real one, it leaves room for fragmentation.
   double delay = 0.5;         // As for RelaxedSchedule.
   Cut cut = Cut::kAtPeak;
   PackOptions pack;
-  std::span<const Place> pin_places;  // As for PlayScript.
+  std::span<const Location> pin_locations;  // As for PlaceTensors.
 };
 
 struct Attempt {
@@ -41,7 +40,8 @@ struct Attempt {
   double work = 0;  // As for WorkPerRun.
 };
 
-Attempt TryPlacement(const Lifetimes& lifetimes, const Evicted& evicted, const Recipe& recipe);
+Attempt TryPlacement(const SequenceLiveness& liveness, const Evicted& evicted,
+                     const PlacementOptions& options);
 
 }  // namespace spillway::search
 

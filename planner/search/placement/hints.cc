@@ -13,39 +13,41 @@ namespace {
 
 using ArcId = Index<struct ArcTag>;
 
-// Stays that get their addresses together: one alone, the two ends of a resident tensor's, or the
-// members of a contiguous group.
+// Allocations that get their addresses together: one alone, the two ends of a resident tensor's, or
+// the members of a contiguous group.
 struct Arc {
   Ticks from = 0;
   Ticks length = 0;
   Bytes size = 0;
-  // If it has become part of a group: the group's arc, and its place there.
+  // If it has become part of a group: the group's arc, and its location there.
   std::optional<ArcId> group;
-  Place place;
+  Location location;
 };
 
 class Circle {
  public:
-  Circle(const Lifetimes& lifetimes, const Script& script)
-      : lifetimes_(lifetimes), script_(script), arc_of_(script.stays.size()) {
-    for (const StayId id : script.stays.ids()) {
-      const Stay& stay = script.stays[id];
-      const Ticks length = stay.to - stay.from;
-      if (stay.resumes && *stay.resumes != id) {
-        Arc& arc = arcs_[arc_of_[id] = arc_of_[*stay.resumes]];
-        arc.from = stay.from;
+  Circle(const SequenceLiveness& liveness, const UnplacedPlan& unplaced)
+      : liveness_(liveness), unplaced_(unplaced), arc_of_(unplaced.allocations.size()) {
+    for (const AllocationId id : unplaced.allocations.ids()) {
+      const Allocation& allocation = unplaced.allocations[id];
+      const Ticks length = allocation.to - allocation.from;
+      if (allocation.resumes && *allocation.resumes != id) {
+        Arc& arc = arcs_[arc_of_[id] = arc_of_[*allocation.resumes]];
+        arc.from = allocation.from;
         arc.length += length;
       } else {
-        arc_of_[id] = arcs_.Add({Wrap(stay.from), length, lifetimes.problem->room(stay.tensor)});
+        arc_of_[id] =
+            arcs_.Add({Wrap(allocation.from), length, liveness.problem->room(allocation.tensor)});
       }
     }
     JoinGroups();
   }
 
+  // The time at which most room is taken.
   Ticks Peak() const {
     std::vector<std::pair<Ticks, Bytes>> changes;
     for (const Arc& arc : arcs_) {
-      if (arc.group || arc.length >= script_.period) continue;
+      if (arc.group || arc.length >= unplaced_.period) continue;
       changes.emplace_back(arc.from, arc.size);
       changes.emplace_back(Wrap(arc.from + arc.length), -arc.size);
     }
@@ -66,54 +68,58 @@ class Circle {
     for (const ArcId id : arcs_.ids()) {
       const Arc& arc = arcs_[id];
       if (arc.group) continue;
-      const Ticks from = arc.length >= script_.period ? 0 : Wrap(arc.from - cut);
-      const Ticks to = from + std::min(arc.length, script_.period);
+      const Ticks from = arc.length >= unplaced_.period ? 0 : Wrap(arc.from - cut);
+      const Ticks to = from + std::min(arc.length, unplaced_.period);
       buffers[id.value()] = {from, to, arc.size};
-      if (to > script_.period || to - from == script_.period) crossing.push_back(id);
+      if (to > unplaced_.period || to - from == unplaced_.period) crossing.push_back(id);
     }
+    // Each crossing arc becomes two buffers, which are fixed at one offset. With the longest
+    // lowest, the space that is left between their ends is widest at the top, and in one piece.
     std::ranges::stable_sort(crossing, std::greater(), [&](ArcId id) { return arcs_[id].length; });
     Bytes top = 0;
     for (const ArcId id : crossing) {
       Buffer& first = buffers[id.value()];
       first.offset = std::exchange(top, top + first.size);
-      const Buffer second = {0, first.upper - script_.period, first.size, first.offset};
-      first.upper = script_.period;
+      const Buffer second = {0, first.upper - unplaced_.period, first.size, first.offset};
+      first.upper = unplaced_.period;
       if (second.upper > 0) buffers.push_back(second);
     }
     const Packing packing = Pack(buffers, options);
     for (const ArcId id : arcs_.ids()) {
-      if (!arcs_[id].group) arcs_[id].place.offset = packing.offsets[id.value()];
+      if (!arcs_[id].group) arcs_[id].location.offset = packing.offsets[id.value()];
     }
     return packing.height;
   }
 
-  Place PlaceOf(StayId stay) const {
-    const Arc& arc = arcs_[arc_of_[stay]];
-    return {arc.place.offset + (arc.group ? arcs_[*arc.group].place.offset : 0),
-            arc.place.packed_bytes};
+  Location LocationOf(AllocationId allocation) const {
+    const Arc& arc = arcs_[arc_of_[allocation]];
+    return {arc.location.offset + (arc.group ? arcs_[*arc.group].location.offset : 0),
+            arc.location.packed_bytes};
   }
 
  private:
-  Ticks Wrap(Ticks time) const { return (time + script_.period) % script_.period; }
+  Ticks Wrap(Ticks time) const { return (time + unplaced_.period) % unplaced_.period; }
 
   void JoinGroups() {
-    const Graph& graph = lifetimes_.problem->graph();
+    const Graph& graph = liveness_.problem->graph();
     IndexedVector<TensorId, ArcId> current(graph.tensors.size());
-    for (StayId id(0); id.value() < script_.resident_count; ++id) {
-      current[script_.stays[id].tensor] = arc_of_[id];
+    for (AllocationId id(0); id.value() < unplaced_.resident_count; ++id) {
+      current[unplaced_.allocations[id].tensor] = arc_of_[id];
     }
-    for (const Cue& cue : script_.cues) {
-      if (cue.type == Cue::Type::kLoad || cue.type == Cue::Type::kReserve) {
-        current[cue.tensor] = arc_of_[cue.stay];
+    for (const TimedEvent& event : unplaced_.events) {
+      if (event.type == TimedEvent::Type::kSwapIn || event.type == TimedEvent::Type::kReserve) {
+        current[event.tensor] = arc_of_[event.allocation];
       }
-      if (cue.type != Cue::Type::kCompute) continue;
-      for (const ContiguousGroup& group : graph.ops[lifetimes_.sequence[cue.position]].contiguous) {
-        Join(LayOutGroup(graph, group), current, cue.time - 1);
+      if (event.type != TimedEvent::Type::kCompute) continue;
+      for (const ContiguousGroup& group :
+           graph.ops[liveness_.sequence[event.position]].contiguous) {
+        Join(LayOutGroup(graph, group), current, event.time - 1);
       }
     }
   }
 
-  // A member that is already in another group keeps that place, and is moved when the time comes.
+  // A member that is already in another group keeps that location, and is moved when the time
+  // comes.
   void Join(const GroupLayout& layout, const IndexedVector<TensorId, ArcId>& current, Ticks now) {
     const ArcId joined = arcs_.next_id();
     Ticks before = 0;
@@ -125,23 +131,25 @@ class Circle {
       before = std::max(before, age);
       after = std::max(after, arc.length - age);
       arc.group = joined;
-      arc.place = member.place;
+      arc.location = member.location;
     }
     if (after > 0) arcs_.Add({Wrap(now - before), before + after, layout.size});
   }
 
-  const Lifetimes& lifetimes_;
-  const Script& script_;
+  const SequenceLiveness& liveness_;
+  const UnplacedPlan& unplaced_;
   IndexedVector<ArcId, Arc> arcs_;
-  IndexedVector<StayId, ArcId> arc_of_;
+  IndexedVector<AllocationId, ArcId> arc_of_;
 };
 
 }  // namespace
 
-Bytes AddHints(const Lifetimes& lifetimes, Cut cut, const PackOptions& options, Script& script) {
-  Circle circle(lifetimes, script);
+Bytes AddHints(const SequenceLiveness& liveness, Cut cut, const PackOptions& options,
+               UnplacedPlan& unplaced) {
+  Circle circle(liveness, unplaced);
   const Bytes height = circle.PackCutAt(cut == Cut::kAtPeak ? circle.Peak() : 0, options);
-  for (const StayId id : script.stays.ids()) script.stays[id].hint = circle.PlaceOf(id);
+  for (const AllocationId id : unplaced.allocations.ids())
+    unplaced.allocations[id].hint = circle.LocationOf(id);
   return height;
 }
 

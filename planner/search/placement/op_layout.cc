@@ -14,13 +14,13 @@
 namespace spillway::search {
 namespace {
 
-constexpr double kPackEffort = 0.002;
-
+// A group with a pinned member has its offset decided by that. The rest is loose, and is packed
+// into the holes between what is fixed.
 class OpLayout {
  public:
   OpLayout(const Problem& problem, std::span<const Placement> pinned) : problem_(problem) {
     for (const Placement& pin : pinned) {
-      pinned_.emplace(pin.tensor, pin.place);
+      pinned_.emplace(pin.tensor, pin.location);
       seen_.insert(pin.tensor);
       Take(pin);
     }
@@ -33,7 +33,7 @@ class OpLayout {
       seen_.insert(member.tensor);
       const auto pin = pinned_.find(member.tensor);
       if (pin == pinned_.end()) continue;
-      const Bytes implied = pin->second.offset - member.place.offset;
+      const Bytes implied = pin->second.offset - member.location.offset;
       if (start.value_or(implied) != implied || implied % kAlignment != 0 ||
           Room({member.tensor, pin->second}) != Room(member)) {
         return false;
@@ -70,7 +70,8 @@ class OpLayout {
       end = offset + size;
       if (AlignUp(end) > from) buffers.push_back({0, 1, AlignUp(end) - from, from});
     }
-    const Packing packing = Pack(buffers, {problem_.budget(), kPackEffort});
+    const Packing packing =
+        Pack(buffers, {problem_.budget(), problem_.parameters().pins.op_pack_effort});
     if (packing.height > problem_.budget()) return std::nullopt;
     for (size_t index = 0; index < loose_.size(); ++index) {
       const std::vector<Placement> members = loose_[index].At(packing.offsets[index]);
@@ -81,14 +82,14 @@ class OpLayout {
 
  private:
   Bytes Room(const Placement& placement) const {
-    return RoomFor(problem_.graph().tensors[placement.tensor], placement.place.packed_bytes);
+    return RoomFor(problem_.graph().tensors[placement.tensor], placement.location.packed_bytes);
   }
   void Take(const Placement& placement) {
-    taken_.emplace_back(placement.place.offset, Room(placement));
+    taken_.emplace_back(placement.location.offset, Room(placement));
   }
 
   const Problem& problem_;
-  absl::flat_hash_map<TensorId, Place> pinned_;
+  absl::flat_hash_map<TensorId, Location> pinned_;
   absl::flat_hash_set<TensorId> seen_;
   std::vector<std::pair<Bytes, Bytes>> taken_;  // Offset and size.
   std::vector<GroupLayout> loose_;
@@ -99,7 +100,7 @@ class OpLayout {
 
 std::vector<Placement> GroupLayout::At(Bytes offset) const {
   std::vector<Placement> moved = members;
-  for (Placement& member : moved) member.place.offset += offset;
+  for (Placement& member : moved) member.location.offset += offset;
   return moved;
 }
 

@@ -1,4 +1,4 @@
-// Places for everything that one op needs at once, as if nothing else were on the device.
+// Locations for everything that one op needs at once, as if nothing else were on the device.
 
 #ifndef SPILLWAY_PLANNER_SEARCH_PLACEMENT_OP_LAYOUT_H_
 #define SPILLWAY_PLANNER_SEARCH_PLACEMENT_OP_LAYOUT_H_
@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/bytes.h"
-#include "planner/search/placement/script.h"
+#include "planner/search/placement/unplaced_plan.h"
 #include "planner/search/problem.h"
 #include "proto/graph.h"
 
@@ -16,7 +16,7 @@ namespace spillway::search {
 
 struct Placement {
   TensorId tensor;
-  Place place;
+  Location location;
 };
 
 struct GroupLayout {
@@ -28,7 +28,7 @@ struct GroupLayout {
 
 GroupLayout LayOutGroup(const Graph& graph, const ContiguousGroup& group);
 
-// Places for the op's operands and for `others`, around the `pinned` tensors, which stay where
+// Locations for the op's operands and for `others`, around the `pinned` tensors, which stay where
 // they are and are not listed again. Nothing if they do not fit in the budget.
 std::optional<std::vector<Placement>> LayOutOp(const Problem& problem, OpIndex op,
                                                std::span<const Placement> pinned,

@@ -10,6 +10,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "planner/pack/pack.h"
+#include "planner/search/parameters.h"
 #include "planner/search/placement/op_layout.h"
 #include "proto/plan.h"
 
@@ -18,13 +19,10 @@ namespace {
 
 using PinId = Index<struct PinTag>;
 
-// Counted in pins and operands that are laid out.
-constexpr int64_t kRepairWork = 2'000'000;
-
-// Pins that contiguous groups hold at fixed distances from each other.
+// Pins that contiguous groups keep at fixed distances from each other.
 struct Cluster {
   std::vector<PinId> pins;
-  Bytes offset = 0;  // The pins' places are relative to this.
+  Bytes offset = 0;  // The pins' locations are relative to this.
   Bytes low = 0;     // How far the pins and their groups reach, likewise.
   Bytes high = 0;
   OpIndex first_op;
@@ -33,7 +31,8 @@ struct Cluster {
 
 class PinLayout {
  public:
-  explicit PinLayout(const Problem& problem) : problem_(problem), graph_(problem.graph()) {
+  explicit PinLayout(const Problem& problem)
+      : problem_(problem), parameters_(problem.parameters().pins), graph_(problem.graph()) {
     pins_of_.resize(graph_.tensors.size());
     for (const Pin& pin : problem.pins()) {
       const PinId id = pins_.Add({pin, {}, clusters_.size()});
@@ -49,7 +48,7 @@ class PinLayout {
     }
   }
 
-  absl::StatusOr<std::vector<Place>> Solve() {
+  absl::StatusOr<std::vector<Location>> Solve() {
     if (!PackClusters(false) && !PackClusters(true)) {
       if (const std::vector<OpIndex> crowded = Repair(); !crowded.empty()) {
         return absl::ResourceExhaustedError(absl::StrCat(
@@ -59,15 +58,15 @@ class PinLayout {
             "contradict each other"));
       }
     }
-    std::vector<Place> places;
-    for (const PinId id : pins_.ids()) places.push_back(PlacementOf(id).place);
-    return places;
+    std::vector<Location> locations;
+    for (const PinId id : pins_.ids()) locations.push_back(PlacementOf(id).location);
+    return locations;
   }
 
  private:
   struct PinState {
     Pin pin;
-    Place place;
+    Location location;
     size_t cluster = 0;
   };
 
@@ -82,7 +81,7 @@ class PinLayout {
   Placement PlacementOf(PinId id) const {
     const PinState& state = pins_[id];
     return {state.pin.tensor,
-            {clusters_[state.cluster].offset + state.place.offset, state.place.packed_bytes}};
+            {clusters_[state.cluster].offset + state.location.offset, state.location.packed_bytes}};
   }
 
   // Contradictions are left for LayOutOp to find.
@@ -93,14 +92,14 @@ class PinLayout {
     for (const Placement& member : layout.members) {
       const std::optional<PinId> id = PinAt(member.tensor, op);
       if (!id || pins_[*id].cluster == index) continue;
-      const Bytes shift = member.place.offset - pins_[*id].place.offset;
+      const Bytes shift = member.location.offset - pins_[*id].location.offset;
       const Cluster old = std::exchange(clusters_[pins_[*id].cluster], {});
       for (const PinId moved : old.pins) {
         pins_[moved].cluster = index;
-        pins_[moved].place.offset += shift;
+        pins_[moved].location.offset += shift;
         joined.pins.push_back(moved);
       }
-      if (member.place.packed_bytes != 0) pins_[*id].place = member.place;
+      if (member.location.packed_bytes != 0) pins_[*id].location = member.location;
       if (old.low != 0 || old.high != problem_.room(member.tensor)) {
         joined.low = std::min(joined.low, -AlignUp(-(old.low + shift)));
         joined.high = std::max(joined.high, AlignUp(old.high + shift));
@@ -111,7 +110,7 @@ class PinLayout {
     if (!joined.pins.empty()) clusters_.push_back(std::move(joined));
   }
 
-  // The op's groups and other operands that no pin holds in place.
+  // The op's groups and other operands whose offsets no pin decides.
   std::vector<Bytes> LooseSizes(OpIndex op) const {
     std::vector<Bytes> sizes;
     std::vector<TensorId> grouped;
@@ -142,12 +141,14 @@ class PinLayout {
     }
     if (with_operands) {
       for (const OpIndex op : graph_.ops.ids()) {
-        for (const Bytes size : LooseSizes(op))
+        for (const Bytes size : LooseSizes(op)) {
           buffers.push_back({op.value(), op.value() + 1, size});
+        }
       }
     }
     const Packing packing =
-        Pack(buffers, with_operands ? PackOptions{problem_.budget(), 0.02} : PackOptions{{}, 0});
+        Pack(buffers, with_operands ? PackOptions{problem_.budget(), parameters_.pack_effort}
+                                    : PackOptions{{}, 0});
     for (size_t index = 0; index < clusters_.size(); ++index) {
       clusters_[index].offset = packing.offsets[index] - clusters_[index].low;
     }
@@ -180,21 +181,25 @@ class PinLayout {
     std::vector<Bytes> sizes = LooseSizes(op);
     for (const Cluster& other : clusters_) {
       if (&other == &cluster || other.first_op > op || other.last_op < op) continue;
-      sizes.push_back(random_.Chance(0.5) ? other.high - other.low
-                                          : problem_.room(pins_[other.pins[0]].pin.tensor));
+      sizes.push_back(random_.Chance(parameters_.whole_cluster_chance)
+                          ? other.high - other.low
+                          : problem_.room(pins_[other.pins[0]].pin.tensor));
     }
     const double share = random_.Fraction();
     Bytes beside = 0;
     for (const Bytes size : sizes) beside += random_.Chance(share) ? size : 0;
     const Bytes spare = std::max<Bytes>(0, problem_.budget() - (cluster.high - cluster.low));
-    beside = random_.Chance(0.2) ? AlignDown(random_.Below(spare + 1)) : std::min(beside, spare);
-    return (random_.Chance(0.5) ? beside : spare - beside) - cluster.low;
+    beside = random_.Chance(parameters_.any_offset_chance) ? AlignDown(random_.Below(spare + 1))
+                                                           : std::min(beside, spare);
+    const bool from_bottom = random_.Chance(0.5);
+    return (from_bottom ? beside : spare - beside) - cluster.low;
   }
 
   // Shifts one cluster at a time at a crowded op. Returns the ops that stay crowded.
   std::vector<OpIndex> Repair() {
     std::vector<OpIndex> crowded = Crowded(OpIndex(0), OpIndex(graph_.ops.next_id().value() - 1));
-    for (work_ = 0; !crowded.empty() && work_ < kRepairWork; work_ += pins_.next_id().value()) {
+    for (work_ = 0; !crowded.empty() && work_ < parameters_.repair_work;
+         work_ += pins_.next_id().value()) {
       const OpIndex op = crowded[random_.Below(crowded.size())];
       Cluster& cluster = clusters_[random_.Below(clusters_.size())];
       if (cluster.first_op > op || cluster.last_op < op) continue;
@@ -203,7 +208,7 @@ class PinLayout {
       for (const OpIndex other : crowded) {
         if (other < cluster.first_op || other > cluster.last_op) after.push_back(other);
       }
-      if (after.size() <= crowded.size() || random_.Chance(0.03)) {
+      if (after.size() <= crowded.size() || random_.Chance(parameters_.uphill_chance)) {
         crowded = std::move(after);
       } else {
         cluster.offset = old_offset;
@@ -213,6 +218,7 @@ class PinLayout {
   }
 
   const Problem& problem_;
+  const PinParameters& parameters_;
   const Graph& graph_;
   IndexedVector<PinId, PinState> pins_;
   IndexedVector<TensorId, std::vector<PinId>> pins_of_;
@@ -223,7 +229,7 @@ class PinLayout {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Place>> LayOutPins(const Problem& problem) {
+absl::StatusOr<std::vector<Location>> LayOutPins(const Problem& problem) {
   return PinLayout(problem).Solve();
 }
 

@@ -12,8 +12,8 @@ PlanWriter::PlanWriter(const Problem& problem)
       synchronous_(problem.options().strategy == Strategy::kSpan),
       tensors_(problem.graph().tensors.size()) {}
 
-Bytes PlanWriter::EndOf(TensorId tensor, Place place) const {
-  return place.offset + problem_.room(tensor, place.packed_bytes);
+Bytes PlanWriter::EndOf(TensorId tensor, Location location) const {
+  return location.offset + problem_.room(tensor, location.packed_bytes);
 }
 
 void PlanWriter::Add(Anchor anchor, const PlanEvent& event) {
@@ -29,37 +29,37 @@ void PlanWriter::MarkVacated(Bytes begin, Bytes end, Anchor anchor) {
   vacated_.insert({{begin, anchor}, {end, beyond}});
 }
 
-void PlanWriter::Reserve(TensorId tensor, Place place) {
-  Add(computed_, {EventType::kMalloc, tensor, {}, place.offset, place.packed_bytes});
+void PlanWriter::Reserve(TensorId tensor, Location location) {
+  Add(computed_, {EventType::kMalloc, tensor, {}, location.offset, location.packed_bytes});
   tensors_[tensor] = {computed_, computed_};
 }
 
-void PlanWriter::Load(TensorId tensor, Place place, Store store) {
-  Anchor& anchor = last_load_[static_cast<size_t>(store)];
+void PlanWriter::SwapIn(TensorId tensor, Location location, Store store) {
+  Anchor& anchor = last_swap_in_[static_cast<size_t>(store)];
   anchor = std::max(anchor, problem_.always_offloaded(tensor) ? computed_ : tensors_[tensor].used);
-  const Bytes end = EndOf(tensor, place);
-  for (auto range = std::prev(vacated_.upper_bound(place.offset));
+  const Bytes end = EndOf(tensor, location);
+  for (auto range = std::prev(vacated_.upper_bound(location.offset));
        range != vacated_.end() && range->first < end; ++range) {
     anchor = std::max(anchor, range->second);
   }
-  Add(anchor, {EventType::kMalloc, tensor, {}, place.offset, place.packed_bytes});
+  Add(anchor, {EventType::kMalloc, tensor, {}, location.offset, location.packed_bytes});
   Add(anchor, {.type = EventType::kSwapIn, .tensor = tensor, .store = store});
   tensors_[tensor] = {anchor, anchor};
 }
 
 void PlanWriter::SwapOut(TensorId tensor, Store store) {
-  Anchor& anchor = last_store_[static_cast<size_t>(store)];
+  Anchor& anchor = last_swap_out_[static_cast<size_t>(store)];
   anchor = std::max(anchor, tensors_[tensor].written);
   Add(anchor, {.type = EventType::kSwapOut, .tensor = tensor, .store = store});
   tensors_[tensor].used = std::max(tensors_[tensor].used, anchor);
 }
 
-void PlanWriter::Free(TensorId tensor, Place place) {
+void PlanWriter::Free(TensorId tensor, Location location) {
   Add(tensors_[tensor].used, {EventType::kFree, tensor});
-  MarkVacated(place.offset, EndOf(tensor, place), tensors_[tensor].used);
+  MarkVacated(location.offset, EndOf(tensor, location), tensors_[tensor].used);
 }
 
-void PlanWriter::Move(TensorId tensor, Place from, Place to) {
+void PlanWriter::Move(TensorId tensor, Location from, Location to) {
   Add(computed_, {EventType::kMove, tensor, {}, to.offset, to.packed_bytes});
   MarkVacated(from.offset, EndOf(tensor, from), computed_);
   tensors_[tensor] = {computed_, computed_};

@@ -1,5 +1,9 @@
 // Collects a plan's events, and moves each swap as far forward as its data and its range allow.
 // A swap waits for all earlier ops of the plan, so the earlier it stands the sooner it can start.
+//
+// In the example (hints.h), `w` is resident, and the written plan is:
+//
+// PLAN
 
 #ifndef SPILLWAY_PLANNER_SEARCH_PLACEMENT_PLAN_WRITER_H_
 #define SPILLWAY_PLANNER_SEARCH_PLACEMENT_PLAN_WRITER_H_
@@ -12,9 +16,9 @@
 #include "absl/container/btree_map.h"
 #include "base/bytes.h"
 #include "base/index.h"
-#include "planner/search/placement/script.h"
+#include "planner/search/placement/unplaced_plan.h"
 #include "planner/search/problem.h"
-#include "planner/search/residency/lifetimes.h"
+#include "planner/search/residency/sequence_liveness.h"
 #include "proto/plan.h"
 
 namespace spillway::search {
@@ -23,19 +27,19 @@ class PlanWriter {
  public:
   explicit PlanWriter(const Problem& problem);
 
-  void Reserve(TensorId tensor, Place place);
-  void Load(TensorId tensor, Place place, Store store);
+  void Reserve(TensorId tensor, Location location);
+  void SwapIn(TensorId tensor, Location location, Store store);
   void SwapOut(TensorId tensor, Store store);
-  void Free(TensorId tensor, Place place);
-  void Move(TensorId tensor, Place from, Place to);
+  void Free(TensorId tensor, Location location);
+  void Move(TensorId tensor, Location from, Location to);
   void Compute(OpIndex op, std::span<const Use> uses);
   // The tensor must not be freed any earlier than now.
-  void Hold(TensorId tensor) { tensors_[tensor].used = computed_; }
+  void KeepUntilNow(TensorId tensor) { tensors_[tensor].used = computed_; }
 
   IndexedVector<EventIndex, PlanEvent> Finish();
 
  private:
-  // How many events of the compute queue must come first.
+  // How many events of the compute queue must come first. Finish sorts the events by it.
   using Anchor = int32_t;
 
   struct Anchored {
@@ -48,17 +52,19 @@ class PlanWriter {
     Anchor used = 0;
   };
 
-  Bytes EndOf(TensorId tensor, Place place) const;
+  Bytes EndOf(TensorId tensor, Location location) const;
   void MarkVacated(Bytes begin, Bytes end, Anchor anchor);
   void Add(Anchor anchor, const PlanEvent& event);
 
   const Problem& problem_;
-  bool synchronous_;
+  bool synchronous_;  // Every event stays where it is added.
   std::vector<Anchored> events_;
   IndexedVector<TensorId, TensorAnchors> tensors_;
-  absl::btree_map<Bytes, Anchor> vacated_ = {{0, 0}};  // From each offset up to the next.
-  std::array<Anchor, 2> last_load_ = {};               // By store.
-  std::array<Anchor, 2> last_store_ = {};
+  // When the bytes from each offset up to the next were last given up.
+  absl::btree_map<Bytes, Anchor> vacated_ = {{0, 0}};
+  // A queue runs its copies in the order of the plan, so none may overtake the one before.
+  std::array<Anchor, 2> last_swap_in_ = {};  // By store.
+  std::array<Anchor, 2> last_swap_out_ = {};
   Anchor computed_ = 0;
 };
 

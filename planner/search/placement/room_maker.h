@@ -9,69 +9,78 @@
 #include <span>
 #include <vector>
 
+#include "base/byte_range.h"
 #include "base/bytes.h"
 #include "base/index.h"
+#include "planner/search/parameters.h"
 #include "planner/search/placement/arena.h"
 #include "planner/search/placement/op_layout.h"
-#include "planner/search/placement/script.h"
+#include "planner/search/placement/unplaced_plan.h"
 #include "planner/search/placement/window.h"
 #include "planner/search/problem.h"
 
 namespace spillway::search {
 
-// How far the script has been played.
-struct Playhead {
-  CueIndex cue;
+// How far the placer has come in the unplaced plan.
+struct Cursor {
+  TimedEventIndex event;
   Ticks time = 0;
-  Ticks latest = 0;                        // Until then, the cue in hand can wait for free.
-  IndexedVector<TensorId, StayId> stays;   // The latest one of each tensor.
-  IndexedVector<TensorId, int32_t> locks;  // A tensor with any must not move or leave.
+  Ticks latest = 0;  // Until then, the event in hand can wait for free.
+  IndexedVector<TensorId, AllocationId> allocations;  // The latest one of each tensor.
+  IndexedVector<TensorId, int32_t> locks;             // A tensor with any must not move or leave.
 };
 
 struct RoomRequest {
   Bytes size = 0;
-  TensorId tensor;  // Whose stay says how long the room is needed.
-  std::optional<Bytes> favourite;
-  // The request can be put off until any cue before this one.
-  CueIndex needed_by;
+  TensorId tensor;  // Whose allocation says how long the room is needed.
+  std::optional<Bytes> preferred_offset;
+  // The request can be put off until any event before this one.
+  TimedEventIndex needed_by;
   // Only tensors smaller than this may be moved aside or swapped out.
   Bytes displace_below = kMaxBytes;
 };
 
 class RoomMaker {
  public:
-  RoomMaker(const Problem& problem, const Script& script, const Playhead& playhead, Arena& arena);
+  RoomMaker(const Problem& problem, const UnplacedPlan& unplaced, const Cursor& cursor,
+            Arena& arena);
 
+  // The cheapest range for the request. It changes nothing in the arena.
   std::optional<Window> Find(const RoomRequest& request);
 
-  // The cue after which the range is best taken, if that is later than now.
-  std::optional<CueIndex> BestDelay(Range range, CueIndex needed_by) const;
+  // The event after which the range is best taken, if that is later than now.
+  std::optional<TimedEventIndex> BestDelay(ByteRange range, TimedEventIndex needed_by) const;
 
-  // Empties all the ranges at once. False, perhaps half done, if one holds a locked tensor.
-  bool Clear(std::span<const Range> ranges);
+  // Empties all the ranges at once. False, perhaps half done, if one contains a locked tensor.
+  bool Clear(std::span<const ByteRange> ranges);
 
-  // Ends the tensor's stay as the script would.
+  // Ends the tensor's allocation as the unplaced plan would.
   void Release(TensorId tensor);
 
   int64_t work() const { return work_; }
 
  private:
-  const Stay& StayOf(TensorId tensor) const { return script_.stays[playhead_.stays[tensor]]; }
-  double WaitCost(TensorId tensor, CueIndex needed_by) const;
+  const Allocation& AllocationOf(TensorId tensor) const {
+    return unplaced_.allocations[cursor_.allocations[tensor]];
+  }
+  // Each is the time, in ticks, that getting the tensor out of the way like that would lose.
+  double WaitCost(TensorId tensor, TimedEventIndex needed_by) const;
   double MoveCost(TensorId tensor) const;
   double EvictCost(TensorId tensor) const;
-  bool WaitsForStore(TensorId tensor) const;
-  int Narrowed(int view) const;
+  bool WaitsForSwapOut(TensorId tensor) const;
+  int64_t Narrowed(int64_t view) const;
+  double DelayCost(Ticks delay, Ticks slack) const;
   void ListPresent(const RoomRequest& request, WindowQuery& query) const;
   void ListFuture(const RoomRequest& request, WindowQuery& query) const;
   void Displace(TensorId tensor);
 
   const Problem& problem_;
-  const Script& script_;
-  const Playhead& playhead_;
+  const PlacementParameters& parameters_;
+  const UnplacedPlan& unplaced_;
+  const Cursor& cursor_;
   Arena& arena_;
-  Blocks fenced_;  // Being cleared.
-  int depth_ = 0;  // Of tensors that are displaced to make room for displaced ones.
+  Blocks reserved_;  // The ranges being cleared, to which nothing may be displaced.
+  int depth_ = 0;    // Of tensors that are displaced to make room for displaced ones.
   int64_t work_ = 0;
 };
 

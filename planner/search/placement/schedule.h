@@ -1,4 +1,7 @@
 // The times at which placement takes ops and copies to run.
+//
+// In the example (timeline.h), every op is on the critical path. So is the swap-in of `a`, from 70
+// to 90 us, and the schedule is the timeline's. Ops have slack in steps that the link limits.
 
 #ifndef SPILLWAY_PLANNER_SEARCH_PLACEMENT_SCHEDULE_H_
 #define SPILLWAY_PLANNER_SEARCH_PLACEMENT_SCHEDULE_H_
@@ -6,7 +9,7 @@
 #include <vector>
 
 #include "planner/search/residency/evictions.h"
-#include "planner/search/residency/lifetimes.h"
+#include "planner/search/residency/sequence_liveness.h"
 #include "planner/search/residency/timeline.h"
 
 namespace spillway::search {
@@ -17,12 +20,12 @@ struct Schedule {
     Ticks start = 0;
     Ticks latest = 0;
   };
-  struct Load {
+  struct SwapIn {
     GapId gap;
     Ticks start = 0;
     Ticks latest = 0;
   };
-  struct Store {
+  struct SwapOut {
     ValueId value;
     Ticks start = 0;
     Ticks end = 0;  // May be past the period.
@@ -30,18 +33,19 @@ struct Schedule {
   };
 
   std::vector<Op> ops;  // By position.
-  std::vector<Load> loads;
-  std::vector<Store> stores;
+  std::vector<SwapIn> swap_ins;
+  std::vector<SwapOut> swap_outs;
   Ticks period = 0;
 };
 
 // The timeline runs every op as early as it can, which fills the memory to the brim for long
-// stretches and leaves placement no freedom. This schedule takes just as long, but holds less: ops
-// use the share `delay` of their slack, stores are as early as they can be and loads as late.
-Schedule RelaxedSchedule(const Lifetimes& lifetimes, const Trace& trace, double delay);
+// stretches and leaves placement no freedom. This schedule takes just as long, but keeps less: ops
+// use the share `delay` of their slack, swap-outs are as early as they can be and swap-ins as late.
+Schedule RelaxedSchedule(const SequenceLiveness& liveness, const TimelineTrace& trace,
+                         double delay);
 
-// Each load right before its use. With no stores listed, each comes right after the last use.
-Schedule SynchronousSchedule(const Lifetimes& lifetimes, const Evicted& evicted);
+// Each swap-in right before its use. With no swap-outs listed, each comes right after the last use.
+Schedule SynchronousSchedule(const SequenceLiveness& liveness, const Evicted& evicted);
 
 }  // namespace spillway::search
 

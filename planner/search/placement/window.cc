@@ -8,9 +8,6 @@
 namespace spillway::search {
 namespace {
 
-// Only this many of the windows that are cheapest now are priced against the future.
-constexpr size_t kShortlist = 16;
-
 class WindowFinder {
  public:
   explicit WindowFinder(const WindowQuery& query) : query_(query), costs_(1), immovables_(1) {
@@ -24,10 +21,12 @@ class WindowFinder {
   }
 
   std::optional<Window> Find() {
-    if (query_.favourite) Offer(*query_.favourite);
+    // The few likely offsets come first, since a free one makes the pass over all obstacles
+    // needless.
+    if (query_.preferred_offset) Offer(*query_.preferred_offset);
     ConsiderOffered();
     OfferBeside({query_.bounds.end, query_.bounds.begin});
-    for (const Range fence : query_.fenced) OfferBeside(fence);
+    for (const ByteRange reservation : query_.reserved) OfferBeside(reservation);
     OfferClearOfTheFuture();
     ConsiderOffered();
     if (best_ && best_->cost == 0) return best_;
@@ -37,10 +36,11 @@ class WindowFinder {
   }
 
  private:
-  bool IsAllowed(Range range) const {
-    const auto fence = std::ranges::upper_bound(query_.fenced, range.begin, {}, &Range::end);
+  bool IsAllowed(ByteRange range) const {
+    const auto reservation =
+        std::ranges::upper_bound(query_.reserved, range.begin, {}, &ByteRange::end);
     return range.begin >= query_.bounds.begin && range.end <= query_.bounds.end &&
-           (fence == query_.fenced.end() || !fence->Overlaps(range));
+           (reservation == query_.reserved.end() || !reservation->Overlaps(range));
   }
 
   // The window overlaps the present obstacles [first, last).
@@ -61,7 +61,7 @@ class WindowFinder {
           count([&](const Obstacle& other) { return other.range.begin < offset + query_.size; }));
   }
 
-  void OfferBeside(Range range) {
+  void OfferBeside(ByteRange range) {
     Offer(AlignUp(range.end));
     Offer(AlignDown(range.begin) - query_.size);
   }
@@ -83,45 +83,46 @@ class WindowFinder {
 
   // The tightest of the ranges that are vacant both now and later.
   void OfferClearOfTheFuture() {
-    std::vector<Range> holes;
+    std::vector<ByteRange> holes;
     Bytes floor = query_.bounds.begin;
-    const auto rise_to = [&](Range range, auto&& on_hole) {
-      if (AlignDown(range.begin) - floor >= query_.size) on_hole(Range{floor, range.begin});
+    const auto rise_to = [&](ByteRange range, auto&& on_hole) {
+      if (AlignDown(range.begin) - floor >= query_.size) on_hole(ByteRange{floor, range.begin});
       floor = std::max(floor, AlignUp(range.end));
     };
-    const auto add_hole = [&](Range hole) { holes.push_back(hole); };
+    const auto add_hole = [&](ByteRange hole) { holes.push_back(hole); };
     for (const Obstacle& obstacle : query_.present) rise_to(obstacle.range, add_hole);
     rise_to({query_.bounds.end, query_.bounds.end}, add_hole);
     if (holes.empty()) return;
 
-    std::vector<Range> taken = query_.fenced;
+    std::vector<ByteRange> taken = query_.reserved;
     for (const Obstacle& obstacle : query_.future) {
-      const auto hole = std::ranges::upper_bound(holes, obstacle.range.begin, {}, &Range::end);
+      const auto hole = std::ranges::upper_bound(holes, obstacle.range.begin, {}, &ByteRange::end);
       if (hole != holes.end() && hole->begin < obstacle.range.end) taken.push_back(obstacle.range);
     }
     floor = query_.bounds.begin;
-    for (const Range hole : holes) taken.push_back({std::exchange(floor, hole.end), hole.begin});
+    for (const ByteRange hole : holes)
+      taken.push_back({std::exchange(floor, hole.end), hole.begin});
     taken.push_back({floor, floor});
-    std::ranges::sort(taken, {}, &Range::begin);
-    std::optional<Range> tightest;
+    std::ranges::sort(taken, {}, &ByteRange::begin);
+    std::optional<ByteRange> tightest;
     floor = query_.bounds.begin;
-    for (const Range range : taken) {
-      rise_to(range, [&](Range hole) {
-        if (!tightest || hole.end - hole.begin <= tightest->end - tightest->begin) tightest = hole;
+    for (const ByteRange range : taken) {
+      rise_to(range, [&](ByteRange hole) {
+        if (!tightest || hole.bytes() <= tightest->bytes()) tightest = hole;
       });
     }
     if (tightest) Offer(AlignDown(tightest->end) - query_.size);
   }
 
   void ConsiderOffered() {
-    const auto shortlisted = static_cast<ptrdiff_t>(std::min(kShortlist, offered_.size()));
+    const auto shortlisted = static_cast<ptrdiff_t>(std::min(query_.shortlist, offered_.size()));
     std::ranges::partial_sort(
         offered_, offered_.begin() + shortlisted, {},
         [](const Window& window) { return std::pair(window.cost, -window.offset); });
     offered_.resize(shortlisted);
     for (Window window : offered_) {
       if (best_ && window.cost >= best_->cost) break;
-      const Range range = {window.offset, window.offset + query_.size};
+      const ByteRange range = {window.offset, window.offset + query_.size};
       double later = 0;
       for (const Obstacle& obstacle : query_.future) {
         if (obstacle.range.Overlaps(range)) later += obstacle.cost;

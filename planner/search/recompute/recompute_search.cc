@@ -12,39 +12,36 @@
 namespace spillway::search {
 namespace {
 
-// In runs of the timeline.
-constexpr double kRunsPerState = 8;
-constexpr double kWorkPerChainVisit = 8;
-
-// Marks what the chains of one batch read and write, since each was found as if it were alone.
-class Claims {
+// Admits only chains that cannot disturb each other, since each was found as if it were alone.
+class ChainBatch {
  public:
-  explicit Claims(const Problem& problem)
-      : problem_(problem), claims_(problem.graph().tensors.size(), Claim::kNone) {}
+  explicit ChainBatch(const Problem& problem)
+      : problem_(problem), touched_(problem.graph().tensors.size(), Touch::kNone) {}
 
-  bool TryClaim(const Chain& chain) {
+  bool TryAdd(const Chain& chain) {
     for (const OpIndex op : chain.ops) {
       for (const Operand& operand : problem_.operands(op)) {
-        const Claim claim = claims_[operand.tensor];
-        if (claim == Claim::kWritten || (claim == Claim::kRead && operand.writes)) return false;
+        const Touch touch = touched_[operand.tensor];
+        if (touch == Touch::kWritten || (touch == Touch::kRead && operand.writes)) return false;
       }
     }
     for (const OpIndex op : chain.ops) {
       for (const Operand& operand : problem_.operands(op)) {
-        claims_[operand.tensor] =
-            std::max(claims_[operand.tensor], operand.writes ? Claim::kWritten : Claim::kRead);
+        touched_[operand.tensor] =
+            std::max(touched_[operand.tensor], operand.writes ? Touch::kWritten : Touch::kRead);
       }
     }
     return true;
   }
 
  private:
-  enum class Claim : uint8_t { kNone, kRead, kWritten };
+  enum class Touch : uint8_t { kNone, kRead, kWritten };
 
   const Problem& problem_;
-  IndexedVector<TensorId, Claim> claims_;
+  IndexedVector<TensorId, Touch> touched_;
 };
 
+// Positions are those of the sequence as it is given. The result may need pruning.
 Sequence Edit(const Sequence& sequence, std::vector<Chain> added, std::vector<Position> removed) {
   std::ranges::stable_sort(added, {}, &Chain::before);
   std::ranges::sort(removed);
@@ -64,46 +61,80 @@ Sequence Edit(const Sequence& sequence, std::vector<Chain> added, std::vector<Po
 }  // namespace
 
 RecomputeSearch::RecomputeSearch(const Problem& problem, const Versions& versions, uint64_t seed)
-    : problem_(problem), versions_(versions), random_(seed), budget_(problem.budget()) {}
+    : problem_(problem),
+      parameters_(problem.parameters().recompute),
+      costs_(problem.parameters().work),
+      versions_(versions),
+      random_(seed),
+      budget_(problem.budget()) {}
+
+RecomputeSearch::RecomputeSearch(const RecomputeSearch& other, uint64_t seed)
+    : RecomputeSearch(other.problem_, other.versions_, seed) {
+  Adopt(other);
+}
+
+void RecomputeSearch::Adopt(const RecomputeSearch& other) {
+  best_ = other.best_;
+  budget_ = other.budget_;
+  tolerated_ = other.tolerated_;
+  // A search that has taken no chain yet has no price of its own.
+  if (time_per_byte_ == 0) time_per_byte_ = other.time_per_byte_;
+}
+
+void RecomputeSearch::SetBudget(Bytes budget) {
+  budget_ = budget;
+  best_ = best_ ? Evaluate(best_->liveness.sequence, best_->preference)
+                : Evaluate(problem_.GraphOrder(), {});
+}
 
 RecomputeSearch::StatePtr RecomputeSearch::Evaluate(Sequence sequence, const Preference& preference,
                                                     int64_t preference_runs) {
-  auto state = std::make_shared<State>(State{Lifetimes(problem_, std::move(sequence))});
-  EvictionSearch search(state->lifetimes, budget_, preference, random_.Next());
+  auto state = std::make_shared<State>(State{SequenceLiveness(problem_, std::move(sequence))});
+  EvictionSearch search(state->liveness, budget_, preference, random_.Next());
   search.TryPreferences(preference_runs);
   state->preference = search.preference();
   state->timing = search.timing();
   state->stalls = search.stalls();
-  state->stalled = state->timing.step - state->lifetimes.start.back();
-  work_left_ -=
-      (kRunsPerState + static_cast<double>(preference_runs)) * WorkPerRun(state->lifetimes);
+  state->stalled = state->timing.step - state->liveness.start.back();
+  work_left_ -= (costs_.runs_per_sequence + static_cast<double>(preference_runs)) *
+                WorkPerRun(state->liveness);
   // A repeat's operands may not fit beside the tensors that are pinned where it runs.
   if (!best_) tolerated_ = std::max(problem_.budget(), search.peak());
   return search.peak() > tolerated_ ? nullptr : state;
 }
 
-void RecomputeSearch::KeepIfBetter(const StatePtr& state) {
-  if (state && Cost(state->timing) <= Cost(best_->timing)) best_ = state;
+bool RecomputeSearch::KeepIfBetter(const StatePtr& state, SearchMove move) {
+  tally_.CountTry(move);
+  if (!state || state->timing.cost > best_->timing.cost) return false;
+  tally_.CountAccepted(move, problem_.ToMicroseconds(best_->timing.step - state->timing.step));
+  best_ = state;
+  return true;
 }
 
+// The best chain for each gap in which room has a price, cheapest per byte first. `noise` blurs
+// that order.
 std::vector<Chain> RecomputeSearch::ListChains(const State& state, double noise) {
-  const RoomPrices prices(state.lifetimes, state.stalls);
-  ChainFinder finder(versions_, state.lifetimes, prices);
+  const RoomPrices prices(state.liveness, state.stalls);
+  ChainFinder finder(versions_, state.liveness, prices);
   std::vector<std::pair<double, Chain>> ranked;
-  const double dear = 8 * (time_per_byte_ + 1e-6);
-  for (const GapId id : state.lifetimes.gaps.ids()) {
-    const Gap& gap = state.lifetimes.gaps[id];
+  constexpr double kAlmostFree = 1e-6;  // Stands in for the price until there is one.
+  const double dear = parameters_.dear_room_factor * (time_per_byte_ + kAlmostFree);
+  for (const GapId id : state.liveness.gaps.ids()) {
+    const Gap& gap = state.liveness.gaps[id];
     if (gap.end != GapEnd::kRead || prices.Between(gap.after, gap.before) <= 0) continue;
-    const Position written = state.lifetimes.values[gap.value].written;
-    if (written == kBeforeStep || !versions_.CanRepeat(state.lifetimes.sequence[written])) continue;
-    // No op is so short that it beats a copy which is mostly latency.
-    if (problem_.OpTime(state.lifetimes.sequence[written]) >
-            2 * (problem_.LoadTime(gap.tensor, problem_.DefaultStore()) +
-                 problem_.StoreTime(gap.tensor, problem_.DefaultStore())) &&
+    const Position written = state.liveness.values[gap.value].written;
+    if (written == kBeforeStep || !versions_.CanRepeat(state.liveness.sequence[written])) continue;
+    const Store store = problem_.DefaultStore();
+    const Ticks swapping =
+        problem_.SwapInTime(gap.tensor, store) + problem_.SwapOutTime(gap.tensor, store);
+    // Where the host budget is missed, even a slow op may be the only way.
+    if (static_cast<double>(problem_.OpTime(state.liveness.sequence[written])) >
+            parameters_.slowest_op * static_cast<double>(swapping) &&
         state.timing.host_excess == 0) {
       continue;
     }
     std::optional<Chain> best = finder.Find(id, time_per_byte_);
+    // The price of room is only a guess, so the chain is also built as if it were dear or free.
     if (!best || best->ops.size() > 1 || finder.keeps_inputs()) {
       std::optional<Chain> other = finder.Find(id, best && !finder.keeps_inputs() ? 0 : dear);
       if (other && (!best || other->TimePerByte() < best->TimePerByte())) best = std::move(other);
@@ -114,7 +145,7 @@ std::vector<Chain> RecomputeSearch::ListChains(const State& state, double noise)
     ranked.emplace_back(rank, *std::move(best));
   }
   work_left_ -=
-      (kWorkPerChainVisit * static_cast<double>(finder.work())) + WorkPerRun(state.lifetimes);
+      (costs_.per_chain_op * static_cast<double>(finder.work())) + WorkPerRun(state.liveness);
   std::ranges::stable_sort(ranked, {}, &std::pair<double, Chain>::first);
   std::vector<Chain> chains;
   chains.reserve(ranked.size());
@@ -133,11 +164,11 @@ RecomputeSearch::StatePtr RecomputeSearch::WithDrops(const State& state, double 
           : (1 / link.disk_read_bytes_per_s) + (1 / link.disk_write_bytes_per_s);
   double wanted = share * ((1e-6 * problem_.ToMicroseconds(state.stalled) / seconds_per_byte) +
                            static_cast<double>(state.timing.host_excess));
-  Claims claims(problem_);
+  ChainBatch batch(problem_);
   std::vector<Chain> added;
   std::vector<Position> removed;
   for (Chain& chain : ListChains(state, noise)) {
-    if (!claims.TryClaim(chain)) continue;
+    if (!batch.TryAdd(chain)) continue;
     wanted -= chain.saving;
     time_per_byte_ = chain.TimePerByte();
     removed.insert(removed.end(), chain.replaces.begin(), chain.replaces.end());
@@ -145,91 +176,109 @@ RecomputeSearch::StatePtr RecomputeSearch::WithDrops(const State& state, double 
     if (wanted <= 0) break;
   }
   if (added.empty()) return nullptr;
-  std::optional<Sequence> sequence = versions_.Tidy(Edit(state.lifetimes.sequence, added, removed));
+  std::optional<Sequence> sequence = versions_.Prune(Edit(state.liveness.sequence, added, removed));
   // A replaced repeat may have been restoring a value that another one overwrites.
-  if (!sequence) sequence = versions_.Tidy(Edit(state.lifetimes.sequence, added, {}));
+  if (!sequence) sequence = versions_.Prune(Edit(state.liveness.sequence, added, {}));
   return sequence ? Evaluate(*std::move(sequence), state.preference) : nullptr;
 }
 
 // Takes back a few repeats: mostly those that cost much and save little, sometimes neighbours.
 RecomputeSearch::StatePtr RecomputeSearch::WithoutSome(const State& state) {
-  const Lifetimes& lifetimes = state.lifetimes;
-  std::vector<Position> repeats = Repeats(lifetimes.sequence);
+  const SequenceLiveness& liveness = state.liveness;
+  std::vector<Position> repeats = Repeats(liveness.sequence);
   if (repeats.empty()) return nullptr;
-  const size_t count = std::min<size_t>(repeats.size(), 1 + random_.Below(1 << random_.Below(5)));
-  if (random_.Chance(0.3)) {
+  const size_t count = std::min<size_t>(
+      repeats.size(), 1 + random_.Below(1 << random_.Below(parameters_.take_back_octaves)));
+  if (random_.Chance(parameters_.neighbours_chance)) {
     repeats.erase(
         repeats.begin(),
         repeats.begin() + random_.Below(std::ssize(repeats) - static_cast<ptrdiff_t>(count) + 1));
   } else {
-    const RoomPrices prices(lifetimes, state.stalls);
-    const ChainFinder finder(versions_, lifetimes, prices);
-    const bool priced = random_.Chance(0.5);
+    const RoomPrices prices(liveness, state.stalls);
+    const ChainFinder finder(versions_, liveness, prices);
+    const bool priced = random_.Chance(parameters_.priced_chance);
     std::vector<std::pair<double, Position>> ranked;
     for (const Position repeat : repeats) {
       double bytes = 1;
-      for (const Use& use : lifetimes.uses(repeat)) {
+      for (const Use& use : liveness.uses(repeat)) {
         if (use.writes) bytes += static_cast<double>(problem_.room(use.tensor));
       }
-      if (priced) bytes = (0.05 * bytes) + finder.SavingOf(repeat);
+      if (priced) bytes = (parameters_.unpriced_weight * bytes) + finder.SavingOf(repeat);
       const double blur = random_.Fraction();
       ranked.emplace_back(
-          static_cast<double>(lifetimes.duration(repeat)) / bytes * blur * blur * blur, repeat);
+          static_cast<double>(liveness.duration(repeat)) / bytes * blur * blur * blur, repeat);
     }
     std::ranges::sort(ranked, std::greater());
     for (size_t index = 0; index < count; ++index) repeats[index] = ranked[index].second;
   }
   repeats.resize(count);
-  work_left_ -= WorkPerRun(lifetimes);
-  std::optional<Sequence> sequence = versions_.Tidy(Edit(lifetimes.sequence, {}, repeats));
+  work_left_ -= WorkPerRun(liveness);
+  std::optional<Sequence> sequence = versions_.Prune(Edit(liveness.sequence, {}, repeats));
   return sequence ? Evaluate(*std::move(sequence), state.preference) : nullptr;
 }
 
-void RecomputeSearch::Descend(Bytes budget, double work) {
-  constexpr int kPatience = 12;
-  budget_ = budget;
-  best_ = best_ ? Evaluate(best_->lifetimes.sequence, best_->preference)
-                : Evaluate(problem_.GraphOrder(), {});
+// Each batch builds on the one before, even if that was no gain.
+void RecomputeSearch::Descend(double work) {
+  if (!IsOn(SearchMove::kAddBatch)) return;
   work_left_ = work;
-  const double batches = work / (2 * kRunsPerState * WorkPerRun(best_->lifetimes));
-  const double share = std::clamp(8 / batches, 0.08, 0.5);
+  // Listing a batch's chains takes about as long as timing its sequence.
+  const double batches = work / (2 * costs_.runs_per_sequence * WorkPerRun(best_->liveness));
+  const double share =
+      std::min(std::max(parameters_.stall_coverage / batches, parameters_.least_batch_share),
+               parameters_.largest_batch_share);
+  const bool retunes =
+      IsOn(SearchMove::kRetunePreference) && batches > parameters_.retune_from_batches;
   StatePtr state = best_;
-  for (int batch = 0, idle = 0; state && idle < kPatience && (work_left_ > 0 || batch < 8);
+  int64_t idle = 0;
+  for (int64_t batch = 1; state && idle < parameters_.descent_patience &&
+                          (work_left_ > 0 || batch <= parameters_.least_batches);
        ++batch) {
-    state = WithDrops(*state, share, 0.05);
-    if (state && batch % 8 == 7 && batches > 64) {
-      state = Evaluate(state->lifetimes.sequence, state->preference, 48);
+    state = WithDrops(*state, share, parameters_.descent_noise);
+    if (state && retunes && batch % parameters_.retune_period == 0) {
+      state =
+          Evaluate(state->liveness.sequence, state->preference, parameters_.descent_retune_runs);
     }
-    KeepIfBetter(state);
-    idle = state == best_ ? 0 : idle + 1;
+    idle = KeepIfBetter(state, SearchMove::kAddBatch) ? 0 : idle + 1;
   }
 }
 
 void RecomputeSearch::Exchange(double work) {
-  for (work_left_ = work; work_left_ > 0; work_left_ -= WorkPerRun(best_->lifetimes)) {
+  for (work_left_ = work; work_left_ > 0; work_left_ -= WorkPerRun(best_->liveness)) {
     const double draw = random_.Fraction();
-    if (draw < 0.05) {
-      KeepIfBetter(Evaluate(best_->lifetimes.sequence, best_->preference, 24));
-      continue;
+    if (draw < parameters_.retune_chance) {
+      if (!IsOn(SearchMove::kRetunePreference)) continue;
+      KeepIfBetter(
+          Evaluate(best_->liveness.sequence, best_->preference, parameters_.exchange_retune_runs),
+          SearchMove::kRetunePreference);
+    } else if (draw < parameters_.retune_chance + parameters_.take_back_chance) {
+      const StatePtr fewer = WithoutSome(*best_);
+      if (IsOn(SearchMove::kTakeBackRepeats) && KeepIfBetter(fewer, SearchMove::kTakeBackRepeats)) {
+        continue;
+      }
+      AddWhileItPays(fewer, SearchMove::kReplaceRepeats);
+    } else {
+      AddWhileItPays(best_, SearchMove::kAddRepeats);
     }
-    StatePtr state = best_;
-    if (draw < 0.75) state = WithoutSome(*state);
-    if (state != best_) {
-      KeepIfBetter(state);
-      if (state == best_) continue;
-    }
-    const double noise = random_.Chance(0.5) ? 0.3 : 3 * random_.Fraction();
-    for (int round = 0; state && round < 3; ++round) {
-      const Ticks before = state->timing.step;
-      const Ticks excess = std::max<Ticks>(0, state->stalled - best_->stalled);
-      const double share = static_cast<double>(excess) / static_cast<double>(state->stalled + 1);
-      state = WithDrops(
-          *state,
-          std::max(share * random_.Fraction(), random_.Chance(0.3) ? 0.2 * random_.Fraction() : 0),
-          noise);
-      KeepIfBetter(state);
-      if (!state || state == best_ || state->timing.step >= before) break;
-    }
+  }
+}
+
+// Adds chains for a part of what the state stalls more than the best one, until it has caught up.
+void RecomputeSearch::AddWhileItPays(StatePtr state, SearchMove move) {
+  if (!IsOn(move)) return;
+  const double noise = random_.Chance(parameters_.low_noise_chance)
+                           ? parameters_.low_noise
+                           : parameters_.highest_noise * random_.Fraction();
+  for (int64_t addition = 0; state && addition < parameters_.additions; ++addition) {
+    const Ticks before = state->timing.step;
+    const Ticks excess = std::max<Ticks>(0, state->stalled - best_->stalled);
+    const double new_share = static_cast<double>(excess) / static_cast<double>(state->stalled + 1);
+    // Each draw has a statement to itself, since compilers differ on the order of arguments.
+    const double large_share = random_.Chance(parameters_.large_addition_chance)
+                                   ? parameters_.large_addition_share * random_.Fraction()
+                                   : 0;
+    const double share = std::max(new_share * random_.Fraction(), large_share);
+    state = WithDrops(*state, share, noise);
+    if (KeepIfBetter(state, move) || !state || state->timing.step >= before) return;
   }
 }
 

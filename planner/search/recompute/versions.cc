@@ -61,9 +61,11 @@ Versions::Versions(const Problem& problem) : problem_(problem) {
   }
 }
 
-std::optional<Sequence> Versions::Tidy(const Sequence& sequence) const {
+std::optional<Sequence> Versions::Prune(const Sequence& sequence) const {
   const size_t tensor_count = problem_.graph().tensors.size();
   IndexedVector<TensorId, OpIndex> writers(tensor_count, kUnwritten);
+  // Forward: a run is right if each tensor that it reads was last written by the same op as in the
+  // graph. By induction, it then writes the same bytes too.
   std::vector<std::pair<OpIndex, bool>> runs;  // With whether each is a repeat.
   runs.reserve(sequence.size());
   OpIndex next_new(0);
@@ -80,9 +82,11 @@ std::optional<Sequence> Versions::Tidy(const Sequence& sequence) const {
     runs.emplace_back(op, repeats);
   }
 
+  // Backward, as in dead code elimination: a repeat stays if a later op reads something that it
+  // wrote.
   IndexedVector<TensorId, uint8_t> wanted(tensor_count);
-  Sequence tidy;
-  tidy.reserve(runs.size());
+  Sequence pruned;
+  pruned.reserve(runs.size());
   for (const auto& [op, repeats] : std::views::reverse(runs)) {
     const std::span<const Operand> operands = problem_.operands(op);
     const auto is_useful = [&](const Operand& one) {
@@ -90,11 +94,11 @@ std::optional<Sequence> Versions::Tidy(const Sequence& sequence) const {
     };
     if (repeats && std::ranges::none_of(operands, is_useful)) continue;
     for (const Operand& operand : operands) wanted[operand.tensor] = operand.reads ? 1 : 0;
-    tidy.push_back(op);
+    pruned.push_back(op);
   }
-  std::ranges::reverse(tidy);
-  if (!RestoresHolds(tidy)) return std::nullopt;
-  return tidy;
+  std::ranges::reverse(pruned);
+  if (!RestoresHolds(pruned)) return std::nullopt;
+  return pruned;
 }
 
 bool Versions::RestoresHolds(const Sequence& sequence) const {

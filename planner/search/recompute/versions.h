@@ -1,4 +1,8 @@
-// Which value each op must see, and so which sequences compute the same bytes as the graph.
+// Which value each op must see, and so which sequences compute the same bytes as the graph. The
+// search may therefore edit a sequence freely, and leave it to Prune to make sense of the result.
+//
+// In the example (search.h), op 4 must see the `a` that op 0 wrote. So 0 1 2 3 0 4 5 is as good as
+// the graph's order. In 0 1 2 3 4 0 5 nothing reads the repeat's result, and Prune takes it out.
 
 #ifndef SPILLWAY_PLANNER_SEARCH_RECOMPUTE_VERSIONS_H_
 #define SPILLWAY_PLANNER_SEARCH_RECOMPUTE_VERSIONS_H_
@@ -36,7 +40,7 @@ class Versions {
   // The sequence without the repeats that would read the wrong values or whose results nothing
   // reads. Nothing if the first run of some op would read a wrong value, or a restorable hold would
   // find one when it is due. A hold is no reader: no repeat is kept for its sake alone.
-  std::optional<Sequence> Tidy(const Sequence& sequence) const;
+  std::optional<Sequence> Prune(const Sequence& sequence) const;
 
  private:
   bool RestoresHolds(const Sequence& sequence) const;

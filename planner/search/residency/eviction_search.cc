@@ -9,44 +9,43 @@
 #include <vector>
 
 namespace spillway::search {
-namespace {
 
-// Ranking and sweeping take about this many times as long as a run of the timeline.
-constexpr int64_t kRunsPerPreference = 6;
-
-}  // namespace
-
-double Cost(const Timing& timing) {
-  return static_cast<double>(timing.step) + (static_cast<double>(timing.copying) / 512) +
-         (timing.host_excess > 0 ? 1e9 * (1e9 + static_cast<double>(timing.host_excess)) : 0);
-}
-
-double WorkPerRun(const Lifetimes& lifetimes) {
-  // The constant stops tiny graphs, whose few choices are soon exhausted, from using all the work.
-  const auto size = static_cast<double>(lifetimes.sequence.size() + lifetimes.gaps.size());
-  return size + (3e6 / (size + 1));
-}
-
-int64_t RunsFor(const Lifetimes& lifetimes, double work) {
-  return static_cast<int64_t>(work / WorkPerRun(lifetimes));
-}
-
-EvictionSearch::EvictionSearch(const Lifetimes& lifetimes, Bytes budget,
+EvictionSearch::EvictionSearch(const SequenceLiveness& liveness, Bytes budget,
                                const Preference& preference, uint64_t seed)
-    : lifetimes_(lifetimes),
+    : liveness_(liveness),
+      parameters_(liveness.problem->parameters().eviction),
       budget_(budget),
       preference_(preference),
       random_(seed),
-      timeline_(lifetimes),
-      evictions_(EvictByRank(lifetimes, preference, budget)) {
+      timeline_(liveness),
+      evictions_(EvictByRank(liveness, preference, budget)) {
   Measure();
 }
 
+EvictionSearch::EvictionSearch(const EvictionSearch& other, uint64_t seed)
+    : liveness_(other.liveness_),
+      parameters_(other.parameters_),
+      budget_(other.budget_),
+      preference_(other.preference_),
+      random_(seed),
+      timeline_(liveness_),
+      evictions_(other.evictions_),
+      by_rank_(other.by_rank_),
+      timing_(other.timing_),
+      stalls_(other.stalls_) {}
+
+// Only this run of the timeline keeps a trace, since most moves are rejected on their cost alone.
 void EvictionSearch::Measure() {
   evictions_.Commit();
   timing_ = timeline_.Run(evictions_.evicted(), budget_, &trace_);
-  stalls_ = FindStalls(lifetimes_, trace_);
-  if (timing_.host_excess > 0) stalls_ = {StallOfEveryCopy(lifetimes_, trace_)};
+  stalls_ = FindStalls(liveness_, trace_);
+  if (timing_.host_excess > 0) stalls_ = {StallOfEveryCopy(liveness_, trace_)};
+}
+
+void EvictionSearch::Accept(SearchMove move) {
+  const Ticks before = timing_.step;
+  Measure();
+  tally_.CountAccepted(move, liveness_.problem->ToMicroseconds(before - timing_.step));
 }
 
 void EvictionSearch::Adopt(const EvictionSearch& other) {
@@ -54,10 +53,12 @@ void EvictionSearch::Adopt(const EvictionSearch& other) {
   preference_ = other.preference_;
   evictions_ = other.evictions_;
   by_rank_ = other.by_rank_;
-  Measure();
+  timing_ = other.timing_;
+  stalls_ = other.stalls_;
 }
 
 Preference EvictionSearch::Mutate(Preference preference) {
+  // Between minus one and one, and mostly small.
   const auto signed_draw = [&] {
     const double unit = (2 * random_.Fraction()) - 1;
     return unit * random_.Fraction();
@@ -65,75 +66,83 @@ Preference EvictionSearch::Mutate(Preference preference) {
   do {
     switch (random_.Below(6)) {
       case 0:
-        preference.head_shift += signed_draw();
+        preference.head_shift += parameters_.largest_shift * signed_draw();
         break;
       case 1:
-        preference.persistent_shift += signed_draw();
+        preference.persistent_shift += parameters_.largest_shift * signed_draw();
         break;
       case 2:
-        preference.clean_shift += signed_draw();
+        preference.clean_shift += parameters_.largest_shift * signed_draw();
         break;
       case 3:
-        preference.age_weight += 2 * signed_draw();
+        preference.age_weight += parameters_.largest_age_change * signed_draw();
         break;
       case 4:
-        preference.small_copies = 1 << random_.Below(12);
+        preference.small_copies = 1 << random_.Below(parameters_.small_copy_octaves);
         break;
       default:
-        preference.margin = std::max(0.0, 0.2 * signed_draw());
+        preference.margin = std::max(0.0, parameters_.largest_margin * signed_draw());
     }
-  } while (random_.Chance(0.4));
+  } while (random_.Chance(parameters_.another_change_chance));
   return preference;
 }
 
 void EvictionSearch::TryPreferences(int64_t runs) {
-  for (; runs >= kRunsPerPreference && !stalls_.empty(); runs -= kRunsPerPreference) {
+  const SearchParameters& all = liveness_.problem->parameters();
+  if (!all.IsOn(SearchMove::kChangePreference)) return;
+  const int64_t runs_each = all.work.runs_per_preference;
+  for (; runs >= runs_each && !stalls_.empty(); runs -= runs_each) {
+    tally_.CountTry(SearchMove::kChangePreference);
     const Preference preference = Mutate(preference_);
-    Evictions evictions = EvictByRank(lifetimes_, preference, budget_);
-    if (Cost(timeline_.Run(evictions.evicted(), budget_)) >= Cost(timing_)) continue;
+    Evictions evictions = EvictByRank(liveness_, preference, budget_);
+    if (timeline_.Run(evictions.evicted(), budget_).cost >= timing_.cost) continue;
     preference_ = preference;
     evictions_ = std::move(evictions);
     by_rank_.clear();
-    Measure();
+    Accept(SearchMove::kChangePreference);
   }
 }
 
 void EvictionSearch::SortByRank() {
-  const Ranks ranks = RankGaps(lifetimes_, preference_);
-  for (const GapId id : lifetimes_.gaps.ids()) {
-    const Gap& gap = lifetimes_.gaps[id];
-    if (gap.rule == GapRule::kFree && gap.room > 0) by_rank_.push_back(id);
+  const Ranks ranks = RankGaps(liveness_, preference_);
+  for (const GapId id : liveness_.gaps.ids()) {
+    const Gap& gap = liveness_.gaps[id];
+    if (gap.rule == GapRule::kEither && gap.room > 0) by_rank_.push_back(id);
   }
   std::ranges::stable_sort(by_rank_, std::greater(), [&](GapId id) { return ranks[id]; });
 }
 
 void EvictionSearch::LowerBudget(Bytes budget) {
   budget_ = budget;
-  evictions_ = EvictByRank(lifetimes_, preference_, budget_, &evictions_.evicted());
+  evictions_ = EvictByRank(liveness_, preference_, budget_, &evictions_.evicted());
   Measure();
 }
 
 void EvictionSearch::Refine(int64_t runs) {
   if (runs > 0 && by_rank_.empty()) SortByRank();
+  // A budget with a margin may be less than some op needs. No move may make that worse.
   const Bytes tolerated = std::max(budget_, evictions_.profile().Peak());
-  const int64_t patience = std::max<int64_t>(runs / 3, 50);
+  const int64_t patience =
+      std::max(static_cast<int64_t>(parameters_.patience_share * static_cast<double>(runs)),
+               parameters_.least_patience);
   for (int64_t idle = 0; runs > 0 && idle < patience && !stalls_.empty(); --runs, ++idle) {
-    Perturb();
+    const SearchMove move = Perturb();
     if (!evictions_.changed() || evictions_.profile().Peak() > tolerated) {
       evictions_.Rollback();
       continue;
     }
-    const double gain = Cost(timing_) - Cost(timeline_.Run(evictions_.evicted(), budget_));
+    const double gain = timing_.cost - timeline_.Run(evictions_.evicted(), budget_).cost;
     if (gain < 0) {
       evictions_.Rollback();
       continue;
     }
-    if (gain > 2e-5 * static_cast<double>(timing_.step)) idle = 0;
-    Measure();
+    if (gain > parameters_.least_gain * static_cast<double>(timing_.step)) idle = 0;
+    Accept(move);
     --runs;
   }
 }
 
+// In proportion to the time that each loses.
 const Stall& EvictionSearch::PickStall() {
   Ticks total = 0;
   for (const Stall& stall : stalls_) total += stall.lost;
@@ -142,57 +151,71 @@ const Stall& EvictionSearch::PickStall() {
                                [&](const Stall& stall) { return (draw -= stall.lost) < 0; });
 }
 
-int32_t EvictionSearch::FewTimes() {
-  return random_.Chance(0.6) ? 1 : 1 + random_.Below(2 << random_.Below(5));
+int64_t EvictionSearch::DrawGapCount() {
+  if (random_.Chance(parameters_.single_gap_chance)) return 1;
+  return 1 + random_.Below(2 << random_.Below(parameters_.gap_count_octaves));
 }
 
-void EvictionSearch::Perturb() {
+// Changes a few gaps on purpose, evicts others until the budget is met again, and keeps whatever
+// then fits. The caller commits the result or rolls it back.
+SearchMove EvictionSearch::Perturb() {
   protected_.clear();
   const Stall& stall = PickStall();
   std::optional<Position> tight;
   if (!stall.tight.empty()) tight = stall.tight[random_.Below(stall.tight.size())];
-  if (tight && random_.Chance(0.45)) {
+  const SearchMove move = tight && random_.Chance(parameters_.evict_chance)
+                              ? SearchMove::kEvictAtStall
+                              : SearchMove::kKeepAtStall;
+  if (!liveness_.problem->parameters().IsOn(move)) return move;
+  tally_.CountTry(move);
+  if (move == SearchMove::kEvictAtStall) {
     EvictSome(*tight);
   } else {
     KeepSome(stall);
   }
-  if (Repair() && random_.Chance(0.7)) Fill(random_.Chance(0.5) ? tight : std::nullopt);
+  if (Repair() && random_.Chance(parameters_.refill_chance)) {
+    Fill(random_.Chance(parameters_.local_refill_chance) ? tight : std::nullopt);
+  }
+  return move;
 }
 
 // Spares the critical path a run of its copies, often at one of its ends.
 void EvictionSearch::KeepSome(const Stall& stall) {
-  const bool loads = random_.Below(stall.loads.size() + stall.stores.size()) < stall.loads.size();
-  const size_t size = loads ? stall.loads.size() : stall.stores.size();
-  const size_t count = std::min<size_t>(FewTimes(), size);
+  const bool swap_ins =
+      random_.Below(stall.swap_ins.size() + stall.swap_outs.size()) < stall.swap_ins.size();
+  const size_t size = swap_ins ? stall.swap_ins.size() : stall.swap_outs.size();
+  const size_t count = std::min<size_t>(DrawGapCount(), size);
   const size_t last_start = size - count;
-  const size_t first =
-      random_.Chance(0.3) ? (random_.Chance(0.5) ? 0 : last_start) : random_.Below(last_start + 1);
-  const bool whole_step = random_.Chance(0.6);
+  const size_t first = random_.Chance(parameters_.stall_end_chance)
+                           ? (random_.Chance(0.5) ? 0 : last_start)
+                           : random_.Below(last_start + 1);
+  const bool both_halves = random_.Chance(parameters_.keep_both_halves_chance);
   const auto keep = [&](GapId id) {
-    const Gap& gap = lifetimes_.gaps[id];
-    if (gap.rule != GapRule::kFree) return;
+    const Gap& gap = liveness_.gaps[id];
+    if (gap.rule != GapRule::kEither) return;
     evictions_.Keep(id);
     protected_.push_back(id);
-    if (gap.twin && whole_step) {
-      evictions_.Keep(*gap.twin);
-      protected_.push_back(*gap.twin);
+    if (gap.other_half && both_halves) {
+      evictions_.Keep(*gap.other_half);
+      protected_.push_back(*gap.other_half);
     }
   };
-  if (loads) {
-    for (size_t index = first; index < first + count; ++index) keep(stall.loads[index]);
+  if (swap_ins) {
+    for (size_t index = first; index < first + count; ++index) keep(stall.swap_ins[index]);
     return;
   }
-  const auto values = std::span(stall.stores).subspan(first, count);
+  // A value needs no swap-out only if all its gaps are kept.
+  const auto values = std::span(stall.swap_outs).subspan(first, count);
   for (const GapId id : by_rank_) {
     if (evictions_.evicted(id) &&
-        std::ranges::find(values, lifetimes_.gaps[id].value) != values.end()) {
+        std::ranges::find(values, liveness_.gaps[id].value) != values.end()) {
       keep(id);
     }
   }
 }
 
 void EvictionSearch::EvictSome(Position position) {
-  for (int32_t count = FewTimes(); count > 0; --count) {
+  for (int64_t count = DrawGapCount(); count > 0; --count) {
     const std::optional<GapId> gap = PickKept(position, 0);
     if (!gap) return;
     evictions_.Evict(*gap);
@@ -207,17 +230,19 @@ bool EvictionSearch::IsProtected(GapId gap) const {
 // One of the higher ranks among the kept gaps that cover the position. If bytes are `wanted`, it is
 // often the one of those that comes closest to them.
 std::optional<GapId> EvictionSearch::PickKept(Position position, Bytes wanted) {
-  const bool by_size = wanted > 0 && random_.Chance(0.5);
-  int32_t candidates = 1 + random_.Below(1 << random_.Below(by_size ? 9 : 7));
+  const bool by_size = wanted > 0 && random_.Chance(parameters_.by_size_chance);
+  const int64_t octaves = by_size ? parameters_.by_size_octaves : parameters_.by_rank_octaves;
+  int32_t candidates = 1 + random_.Below(1 << random_.Below(octaves));
+  // Too small is less bad than too large, since another gap can make up the rest.
   const auto misfit = [&](GapId id) {
-    const Bytes room = lifetimes_.gaps[id].room;
+    const Bytes room = liveness_.gaps[id].room;
     return room >= wanted ? room - wanted : (wanted - room) / 2;
   };
-  const bool at_boundary = position == lifetimes_.boundary();
+  const bool at_boundary = position == liveness_.boundary();
   std::optional<GapId> picked;
   for (const GapId id : by_rank_) {
     if (evictions_.evicted(id)) continue;
-    const Gap& gap = lifetimes_.gaps[id];
+    const Gap& gap = liveness_.gaps[id];
     if (!(gap.Covers(position) || (at_boundary && gap.is_head())) || IsProtected(id)) continue;
     if (!picked || !by_size || misfit(id) < misfit(*picked)) picked = id;
     if (--candidates == 0) break;
@@ -225,25 +250,29 @@ std::optional<GapId> EvictionSearch::PickKept(Position position, Bytes wanted) {
   return picked;
 }
 
+// Evicts at the peak until the budget is met, and returns whether it is.
 bool EvictionSearch::Repair() {
-  constexpr int kMostEvictions = 64;
-  const Profile& profile = evictions_.profile();
-  for (int count = 0; count < kMostEvictions && profile.Peak() > budget_; ++count) {
+  const MemoryProfile& profile = evictions_.profile();
+  for (int64_t count = 0; count < parameters_.most_repairs && profile.Peak() > budget_; ++count) {
     const std::optional<GapId> id = PickKept(profile.PeakPosition(), profile.Peak() - budget_);
     if (!id) return false;
     evictions_.Evict(*id);
-    const std::optional<GapId>& twin = lifetimes_.gaps[*id].twin;
-    if (twin && !IsProtected(*twin) && random_.Chance(0.8)) evictions_.Evict(*twin);
+    const std::optional<GapId>& other_half = liveness_.gaps[*id].other_half;
+    if (other_half && !IsProtected(*other_half) &&
+        random_.Chance(parameters_.evict_both_halves_chance)) {
+      evictions_.Evict(*other_half);
+    }
   }
   return profile.Peak() <= budget_;
 }
 
+// Keeps the evicted gaps that fit, lowest rank first.
 void EvictionSearch::Fill(std::optional<Position> covering) {
-  const Profile& profile = evictions_.profile();
+  const MemoryProfile& profile = evictions_.profile();
   const Position fullest = profile.PeakPosition();
   for (const GapId id : std::views::reverse(by_rank_)) {
     if (!evictions_.evicted(id)) continue;
-    const Gap& gap = lifetimes_.gaps[id];
+    const Gap& gap = liveness_.gaps[id];
     // Most evicted gaps cross the peak, which rules them out without a look at the whole profile.
     if (gap.Covers(fullest) && profile.Peak() + gap.room > budget_) continue;
     if ((!covering || gap.Covers(*covering)) && !IsProtected(id)) {

@@ -1,40 +1,43 @@
-// Looks for the evictions that give the shortest step on the timeline.
+// Looks for the evictions that give the shortest step on the timeline. It is a local search that
+// accepts a change unless it costs more, so it can drift across solutions that are equally good.
+//
+// In the example (search.h) no move gains anything. Position 3 is tight, and evicting `w` there too
+// frees only one of the two MiB that an earlier swap-in of `a` would need.
 
 #ifndef SPILLWAY_PLANNER_SEARCH_RESIDENCY_EVICTION_SEARCH_H_
 #define SPILLWAY_PLANNER_SEARCH_RESIDENCY_EVICTION_SEARCH_H_
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "base/bytes.h"
 #include "base/random.h"
+#include "planner/search/moves.h"
+#include "planner/search/parameters.h"
 #include "planner/search/residency/evictions.h"
-#include "planner/search/residency/lifetimes.h"
+#include "planner/search/residency/sequence_liveness.h"
 #include "planner/search/residency/stalls.h"
 #include "planner/search/residency/timeline.h"
+#include "planner/search/statistics.h"
 
 namespace spillway::search {
-
-// What the searches minimise: the step, with fewer copies breaking ties and a missed host budget
-// outweighing everything.
-double Cost(const Timing& timing);
-
-// Work is counted in positions and gaps visited. These are what one run of the timeline takes, and
-// how many runs `work` pays for.
-double WorkPerRun(const Lifetimes& lifetimes);
-int64_t RunsFor(const Lifetimes& lifetimes, double work);
 
 class EvictionSearch {
  public:
   // Starts from Belady's rule.
-  EvictionSearch(const Lifetimes& lifetimes, Bytes budget, const Preference& preference,
+  EvictionSearch(const SequenceLiveness& liveness, Bytes budget, const Preference& preference,
                  uint64_t seed);
+
+  // Starts from the state of another search, with its own random numbers.
+  EvictionSearch(const EvictionSearch& other, uint64_t seed);
 
   // Applies Belady's rule under other preferences, which changes whole classes of gaps at once.
   void TryPreferences(int64_t runs);
 
-  // Exchanges a few gaps at a time, around the stalls of the critical path.
+  // Exchanges a few gaps at a time, around the stalls of the critical path. Both do about as much
+  // work as so many runs of the timeline.
   void Refine(int64_t runs);
 
   // Evicts what a lower budget asks for, on top of what is evicted now.
@@ -42,6 +45,9 @@ class EvictionSearch {
 
   // Goes on from the state of another search over the same lifetimes, with its own random numbers.
   void Adopt(const EvictionSearch& other);
+
+  // The moves since the last call.
+  MoveTally TakeTally() { return std::exchange(tally_, {}); }
 
   const Evicted& evicted() const { return evictions_.evicted(); }
   const Preference& preference() const { return preference_; }
@@ -53,18 +59,20 @@ class EvictionSearch {
   Preference Mutate(Preference preference);
   void SortByRank();
   void Measure();
+  void Accept(SearchMove move);
 
   const Stall& PickStall();
-  void Perturb();
+  SearchMove Perturb();
   void KeepSome(const Stall& stall);
   void EvictSome(Position position);
   std::optional<GapId> PickKept(Position position, Bytes wanted);
   bool Repair();
   void Fill(std::optional<Position> covering);
   bool IsProtected(GapId gap) const;
-  int32_t FewTimes();
+  int64_t DrawGapCount();
 
-  const Lifetimes& lifetimes_;
+  const SequenceLiveness& liveness_;
+  const EvictionParameters& parameters_;
   Bytes budget_;
   Preference preference_;
   Random random_;
@@ -72,9 +80,11 @@ class EvictionSearch {
   Evictions evictions_;
   std::vector<GapId> by_rank_;    // The gaps that may go either way, first to evict first.
   std::vector<GapId> protected_;  // Changed on purpose by the move in hand.
+  // Between moves, the timing and the stalls are those of `evictions_`.
   Timing timing_;
-  Trace trace_;
+  TimelineTrace trace_;
   std::vector<Stall> stalls_;
+  MoveTally tally_;
 };
 
 }  // namespace spillway::search

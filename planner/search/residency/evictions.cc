@@ -10,35 +10,36 @@
 namespace spillway::search {
 namespace {
 
-// Evicts gaps in one sweep over the positions, before any profile exists.
-class Sweep {
+// Evicts gaps in one pass over the positions. It keeps only a running sum of the room saved, which
+// is much faster than updating a MemoryProfile for each.
+class BeladyPass {
  public:
-  explicit Sweep(const Lifetimes& lifetimes)
-      : lifetimes_(lifetimes),
-        evicted_(lifetimes.gaps.size()),
-        change_(lifetimes.sequence.size() + 2) {}
+  explicit BeladyPass(const SequenceLiveness& liveness)
+      : liveness_(liveness),
+        evicted_(liveness.gaps.size()),
+        change_(liveness.sequence.size() + 2) {}
 
   Evicted Run(const Ranks& ranks, Bytes budget, const Evicted* given) {
-    for (const GapId id : lifetimes_.gaps.ids()) {
-      if (lifetimes_.gaps[id].rule == GapRule::kEvict || (given != nullptr && (*given)[id] != 0)) {
+    for (const GapId id : liveness_.gaps.ids()) {
+      if (liveness_.gaps[id].rule == GapRule::kEvict || (given != nullptr && (*given)[id] != 0)) {
         Evict(id, kBeforeStep);
       }
     }
     std::priority_queue<std::pair<float, GapId>> idle;
-    auto next = lifetimes_.gaps_by_start.begin();
-    for (Position position = 0; position < lifetimes_.boundary(); ++position) {
+    auto next = liveness_.gaps_by_start.begin();
+    for (Position position = 0; position < liveness_.boundary(); ++position) {
       saved_ += change_[position];
-      for (; next != lifetimes_.gaps_by_start.end() && lifetimes_.gaps[*next].after < position;
+      for (; next != liveness_.gaps_by_start.end() && liveness_.gaps[*next].after < position;
            ++next) {
-        const Gap& gap = lifetimes_.gaps[*next];
-        if (gap.rule == GapRule::kFree && gap.room > 0) idle.emplace(ranks[*next], *next);
+        const Gap& gap = liveness_.gaps[*next];
+        if (gap.rule == GapRule::kEither && gap.room > 0) idle.emplace(ranks[*next], *next);
       }
-      for (; lifetimes_.live[position] - saved_ > budget && !idle.empty(); idle.pop()) {
+      for (; liveness_.live[position] - saved_ > budget && !idle.empty(); idle.pop()) {
         const GapId id = idle.top().second;
-        const Gap& gap = lifetimes_.gaps[id];
+        const Gap& gap = liveness_.gaps[id];
         if (!gap.Covers(position)) continue;
         Evict(id, position);
-        if (gap.twin) Evict(*gap.twin, position);
+        if (gap.other_half) Evict(*gap.other_half, position);
       }
     }
     return std::move(evicted_);
@@ -46,23 +47,24 @@ class Sweep {
 
  private:
   void Evict(GapId id, Position now) {
-    const Gap& gap = lifetimes_.gaps[id];
+    const Gap& gap = liveness_.gaps[id];
     if (std::exchange(evicted_[id], 1) != 0 || gap.before <= now) return;
     (gap.Covers(now) ? saved_ : change_[gap.after + 1]) += gap.room;
     change_[gap.before] -= gap.room;
   }
 
-  const Lifetimes& lifetimes_;
+  const SequenceLiveness& liveness_;
   Evicted evicted_;
-  std::vector<Bytes> change_;
+  std::vector<Bytes> change_;  // By how much `saved_` changes on reaching each position.
   Bytes saved_ = 0;
 };
 
+// Takes evictions back in ascending order of the key, but for those in `given`.
 template <typename Key>
-void KeepWhatFits(const Lifetimes& lifetimes, Bytes budget, const Key& key, Evictions& evictions,
-                  const Evicted* given = nullptr) {
+void KeepWhatFits(const SequenceLiveness& liveness, Bytes budget, const Key& key,
+                  Evictions& evictions, const Evicted* given = nullptr) {
   std::vector<std::pair<double, GapId>> order;
-  for (const GapId id : lifetimes.gaps.ids()) {
+  for (const GapId id : liveness.gaps.ids()) {
     if (evictions.evicted(id) && (given == nullptr || (*given)[id] == 0)) {
       order.emplace_back(key(id), id);
     }
@@ -74,54 +76,55 @@ void KeepWhatFits(const Lifetimes& lifetimes, Bytes budget, const Key& key, Evic
 
 }  // namespace
 
-std::vector<Bytes> BytesInUse(const Lifetimes& lifetimes, const Evicted& evicted) {
-  std::vector<Bytes> bytes(lifetimes.sequence.size() + 2);
+std::vector<Bytes> BytesInUse(const SequenceLiveness& liveness, const Evicted& evicted) {
+  std::vector<Bytes> bytes(liveness.sequence.size() + 2);
   for (const GapId id : evicted.ids()) {
     if (evicted[id] == 0) continue;
-    const Gap& gap = lifetimes.gaps[id];
+    const Gap& gap = liveness.gaps[id];
     bytes[gap.after + 1] += gap.room;
     bytes[gap.before] -= gap.room;
-    if (gap.is_head()) bytes[lifetimes.boundary()] += gap.room;
+    // A tensor whose head is evicted is not resident, so it is away at the boundary too.
+    if (gap.is_head()) bytes[liveness.boundary()] += gap.room;
   }
   bytes.pop_back();
   Bytes saved = 0;
   for (size_t position = 0; position < bytes.size(); ++position) {
     saved += bytes[position];
-    bytes[position] = lifetimes.live[position] - saved;
+    bytes[position] = liveness.live[position] - saved;
   }
   return bytes;
 }
 
-Evictions::Evictions(const Lifetimes& lifetimes, Evicted evicted)
-    : lifetimes_(&lifetimes),
+Evictions::Evictions(const SequenceLiveness& liveness, Evicted evicted)
+    : liveness_(&liveness),
       evicted_(std::move(evicted)),
-      profile_(BytesInUse(lifetimes, evicted_)) {}
+      profile_(BytesInUse(liveness, evicted_)) {}
 
 void Evictions::Evict(GapId gap) {
   Set(gap, true);
-  const Gap& changed = lifetimes_->gaps[gap];
-  if (changed.twin && changed.is_head()) Set(*changed.twin, true);
+  const Gap& changed = liveness_->gaps[gap];
+  if (changed.other_half && changed.is_head()) Set(*changed.other_half, true);
 }
 
 void Evictions::Keep(GapId gap) {
   Set(gap, false);
-  const Gap& changed = lifetimes_->gaps[gap];
-  if (changed.twin && changed.is_tail()) Set(*changed.twin, false);
+  const Gap& changed = liveness_->gaps[gap];
+  if (changed.other_half && changed.is_tail()) Set(*changed.other_half, false);
 }
 
 bool Evictions::KeepIfFits(GapId gap, Bytes budget) {
-  const Gap& wanted = lifetimes_->gaps[gap];
-  if (!evicted(gap) || wanted.rule != GapRule::kFree) return false;
+  const Gap& wanted = liveness_->gaps[gap];
+  if (!evicted(gap) || wanted.rule != GapRule::kEither) return false;
   const auto fits = [&](GapId id) {
-    const Gap& part = lifetimes_->gaps[id];
-    const Position boundary = lifetimes_->boundary();
+    const Gap& part = liveness_->gaps[id];
+    const Position boundary = liveness_->boundary();
     return !evicted(id) ||
            (profile_.Max(part.after, part.before) + part.room <= budget &&
             (!part.is_head() || profile_.Max(boundary - 1, boundary + 1) + part.room <= budget));
   };
-  if (!fits(gap) || (wanted.twin && !fits(*wanted.twin))) return false;
+  if (!fits(gap) || (wanted.other_half && !fits(*wanted.other_half))) return false;
   Set(gap, false);
-  if (wanted.twin) Set(*wanted.twin, false);
+  if (wanted.other_half) Set(*wanted.other_half, false);
   return true;
 }
 
@@ -137,30 +140,32 @@ void Evictions::Set(GapId gap, bool evicted) {
 }
 
 void Evictions::Flip(GapId id) {
-  const Gap& gap = lifetimes_->gaps[id];
+  const Gap& gap = liveness_->gaps[id];
   const Bytes change = evicted(id) ? gap.room : -gap.room;
   evicted_[id] = evicted(id) ? 0 : 1;
   profile_.Add(gap.after, gap.before, change);
-  if (gap.is_head()) profile_.Add(lifetimes_->boundary() - 1, lifetimes_->boundary() + 1, change);
+  if (gap.is_head()) profile_.Add(liveness_->boundary() - 1, liveness_->boundary() + 1, change);
 }
 
-Ranks RankGaps(const Lifetimes& lifetimes, const Preference& preference) {
-  const Problem& problem = *lifetimes.problem;
+Ranks RankGaps(const SequenceLiveness& liveness, const Preference& preference) {
+  const Problem& problem = *liveness.problem;
   const Hardware& link = problem.options().hardware;
   const double latency_bytes = 1e-6 * (problem.DefaultStore() == Store::kHost
                                            ? link.copy_latency_us * link.h2d_bytes_per_s
                                            : link.disk_latency_us * link.disk_read_bytes_per_s);
   const double small_bytes = preference.small_copies * latency_bytes;
+  const double small_copy_penalty = problem.parameters().eviction.small_copy_penalty;
   const auto when = [&](Position position) {
-    return static_cast<double>(lifetimes.start[position]) /
-           static_cast<double>(lifetimes.start.back());
+    return static_cast<double>(liveness.start[position]) /
+           static_cast<double>(liveness.start.back());
   };
   Ranks ranks;
-  ranks.reserve(lifetimes.gaps.size());
-  for (const Gap& gap : lifetimes.gaps) {
+  ranks.reserve(liveness.gaps.size());
+  for (const Gap& gap : liveness.gaps) {
+    // A value that never comes back ranks above all that do, in this step or in the next.
     double rank = gap.end == GapEnd::kRead ? when(gap.before) : 2;
-    if (gap.twin && gap.is_tail()) rank = 1 + when(lifetimes.gaps[*gap.twin].before);
-    const Position written = lifetimes.values[gap.value].written;
+    if (gap.other_half && gap.is_tail()) rank = 1 + when(liveness.gaps[*gap.other_half].before);
+    const Position written = liveness.values[gap.value].written;
     if (written == kBeforeStep) {
       rank += preference.clean_shift;
     } else if (IsPersistent(problem.kind(gap.tensor))) {
@@ -170,34 +175,35 @@ Ranks RankGaps(const Lifetimes& lifetimes, const Preference& preference) {
     }
     // Below every larger copy, but still in order of size where the latency leaves little else.
     const auto room = static_cast<double>(gap.room);
-    if (room < small_bytes) rank -= 2 * (1 - (room / small_bytes));
+    if (room < small_bytes) rank -= small_copy_penalty * (1 - (room / small_bytes));
     ranks.push_back(static_cast<float>(rank));
   }
   return ranks;
 }
 
-Evictions EvictByRank(const Lifetimes& lifetimes, const Preference& preference, Bytes budget,
+Evictions EvictByRank(const SequenceLiveness& liveness, const Preference& preference, Bytes budget,
                       const Evicted* given) {
-  const Ranks ranks = RankGaps(lifetimes, preference);
+  const Ranks ranks = RankGaps(liveness, preference);
   const double margin = given == nullptr ? preference.margin : 0;
   budget -= static_cast<Bytes>(margin * static_cast<double>(budget));
-  Evictions evictions(lifetimes, Sweep(lifetimes).Run(ranks, budget, given));
-  KeepWhatFits(lifetimes, budget, [&](GapId id) { return ranks[id]; }, evictions, given);
+  Evictions evictions(liveness, BeladyPass(liveness).Run(ranks, budget, given));
+  KeepWhatFits(liveness, budget, [&](GapId id) { return ranks[id]; }, evictions, given);
   return evictions;
 }
 
-Evictions EvictBySpan(const Lifetimes& lifetimes, Bytes budget) {
+Evictions EvictBySpan(const SequenceLiveness& liveness, Bytes budget) {
   Evicted evicted;
-  for (const Gap& gap : lifetimes.gaps) evicted.push_back(gap.rule == GapRule::kKeep ? 0 : 1);
-  Evictions evictions(lifetimes, std::move(evicted));
+  for (const Gap& gap : liveness.gaps) evicted.push_back(gap.rule == GapRule::kKeep ? 0 : 1);
+  Evictions evictions(liveness, std::move(evicted));
   const auto length = [&](GapId id) {
-    return lifetimes.gaps[id].before - lifetimes.gaps[id].after - 1;
+    return liveness.gaps[id].before - liveness.gaps[id].after - 1;
   };
   const auto span = [&](GapId id) {
-    const Gap& gap = lifetimes.gaps[id];
-    return static_cast<double>(gap.room) * (length(id) + (gap.twin ? length(*gap.twin) : 0));
+    const Gap& gap = liveness.gaps[id];
+    return static_cast<double>(gap.room) *
+           (length(id) + (gap.other_half ? length(*gap.other_half) : 0));
   };
-  KeepWhatFits(lifetimes, budget, span, evictions);
+  KeepWhatFits(liveness, budget, span, evictions);
   return evictions;
 }
 

@@ -10,21 +10,24 @@ namespace spillway::search {
 StoreChoice::StoreChoice(const Problem& problem)
     : problem_(&problem), stores_(problem.graph().tensors.size()) {}
 
-void StoreChoice::AssignAll(const Lifetimes& lifetimes, const Evicted& evicted) {
+void StoreChoice::AssignAll(const SequenceLiveness& liveness, const Evicted& evicted) {
   if (!problem_->options().host_budget_bytes) return;
   std::ranges::fill(stores_, std::nullopt);
   host_bytes_ = 0;
+  // A gap's slack is what is left of it after the copies to the disk and back. A tensor that is
+  // away across the boundary has one long gap, which is counted at its head.
   std::vector<std::pair<Ticks, TensorId>> by_slack;
   for (const GapId id : evicted.ids()) {
-    const Gap& gap = lifetimes.gaps[id];
-    if (evicted[id] == 0 || (gap.twin && gap.is_tail() && evicted[*gap.twin] != 0)) continue;
-    Ticks slack = lifetimes.start[gap.before] - lifetimes.start[gap.after + 1] -
-                  problem_->LoadTime(gap.tensor, Store::kDisk);
-    if (gap.twin && gap.is_head()) {
-      slack += lifetimes.compute_time() - lifetimes.start[lifetimes.gaps[*gap.twin].after + 1];
+    const Gap& gap = liveness.gaps[id];
+    if (evicted[id] == 0 || (gap.other_half && gap.is_tail() && evicted[*gap.other_half] != 0))
+      continue;
+    Ticks slack = liveness.start[gap.before] - liveness.start[gap.after + 1] -
+                  problem_->SwapInTime(gap.tensor, Store::kDisk);
+    if (gap.other_half && gap.is_head()) {
+      slack += liveness.compute_time() - liveness.start[liveness.gaps[*gap.other_half].after + 1];
     }
-    if (lifetimes.values[gap.value].written != kBeforeStep) {
-      slack -= problem_->StoreTime(gap.tensor, Store::kDisk);
+    if (liveness.values[gap.value].written != kBeforeStep) {
+      slack -= problem_->SwapOutTime(gap.tensor, Store::kDisk);
     }
     by_slack.emplace_back(slack, gap.tensor);
   }

@@ -1,4 +1,5 @@
-// Which store each swapped tensor uses, under a host budget.
+// Which store each swapped tensor uses, under a host budget. A tensor keeps its host slot for the
+// whole step, so that no copy waits for another tensor's.
 
 #ifndef SPILLWAY_PLANNER_SEARCH_RESIDENCY_STORE_CHOICE_H_
 #define SPILLWAY_PLANNER_SEARCH_RESIDENCY_STORE_CHOICE_H_
@@ -9,7 +10,7 @@
 #include "base/bytes.h"
 #include "base/index.h"
 #include "planner/search/residency/evictions.h"
-#include "planner/search/residency/lifetimes.h"
+#include "planner/search/residency/sequence_liveness.h"
 #include "proto/plan.h"
 
 namespace spillway::search {
@@ -20,7 +21,7 @@ class StoreChoice {
   explicit StoreChoice(const Problem& problem);
 
   // Gives slots to the tensors with an evicted gap: first to those whose copies have least slack.
-  void AssignAll(const Lifetimes& lifetimes, const Evicted& evicted);
+  void AssignAll(const SequenceLiveness& liveness, const Evicted& evicted);
 
   // The tensor's store, which it is given now if it has none.
   Store Assign(TensorId tensor);

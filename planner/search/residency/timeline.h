@@ -1,9 +1,17 @@
 // Schedules the copies for a choice of evictions and times the step, counting bytes but ignoring
-// addresses. This is what the searches call thousands of times.
+// addresses. The searches run it thousands of times, so it reuses its memory from run to run.
 //
-// Stores start as soon as their value is written, the one whose room is wanted soonest first. Loads
-// run in the order of their uses, no earlier than they must, and only when no op before their use
-// will need their room. Room comes free when a store ends, not when it starts.
+// Swap-outs start as soon as their value is written, the one whose room is wanted soonest first.
+// Swap-ins run in the order of their uses, no earlier than they must, and only when no op before
+// their use will need their room. Room comes free when a swap-out ends, not when it starts.
+//
+// In the example (search.h), with `a` evicted, its swap-out hides behind op 1. Its swap-in has no
+// room until op 3 has ended, so the step takes 130 us:
+//
+//   us          0    10        30        50        70        90        110       130
+//   compute     | 0  |    1    |    2    |    3    |         |    4    |    5    |
+//   swap-out         |    a    |
+//   swap-in                                        |    a    |
 
 #ifndef SPILLWAY_PLANNER_SEARCH_RESIDENCY_TIMELINE_H_
 #define SPILLWAY_PLANNER_SEARCH_RESIDENCY_TIMELINE_H_
@@ -17,7 +25,7 @@
 #include "base/bytes.h"
 #include "base/index.h"
 #include "planner/search/residency/evictions.h"
-#include "planner/search/residency/lifetimes.h"
+#include "planner/search/residency/sequence_liveness.h"
 #include "planner/search/residency/store_choice.h"
 
 namespace spillway::search {
@@ -25,30 +33,31 @@ namespace spillway::search {
 using ActivityId = Index<struct ActivityTag>;
 inline constexpr ActivityId kNoActivity(-1);
 
+// An op or a copy, as the timeline ran it.
 struct Activity {
-  enum class Type : uint8_t { kOp, kLoad, kStore };
+  enum class Type : uint8_t { kOp, kSwapIn, kSwapOut };
 
   Type type = Type::kOp;
   Store store = Store::kHost;
-  bool from_last_step = false;  // A store that the step before left unfinished.
+  bool from_last_step = false;  // A swap-out that the step before left unfinished.
   Position position = 0;        // The op; for a copy, the op in hand when it started.
-  GapId gap;                    // kLoad.
-  ValueId value;                // kStore.
+  GapId gap;                    // kSwapIn.
+  ValueId value;                // kSwapOut.
   Ticks start = 0;
   Ticks end = 0;
   Bytes room = 0;                  // Taken at the start.
   ActivityId cause = kNoActivity;  // The activity whose end let this one start.
 };
 
-// Room that comes free once an op, and perhaps a store, have ended.
+// Room that comes free once an op, and perhaps a swap-out, have ended.
 struct RoomRelease {
   Bytes room = 0;
   ActivityId op = kNoActivity;
-  ActivityId store = kNoActivity;
+  ActivityId swap_out = kNoActivity;
 };
 
 // One step in the steady state, from time zero to the end of the boundary.
-struct Trace {
+struct TimelineTrace {
   IndexedVector<ActivityId, Activity> activities;  // In the order in which they start.
   std::vector<RoomRelease> releases;               // In the order in which they happen.
   std::vector<ActivityId> ops;                     // By position.
@@ -60,14 +69,21 @@ struct Timing {
   Ticks step = 0;
   Ticks copying = 0;  // Summed over the copy queues.
   Bytes host_excess = 0;
+  // What the searches minimise: the step, with fewer copies breaking ties and a missed host budget
+  // outweighing everything.
+  double cost = 0;
 };
+
+// The work that one run of the timeline is charged, and how many runs `work` pays for.
+double WorkPerRun(const SequenceLiveness& liveness);
+int64_t RunsFor(const SequenceLiveness& liveness, double work);
 
 class Timeline {
  public:
-  explicit Timeline(const Lifetimes& lifetimes);
+  explicit Timeline(const SequenceLiveness& liveness);
 
   // If the evictions leave more than `budget` in use somewhere, that much is assumed to exist.
-  Timing Run(const Evicted& evicted, Bytes budget, Trace* trace = nullptr);
+  Timing Run(const Evicted& evicted, Bytes budget, TimelineTrace* trace = nullptr);
 
   // Those of the latest run.
   const StoreChoice& stores() const { return stores_; }
@@ -75,7 +91,7 @@ class Timeline {
  private:
   static constexpr Ticks kIdle = std::numeric_limits<Ticks>::max();
 
-  struct Load {
+  struct SwapIn {
     GapId gap;
     ValueId value;
     Position needed_at;
@@ -83,16 +99,17 @@ class Timeline {
     Bytes room;
     Ticks duration;
   };
-  struct Departure {
+  // The start of an evicted gap whose value has to be swapped out first.
+  struct Eviction {
     Position after;
     ValueId value;
     Bytes room;
   };
   struct ValueState {
     bool is_stored = false;  // In every step.
-    int32_t stores_pending = 0;
-    int32_t urgency = 0;  // Lower goes first.
-    Bytes waiting_room = 0;
+    int32_t swap_outs_pending = 0;
+    int32_t urgency = 0;     // Lower goes first.
+    Bytes waiting_room = 0;  // Comes free when the swap-out ends.
     ActivityId last_user = kNoActivity;
   };
   struct Queue {
@@ -100,57 +117,62 @@ class Timeline {
     ActivityId activity = kNoActivity;
   };
   // The two queues of one store.
-  struct Lane {
-    std::vector<Load> loads;
-    size_t loads_done = 0;
-    Queue load;
-    std::vector<std::pair<int64_t, ValueId>> ready_stores;  // A heap.
-    Queue store;
-    ValueId storing;
-    int32_t leftover_stores = 0;  // Of the step before, waiting or under way.
+  struct Channel {
+    std::vector<SwapIn> swap_ins;
+    size_t swap_ins_done = 0;
+    Queue swap_in;
+    std::vector<std::pair<int64_t, ValueId>> ready_swap_outs;  // A heap.
+    Queue swap_out;
+    ValueId outgoing;
+    int32_t leftover_swap_outs = 0;  // Of the step before, waiting or under way.
   };
 
   Timing Prepare(const Evicted& evicted, Bytes budget);
   void ListCopies(const Evicted& evicted, Timing& timing);
-  void DelayLoads(Lane& lane);
+  void DelaySwapIns(Channel& channel);
   void RunStep();
   void BeginTrace();
-  Ticks StoresEnd() const;
+  Ticks SwapOutsEnd() const;
 
   void StartOp();
-  void StartLoad(Lane& lane);
-  void StartStore(Lane& lane);
+  void StartSwapIn(Channel& channel);
+  void StartSwapOut(Channel& channel);
   void FinishOp();
-  void FinishStore(Lane& lane);
+  void FinishSwapOut(Channel& channel);
   void Occupy(Queue& queue, Activity activity, Ticks duration);
-  void Release(Bytes room, ActivityId op, ActivityId store);
-  Store StoreOf(const Lane& lane) const { return static_cast<Store>(&lane - lanes_.data()); }
-  Lane& LaneOf(TensorId tensor) { return lanes_[static_cast<size_t>(stores_.store(tensor))]; }
+  void Release(Bytes room, ActivityId op, ActivityId swap_out);
+  Store StoreOf(const Channel& channel) const {
+    return static_cast<Store>(&channel - channels_.data());
+  }
+  Channel& ChannelOf(TensorId tensor) {
+    return channels_[static_cast<size_t>(stores_.store(tensor))];
+  }
 
-  const Lifetimes& lifetimes_;
+  const SequenceLiveness& liveness_;
   const Problem& problem_;
   StoreChoice stores_;
 
   // Fixed during a run.
-  std::vector<Bytes> freed_;  // At the end of each op, without waiting for a store.
-  std::vector<Departure> departures_;
+  std::vector<Bytes> freed_;  // At the end of each op, without waiting for a swap-out.
+  std::vector<Eviction> evictions_;
   std::vector<ValueId> stored_values_;
-  std::vector<std::pair<Position, ValueId>> awaited_stores_;  // By the op that waits.
-  std::vector<GapId> load_order_;
+  std::vector<std::pair<Position, ValueId>> awaited_swap_outs_;  // By the op that waits.
+  std::vector<GapId> swap_in_order_;
   std::vector<Bytes> headroom_;
-  size_t lane_count_ = 1;
+  size_t channel_count_ = 1;
 
-  std::array<Lane, 2> lanes_;
+  // The state of the step in hand.
+  std::array<Channel, 2> channels_;
   IndexedVector<ValueId, ValueState> values_;
   Queue compute_;
   Position position_ = 0;
-  size_t next_departure_ = 0;
+  size_t next_eviction_ = 0;
   size_t next_stored_value_ = 0;
-  size_t next_awaited_store_ = 0;
+  size_t next_awaited_swap_out_ = 0;
   int64_t step_ = 0;
   Ticks now_ = 0;
   Bytes room_ = 0;
-  Trace* trace_ = nullptr;
+  TimelineTrace* trace_ = nullptr;
   ActivityId cause_ = kNoActivity;
 };
 

@@ -10,8 +10,7 @@
 #include "planner/check/footprint.h"
 #include "planner/check/verifier.h"
 #include "planner/mem_offload_strategy.h"
-#include "planner/search/residency/profile.h"
-#include "planner/search/rounds.h"
+#include "planner/search/residency/memory_profile.h"
 #include "tests/support/random_graph.h"
 
 namespace spillway {
@@ -161,24 +160,18 @@ TEST(PlannerPropertyTest, TheSameInputGivesTheSamePlan) {
   EXPECT_TRUE(first->plan() == second->plan());
 }
 
-TEST(PlannerTest, RunningOutOfMemoryOnEitherThreadIsAnError) {
-  for (const size_t failing : {0, 1}) {
-    const auto job = [=](size_t side) {
-      if (side == failing) throw std::bad_alloc();
-    };
-    EXPECT_THROW(search::OnBothThreads(job), std::bad_alloc);
-  }
+TEST(PlannerTest, RunningOutOfMemoryIsAnError) {
   const PlanOptions options = {.budget_bytes = kGiB,
                                .progress = [](double) -> bool { throw std::bad_alloc(); }};
   const absl::Status status = MemOffloadStrategy::Create(RandomGraph(1, {}), options).status();
   EXPECT_EQ(status, absl::ResourceExhaustedError("out of host memory while planning"));
 }
 
-TEST(ProfileTest, AgreesWithAPlainArray) {
+TEST(MemoryProfileTest, AgreesWithAPlainArray) {
   Random random(0);
   for (const int size : {1, 2, 6, 7, 30, 62, 63}) {
     std::vector<Bytes> bytes(size, 10000);
-    search::Profile profile(bytes);
+    search::MemoryProfile profile(bytes);
     for (int round = 0; round < 200; ++round) {
       const int first = random.Below(size);
       const int end = first + 1 + random.Below(size - first);

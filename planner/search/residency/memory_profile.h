@@ -1,7 +1,7 @@
 // Bytes in use at each position, with additions and maxima over ranges in logarithmic time.
 
-#ifndef SPILLWAY_PLANNER_SEARCH_RESIDENCY_PROFILE_H_
-#define SPILLWAY_PLANNER_SEARCH_RESIDENCY_PROFILE_H_
+#ifndef SPILLWAY_PLANNER_SEARCH_RESIDENCY_MEMORY_PROFILE_H_
+#define SPILLWAY_PLANNER_SEARCH_RESIDENCY_MEMORY_PROFILE_H_
 
 #include <algorithm>
 #include <bit>
@@ -14,9 +14,9 @@
 
 namespace spillway::search {
 
-class Profile {
+class MemoryProfile {
  public:
-  explicit Profile(std::span<const Bytes> bytes)
+  explicit MemoryProfile(std::span<const Bytes> bytes)
       : leaves_(std::bit_ceil(bytes.size() + 2)), rise_(2 * leaves_, kNothing) {
     std::ranges::copy(bytes, rise_.begin() + static_cast<ptrdiff_t>(Leaf(0)));
     for (size_t node = leaves_ - 1; node > 0; --node) {
@@ -68,6 +68,7 @@ class Profile {
 
   size_t Leaf(Position position) const { return leaves_ + static_cast<size_t>(position + 1); }
 
+  // Restores the invariant of `rise_` at a node whose children have changed.
   void Lift(size_t node) {
     const Bytes most = std::max(rise_[2 * node], rise_[(2 * node) + 1]);
     rise_[2 * node] -= most;
@@ -76,10 +77,11 @@ class Profile {
   }
 
   size_t leaves_;
-  // A binary tree. Each node holds the maximum below it, less the maximum below its parent.
+  // A segment tree. Each node has the maximum below it, less the maximum below its parent, so
+  // adding to a whole subtree changes one node. A spare leaf on each side stands for the open ends.
   std::vector<Bytes> rise_;
 };
 
 }  // namespace spillway::search
 
-#endif  // SPILLWAY_PLANNER_SEARCH_RESIDENCY_PROFILE_H_
+#endif  // SPILLWAY_PLANNER_SEARCH_RESIDENCY_MEMORY_PROFILE_H_

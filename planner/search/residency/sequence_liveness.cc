@@ -1,4 +1,4 @@
-#include "planner/search/residency/lifetimes.h"
+#include "planner/search/residency/sequence_liveness.h"
 
 #include <algorithm>
 #include <numeric>
@@ -10,44 +10,48 @@ namespace spillway::search {
 namespace {
 
 // A stable counting sort: comparison sorts would dominate the search for recomputations.
-std::vector<GapId> SortGaps(const Lifetimes& lifetimes, Position Gap::* key) {
-  std::vector<int32_t> next(lifetimes.sequence.size() + 4);
-  for (const Gap& gap : lifetimes.gaps) ++next[gap.*key + 2];
+std::vector<GapId> SortGaps(const SequenceLiveness& liveness, Position Gap::* key) {
+  std::vector<int32_t> next(liveness.sequence.size() + 4);
+  for (const Gap& gap : liveness.gaps) ++next[gap.*key + 2];
   std::partial_sum(next.begin(), next.end(), next.begin());
-  std::vector<GapId> sorted(lifetimes.gaps.size());
-  for (const GapId id : lifetimes.gaps.ids()) sorted[next[lifetimes.gaps[id].*key + 1]++] = id;
+  std::vector<GapId> sorted(liveness.gaps.size());
+  for (const GapId id : liveness.gaps.ids()) sorted[next[liveness.gaps[id].*key + 1]++] = id;
   return sorted;
 }
 
-class Builder {
+// Walks the sequence once. Each use either continues its tensor's live range, with a gap if the
+// last use was not right before, or ends that live range and begins another.
+class LivenessBuilder {
  public:
-  explicit Builder(Lifetimes& lifetimes)
-      : out_(lifetimes),
-        problem_(*lifetimes.problem),
-        tracks_(problem_.graph().tensors.size()),
+  explicit LivenessBuilder(SequenceLiveness& liveness)
+      : out_(liveness),
+        problem_(*liveness.problem),
+        states_(problem_.graph().tensors.size()),
         first_runs_(problem_.graph().ops.size()) {}
 
   void Build() {
     ListUses();
-    out_.gaps.reserve(out_.all_uses.size() + tracks_.size());
-    out_.values.reserve(out_.sequence.size() + tracks_.size());
-    out_.held_through.reserve(tracks_.size());
-    for (const TensorId tensor : tracks_.ids()) StartTrack(tensor);
+    out_.gaps.reserve(out_.all_uses.size() + states_.size());
+    out_.values.reserve(out_.sequence.size() + states_.size());
+    out_.held_through.reserve(states_.size());
+    for (const TensorId tensor : states_.ids()) StartTensor(tensor);
     for (Position position = 0; position < out_.boundary(); ++position) {
       for (int32_t use = out_.first_use[position]; use < out_.first_use[position + 1]; ++use) {
         Follow(use, position);
       }
     }
-    for (const TensorId tensor : tracks_.ids()) FinishTrack(tensor);
+    for (const TensorId tensor : states_.ids()) FinishTensor(tensor);
+    // What a persistent tensor starts the step with is what the step before wrote last. That value
+    // is known only now.
     for (Gap& gap : out_.gaps) {
       if (IsPersistent(problem_.kind(gap.tensor)) && out_.values[gap.value].written < 0) {
-        gap.value = tracks_[gap.tensor].value;
+        gap.value = states_[gap.tensor].value;
       }
     }
   }
 
  private:
-  struct Track {
+  struct TensorState {
     ValueId value;
     bool has_value = false;
     bool pinned = false;
@@ -56,12 +60,14 @@ class Builder {
     GapId head;
   };
 
+  // A pin has to be on the device at both its ends, so those count as uses. Pins are given by the
+  // first runs of their ops.
   void ListUses() {
     std::vector<Pin> by_end = problem_.pins();
     std::ranges::stable_sort(by_end, {}, &Pin::last_op);
     auto starting = problem_.pins().begin();
     auto ending = by_end.begin();
-    IndexedVector<TensorId, int32_t> slots(by_end.empty() ? 0 : tracks_.size(), -1);
+    IndexedVector<TensorId, int32_t> slots(by_end.empty() ? 0 : states_.size(), -1);
     const auto use_of = [&](TensorId tensor) -> Use& {
       if (slots[tensor] < out_.first_use.back()) {
         slots[tensor] = static_cast<int32_t>(out_.all_uses.size());
@@ -89,35 +95,35 @@ class Builder {
     out_.first_use.resize(out_.sequence.size() + 2, static_cast<int32_t>(out_.all_uses.size()));
   }
 
-  void StartTrack(TensorId tensor) {
-    Track& track = tracks_[tensor];
+  void StartTensor(TensorId tensor) {
+    TensorState& state = states_[tensor];
     const TensorKind kind = problem_.kind(tensor);
     if (IsPersistent(kind) || kind == TensorKind::kInput) {
-      track.value = out_.values.Add({.tensor = tensor});
-      track.has_value = true;
+      state.value = out_.values.Add({.tensor = tensor});
+      state.has_value = true;
     }
     const std::optional<OpIndex>& held = problem_.graph().tensors[tensor].held_until;
     out_.held_through.Add(held ? first_runs_[*held] : kBeforeStep);
   }
 
   GapId AddGap(TensorId tensor, Position before, GapEnd end) {
-    const Track& track = tracks_[tensor];
+    const TensorState& state = states_[tensor];
     const bool persistent = IsPersistent(problem_.kind(tensor));
-    GapRule rule = GapRule::kFree;
-    if (track.pinned || (persistent && problem_.pinned_throughout(tensor))) {
+    GapRule rule = GapRule::kEither;
+    if (state.pinned || (persistent && problem_.pinned_throughout(tensor))) {
       rule = GapRule::kKeep;
     } else if (problem_.always_offloaded(tensor) ||
-               (track.last_position == kBeforeStep && !persistent)) {
+               (state.last_position == kBeforeStep && !persistent)) {
       rule = GapRule::kEvict;
     }
     return out_.gaps.Add(
-        {tensor, track.value, track.last_position, before, problem_.room(tensor), end, rule});
+        {tensor, state.value, state.last_position, before, problem_.room(tensor), end, rule});
   }
 
   // Whether a hold goes on after the tensor's latest use.
   bool IsHeld(TensorId tensor) const {
-    const Track& track = tracks_[tensor];
-    return track.has_value && track.last_position < out_.held_through[tensor];
+    const TensorState& state = states_[tensor];
+    return state.has_value && state.last_position < out_.held_through[tensor];
   }
 
   // Whether the value is kept until the op at `write` overwrites it.
@@ -131,99 +137,101 @@ class Builder {
 
   void Follow(int32_t index, Position position) {
     Use& use = out_.all_uses[index];
-    Track& track = tracks_[use.tensor];
-    if ((use.starts_pin || use.ends_pin) && track.has_value) use.reads = true;
+    TensorState& state = states_[use.tensor];
+    // A pinned tensor must have its latest value, just as one that is read.
+    if ((use.starts_pin || use.ends_pin) && state.has_value) use.reads = true;
     const GapEnd end = use.reads ? GapEnd::kRead : GapEnd::kOverwrite;
-    if (track.last_position == kBeforeStep) {
+    if (state.last_position == kBeforeStep) {
       if (IsPersistent(problem_.kind(use.tensor)) || use.reads) {
-        track.head = AddGap(use.tensor, position, end);
+        state.head = AddGap(use.tensor, position, end);
       } else {
-        Bear(use, position);
+        BeginLiveRange(use, position);
       }
-    } else if (use.reads || track.pinned || IsKeptUntilWrite(use.tensor, position)) {
-      if (position > track.last_position + 1) AddGap(use.tensor, position, end);
+    } else if (use.reads || state.pinned || IsKeptUntilWrite(use.tensor, position)) {
+      if (position > state.last_position + 1) AddGap(use.tensor, position, end);
     } else {
       if (IsHeld(use.tensor) && out_.held_through[use.tensor] < position) {
-        out_.values[track.value].reborn = position;
+        out_.values[state.value].reallocated_at = position;
         KeepForHold(use.tensor);
       } else {
-        Bury(track);
+        EndLiveRange(state);
       }
-      Bear(use, position);
+      BeginLiveRange(use, position);
     }
     if (use.writes) {
-      track.value = out_.values.Add({use.tensor, position});
-      track.has_value = true;
+      state.value = out_.values.Add({use.tensor, position});
+      state.has_value = true;
     }
-    track.pinned = (track.pinned || use.starts_pin) && !use.ends_pin;
-    track.last_position = position;
-    track.last_use = index;
+    state.pinned = (state.pinned || use.starts_pin) && !use.ends_pin;
+    state.last_position = position;
+    state.last_use = index;
   }
 
-  void FinishTrack(TensorId tensor) {
-    const Track& track = tracks_[tensor];
-    if (track.last_position == kBeforeStep) return;
+  void FinishTensor(TensorId tensor) {
+    const TensorState& state = states_[tensor];
+    if (state.last_position == kBeforeStep) return;
     const TensorKind kind = problem_.kind(tensor);
     if (IsPersistent(kind)) {
       const GapId tail = AddGap(tensor, out_.boundary(), GapEnd::kBoundary);
-      out_.gaps[tail].twin = track.head;
-      out_.gaps[track.head].twin = tail;
-    } else if (kind == TensorKind::kOutput && track.has_value) {
+      out_.gaps[tail].other_half = state.head;
+      out_.gaps[state.head].other_half = tail;
+    } else if (kind == TensorKind::kOutput && state.has_value) {
       KeepThrough(tensor, out_.boundary());
     } else if (IsHeld(tensor)) {
       KeepForHold(tensor);
     } else {
-      Bury(track);
+      EndLiveRange(state);
     }
   }
 
   void KeepThrough(TensorId tensor, Position last) {
     AddGap(tensor, last + 1, GapEnd::kRelease);
-    out_.dying[last] += problem_.room(tensor);
+    out_.freed[last] += problem_.room(tensor);
   }
 
   void KeepForHold(TensorId tensor) {
-    out_.all_uses[tracks_[tensor].last_use].dies_with_hold = true;
+    out_.all_uses[states_[tensor].last_use].ends_with_hold = true;
     KeepThrough(tensor, out_.held_through[tensor]);
   }
 
-  void Bear(Use& use, Position position) {
-    use.is_born = true;
-    out_.born[position] += problem_.room(use.tensor);
+  void BeginLiveRange(Use& use, Position position) {
+    use.begins_live_range = true;
+    out_.allocated[position] += problem_.room(use.tensor);
   }
 
-  void Bury(const Track& track) {
-    Use& last = out_.all_uses[track.last_use];
-    last.dies = true;
-    out_.dying[track.last_position] += problem_.room(last.tensor);
+  void EndLiveRange(const TensorState& state) {
+    Use& last = out_.all_uses[state.last_use];
+    last.ends_live_range = true;
+    out_.freed[state.last_position] += problem_.room(last.tensor);
   }
 
-  Lifetimes& out_;
+  SequenceLiveness& out_;
   const Problem& problem_;
-  IndexedVector<TensorId, Track> tracks_;
+  IndexedVector<TensorId, TensorState> states_;
   IndexedVector<OpIndex, Position> first_runs_;
 };
 
 }  // namespace
 
-Lifetimes::Lifetimes(const Problem& source, Sequence ops)
+SequenceLiveness::SequenceLiveness(const Problem& source, Sequence ops)
     : problem(&source),
       sequence(std::move(ops)),
-      born(sequence.size() + 1),
-      dying(sequence.size() + 1) {
-  Builder(*this).Build();
+      allocated(sequence.size() + 1),
+      freed(sequence.size() + 1) {
+  LivenessBuilder(*this).Build();
   gaps_by_start = SortGaps(*this, &Gap::after);
   gaps_by_end = SortGaps(*this, &Gap::before);
 
   start.push_back(0);
   for (const OpIndex op : sequence) start.push_back(start.back() + source.OpTime(op));
+  // The boundary takes a tick, like the shortest op.
   start.push_back(start.back() + 1);
 
   Bytes bytes = 0;
   for (const Gap& gap : gaps) bytes += gap.after == kBeforeStep ? gap.room : 0;
   for (Position position = 0; position <= boundary(); ++position) {
-    live.push_back(bytes + born[position]);
-    bytes = live.back() - dying[position];
+    live.push_back(bytes + allocated[position]);
+    bytes = live.back() - freed[position];
   }
 }
 
