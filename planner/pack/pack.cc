@@ -1,3 +1,16 @@
+// Time is reduced to sections, the largest sets of buffers that are live together (problem.h).
+// Parts that share no section are packed apart, and each is lowered by these in turn (refiner.h):
+//
+//   skyline pass   The lowest ledge takes the best-ranked buffer whose lifetime lies within it.
+//                  Buffers rank by size, and by the load of the sections that they cover.
+//   reweighting    Sections that overflowed gain weight, so that the next pass fills them first.
+//                  This does most of the work on large inputs.
+//   search         It is complete over the packings in which no buffer can drop. One descent takes
+//                  quadratic time, so at an effort of one, parts of more than about 20,000 buffers
+//                  get passes only.
+//   windows        The same search on a few sections around its dead ends proves a height
+//                  impossible far sooner than a search of the whole.
+
 #include "planner/pack/pack.h"
 
 #include <algorithm>

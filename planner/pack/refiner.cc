@@ -80,8 +80,10 @@ void Refiner::Attempt(Bytes goal, int64_t work_left) {
 void Refiner::AttemptWindow(Bytes target, Search::Limits limits) {
   const int middle = search_->TroubledSection();
   const int reach = 2 << random_.Below(3);
-  const Problem window =
-      Window(problem_, middle - random_.Below(reach), middle + 1 + random_.Below(reach));
+  // Each draw has a statement to itself, since compilers differ on the order of arguments.
+  const int end = middle + 1 + random_.Below(reach);
+  const int begin = middle - random_.Below(reach);
+  const Problem window = Window(problem_, begin, end);
   Search search(window);
   if (search.Attempt(target, {}, limits) == Search::Outcome::kImpossible) {
     best_.lower_bound = target + unit_;

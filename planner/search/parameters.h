@@ -45,10 +45,10 @@ struct WorkParameters {
   // whose few choices are soon exhausted, from using all the work.
   double small_graph_surcharge = 3e6;
   // What other things take, in runs of the timeline.
-  int64_t runs_per_preference = 6;  // Ranking the gaps and applying Belady's rule.
-  double runs_per_sequence = 8;     // Finding a sequence's gaps, and that rule's timeline.
-  int64_t runs_per_variant = 16;    // Setting up the evictions of a placement variant.
-  double runs_per_placement = 60;   // One greedy packing, writing the plan, and simulating it.
+  double runs_per_preference = 6;  // Ranking the gaps and applying Belady's rule.
+  double runs_per_sequence = 8;    // Finding a sequence's gaps, and that rule's timeline.
+  double runs_per_variant = 16;    // Setting up the evictions of a placement variant.
+  double runs_per_placement = 60;  // One greedy packing, writing the plan, and simulating it.
   // And in units of work.
   double per_chain_op = 8;       // Looking at one op while building a chain.
   double per_pack_effort = 2e8;  // Pack at an effort of one, if it cannot stop early.
@@ -57,7 +57,7 @@ struct WorkParameters {
 struct RoundParameters {
   // The number of logical workers. It decides the plan, so it cannot follow the machine. Each has a
   // timeline of its own, which costs memory on graphs of a million ops.
-  int64_t workers = 2;
+  int64_t workers = 4;
   // The most threads that run them, or zero for one to each core. It never changes the plan.
   int64_t threads = 0;
   // Another seed shows how much of a difference between two settings is chance.
@@ -65,24 +65,33 @@ struct RoundParameters {
 
   // The most work in one round, which bounds the wait for a progress report or a cancellation.
   double most_work = 1.2e7;
-  // A stage ends early once this share of its rounds, in a row, has gained nothing.
-  double idle_share = 1.0 / 3;
+};
+
+// How the workers of a local search divide its work into rounds, and when they give up.
+struct Pace {
+  // Runs of the timeline for each worker in a round. Only the winner's gains outlast a round, so
+  // the shorter the rounds, the fewer gains are lost, and the more often the threads must meet.
+  double runs_per_round = 1;
+  // A smaller gain is kept, but does not count as progress.
+  double least_gain = 0;
+  // The search ends early once this share of its rounds, in a row, has made no progress.
+  double idle_share = 1;
 };
 
 struct EvictionParameters {
   // Shares of the swapping work for changing the preference and for local moves. The rest goes to
-  // placement. A preference has only six numbers, so it settles soon.
-  double preference_share = 0.08;
-  double refine_share = 0.45;
-  // Runs of the timeline for each worker in a round. Only the winner's gains outlast a round, so
-  // the shorter the rounds, the fewer gains are lost, and the more often the threads must meet.
-  int64_t runs_per_round = 1000000;
-  // A smaller gain is kept, but does not count as progress.
-  double least_gain = 2e-5;
+  // placement. A preference changes whole classes of gaps at once, and mostly gains more than all
+  // local moves together.
+  double preference_share = 0.2;
+  double refine_share = 0.33;
+  // Better preferences are rare but gain much, so that search never gives up. Local moves mostly
+  // gain early or not at all.
+  Pace preference_pace = {.runs_per_round = 24, .least_gain = 0, .idle_share = 1};
+  Pace refine_pace = {.runs_per_round = 48, .least_gain = 2e-5, .idle_share = 0.2};
   // One call of Refine gives up after this share of its runs without progress, or after the least
   // patience if that is more.
   double patience_share = 1.0 / 3;
-  int64_t least_patience = 50;
+  double least_patience = 50;
 
   // What a tick of copying costs beside a tick of the step. It is just enough to break ties in
   // favour of fewer copies, which leaves slack for later moves and for placement.
@@ -166,17 +175,15 @@ struct RecomputeParameters {
   // preference is therefore tuned again after every so many.
   int64_t retune_period = 8;
   double retune_from_batches = 64;
-  int64_t descent_retune_runs = 48;
+  double descent_retune_runs = 48;
 
-  // Runs of the timeline for each worker in a round of exchanges, and the gain that counts as
-  // progress, as for evictions. One exchange takes ten to forty runs.
-  int64_t runs_per_round = 1000000;
-  double least_gain = 1e-4;
+  // One exchange takes ten to forty runs, so a round is a handful of them.
+  Pace exchange_pace = {.runs_per_round = 100, .least_gain = 1e-4, .idle_share = 0.4};
   // An exchange tunes the preference, takes repeats back, or otherwise only adds some. A descent
   // is greedy and leaves repeats that later ones made needless, so taking back gets most.
   double retune_chance = 0.05;
   double take_back_chance = 0.7;
-  int64_t exchange_retune_runs = 24;
+  double exchange_retune_runs = 24;
   int64_t take_back_octaves = 5;
   // Neighbouring repeats are often one chain, which only pays to take back whole.
   double neighbours_chance = 0.3;
@@ -206,6 +213,9 @@ struct PlacementParameters {
   double first_delay = 0.5;
   std::array<double, 4> delays = {0.25, 0.5, 0.5, 0.75};
 
+  // Each worker places at least one variant. Where the work pays for fewer, as on a very large
+  // graph, only so many workers take part.
+  int64_t least_workers = 2;
   // A variant mostly leaves a margin for fragmentation. How much it needs is not known, so margins
   // range from this share of the budget down over the octaves.
   double no_margin_chance = 0.3;
@@ -217,7 +227,7 @@ struct PlacementParameters {
   // What it may spend on its evictions and on packing, as shares of a round's work. They are small
   // because many quick variants find more than a few thorough ones.
   double refine_share = 1.0 / 16;
-  int64_t most_refine_runs = 200;
+  double most_refine_runs = 200;
   double pack_share = 1.0 / 6;
   // A cut at the peak wastes nothing where room is shortest; one at the boundary has few arcs.
   double cut_at_peak_chance = 0.6;

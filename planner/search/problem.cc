@@ -1,44 +1,12 @@
 #include "planner/search/problem.h"
 
 #include <algorithm>
-#include <tuple>
-#include <vector>
 
 #include "proto/hardware.h"
+#include "proto/liveness.h"
 
 namespace spillway::search {
 namespace {
-
-std::vector<Operand> DistinctOperands(const Op& op) {
-  std::vector<Operand> listed;
-  listed.reserve(op.reads.size() + op.writes.size());
-  for (const TensorId tensor : op.reads) listed.push_back({.tensor = tensor, .reads = true});
-  for (const TensorId tensor : op.writes) listed.push_back({.tensor = tensor, .writes = true});
-  std::ranges::sort(listed, {}, &Operand::tensor);
-  std::vector<Operand> distinct;
-  distinct.reserve(listed.size());
-  for (const Operand& operand : listed) {
-    if (distinct.empty() || distinct.back().tensor != operand.tensor) distinct.push_back(operand);
-    distinct.back().reads |= operand.reads;
-    distinct.back().writes |= operand.writes;
-  }
-  return distinct;
-}
-
-std::vector<Pin> MergeOverlapping(std::vector<Pin> pins) {
-  std::ranges::sort(pins, {}, [](const Pin& pin) { return std::tie(pin.tensor, pin.first_op); });
-  std::vector<Pin> merged;
-  for (const Pin& pin : pins) {
-    if (!merged.empty() && merged.back().tensor == pin.tensor &&
-        pin.first_op <= merged.back().last_op) {
-      merged.back().last_op = std::max(merged.back().last_op, pin.last_op);
-    } else {
-      merged.push_back(pin);
-    }
-  }
-  std::ranges::stable_sort(merged, {}, &Pin::first_op);
-  return merged;
-}
 
 // Nanoseconds, unless a step that copies every operand both ways would then come near overflow.
 double TicksPerMicrosecond(const Graph& graph, const Hardware& hardware) {
@@ -65,7 +33,8 @@ Problem::Problem(const Graph& graph, const PlanOptions& options, const SearchPar
       options_(options),
       parameters_(parameters),
       ticks_per_us_(TicksPerMicrosecond(graph, options.hardware)),
-      pins_(MergeOverlapping(graph.pins)) {
+      liveness_(graph),
+      pins_(MergedPins(graph)) {
   for (const Tensor& tensor : graph.tensors) {
     tensors_.Add({.bytes = tensor.bytes, .room = AlignUp(tensor.bytes), .kind = tensor.kind});
   }
@@ -74,10 +43,7 @@ Problem::Problem(const Graph& graph, const PlanOptions& options, const SearchPar
     tensors_[pin.tensor].pinned_throughout |=
         pin.first_op == OpIndex(0) && pin.last_op.value() + 1 == graph.ops.next_id().value();
   }
-  for (const Op& op : graph.ops) {
-    operands_.Add(DistinctOperands(op));
-    op_times_.Add(ToTicks(op.time_us));
-  }
+  for (const Op& op : graph.ops) op_times_.Add(ToTicks(op.time_us));
 }
 
 Sequence Problem::GraphOrder() const {

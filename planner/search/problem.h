@@ -16,6 +16,7 @@
 #include "planner/plan_options.h"
 #include "planner/search/parameters.h"
 #include "proto/graph.h"
+#include "proto/liveness.h"
 #include "proto/plan.h"
 
 namespace spillway::search {
@@ -31,12 +32,6 @@ using Position = int32_t;
 // Time as an integer, so that "ends exactly when the other starts" survives arithmetic.
 using Ticks = int64_t;
 
-struct Operand {
-  TensorId tensor;
-  bool reads = false;
-  bool writes = false;
-};
-
 class Problem {
  public:
   // The graph and the options must outlive the problem. Tensors that are never offloaded are
@@ -48,8 +43,10 @@ class Problem {
   const SearchParameters& parameters() const { return parameters_; }
   Bytes budget() const { return AlignDown(options_.budget_bytes); }
 
+  // That of the graph's own order. SequenceLiveness extends it to repeats.
+  const Liveness& graph_liveness() const { return liveness_; }
   // Each tensor once, in order of index.
-  std::span<const Operand> operands(OpIndex op) const { return operands_[op]; }
+  std::span<const TensorUse> operands(OpIndex op) const { return liveness_.OperandsOf(op); }
   // Sorted by first op. Those of one tensor share no op.
   const std::vector<Pin>& pins() const { return pins_; }
   Sequence GraphOrder() const;
@@ -86,7 +83,7 @@ class Problem {
   SearchParameters parameters_;
   double ticks_per_us_;
   IndexedVector<TensorId, TensorFacts> tensors_;
-  IndexedVector<OpIndex, std::vector<Operand>> operands_;
+  Liveness liveness_;
   IndexedVector<OpIndex, Ticks> op_times_;
   std::vector<Pin> pins_;
 };

@@ -30,7 +30,7 @@ class RecomputePlanner {
         rounds_(rounds),
         statistics_(statistics),
         versions_(problem),
-        workers_(rounds, RecomputeSearch(problem, versions_, rounds.Seed(0))) {}
+        workers_(rounds, RecomputeSearch(problem, versions_, rounds.NewSeed())) {}
 
   void Improve(std::optional<Candidate>& best) {
     const RecomputeParameters& recompute = parameters_.recompute;
@@ -71,12 +71,9 @@ class RecomputePlanner {
     workers_.RunRound(descents, [&](RecomputeSearch& search) { search.Descend(descent_work); });
     if (exchange) {
       rounds_.Advance(static_cast<double>(descents) * descent_work);
-      const RecomputeParameters& recompute = parameters_.recompute;
-      workers_.Improve(
-          scale_ * parameters_.work.exchange,
-          static_cast<double>(recompute.runs_per_round) * WorkPerRun(workers_.best().liveness()),
-          recompute.least_gain,
-          [](RecomputeSearch& search, double work) { search.Exchange(work); });
+      workers_.Improve(scale_ * parameters_.work.exchange, WorkPerRun(workers_.best().liveness()),
+                       parameters_.recompute.exchange_pace,
+                       [](RecomputeSearch& search, double work) { search.Exchange(work); });
     }
     statistics_.push_back(
         {Stage::kRecomputation, budget, first_step_us, StepUs(), workers_.TakeTally()});

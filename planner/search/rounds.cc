@@ -17,6 +17,7 @@ Rounds::Rounds(const RoundParameters& parameters, const std::function<bool(doubl
     : parameters_(parameters),
       progress_(progress),
       threads_(parameters.threads > 0 ? static_cast<int>(parameters.threads) : AvailableCores()),
+      next_seed_(static_cast<uint64_t>(parameters.seed) << 32U),
       total_work_(total_work) {}
 
 void Rounds::Run(size_t count, absl::FunctionRef<void(size_t)> job) const {
@@ -29,9 +30,10 @@ void Rounds::Advance(double work) {
   cancelled_ = !progress_(work_done_ < total_work_ ? work_done_ / total_work_ : 1);
 }
 
-void Rounds::Spend(double work, double round_work, absl::FunctionRef<bool(double)> round) {
+void Rounds::Spend(double work, double round_work, double idle_share,
+                   absl::FunctionRef<bool(double)> round) {
   const double count = std::ceil(work / std::min(round_work, parameters_.most_work));
-  const double patience = parameters_.idle_share * count;
+  const double patience = std::max(1.0, idle_share * count);
   auto left = static_cast<int64_t>(count);
   for (int64_t idle = 0; left > 0 && static_cast<double>(idle) < patience && !cancelled_; --left) {
     idle = round(work / count) ? 0 : idle + 1;

@@ -2,10 +2,10 @@
 // can change the plan. In a round, each worker does a counted amount of work with random numbers of
 // its own. Only when all have finished are their results compared, in the order of the workers.
 //
-//   worker 0   |--------|  \         |--------|  \                on any number of threads
-//   worker 1   |------|     \ winner |--------|   \ winner
-//   worker 2   |--------|   /        |-------|    /
-//   worker 3   |-------|   /         |--------|  /
+//   worker 0   |--------|  |              |--------|  |
+//   worker 1   |------|    |  all adopt   |--------|  |  all adopt
+//   worker 2   |--------|  |  the winner  |-------|   |  the winner
+//   worker 3   |-------|   |              |--------|  |
 
 #ifndef SPILLWAY_PLANNER_SEARCH_ROUNDS_H_
 #define SPILLWAY_PLANNER_SEARCH_ROUNDS_H_
@@ -32,10 +32,9 @@ class Rounds {
   size_t workers() const { return static_cast<size_t>(parameters_.workers); }
   bool cancelled() const { return cancelled_; }
 
-  // Different streams get unrelated random numbers.
-  uint64_t Seed(size_t stream) const {
-    return (static_cast<uint64_t>(parameters_.seed) << 32U) + stream;
-  }
+  // Seeds differ from call to call, so a stage that runs twice on the same input tries new things.
+  // Only the thread that runs the rounds may ask, which keeps their order fixed.
+  uint64_t NewSeed() { return next_seed_++; }
 
   // Calls `job` for each of the first `count` workers, and waits for all of them.
   void Run(size_t count, absl::FunctionRef<void(size_t)> job) const;
@@ -44,13 +43,16 @@ class Rounds {
   void Advance(double work);
 
   // Spends the work in equal rounds of at most `round_work`, by calling `round` with the work of
-  // one. It returns whether it made progress, and the rest is skipped once too many have not.
-  void Spend(double work, double round_work, absl::FunctionRef<bool(double)> round);
+  // one. It returns whether it made progress, and the rest is skipped once `idle_share` of
+  // the rounds, in a row, have not.
+  void Spend(double work, double round_work, double idle_share,
+             absl::FunctionRef<bool(double)> round);
 
  private:
   const RoundParameters& parameters_;
   const std::function<bool(double)>& progress_;
   int threads_;
+  uint64_t next_seed_;
   double total_work_;
   double work_done_ = 0;
   bool cancelled_ = false;
@@ -63,12 +65,11 @@ class Rounds {
 template <typename Search>
 class Workers {
  public:
-  // The first worker's search must have the seed of stream zero.
   Workers(Rounds& rounds, Search first) : rounds_(rounds) {
     searches_.reserve(rounds.workers());
     searches_.push_back(std::move(first));
     for (size_t worker = 1; worker < rounds.workers(); ++worker) {
-      searches_.emplace_back(searches_.front(), rounds.Seed(worker));
+      searches_.emplace_back(searches_.front(), rounds.NewSeed());
     }
   }
 
@@ -91,15 +92,17 @@ class Workers {
     }
   }
 
-  // Spends the work in rounds of all workers, each of which gets `worker_work` at most.
-  // `least_gain` is the share by which the cost must fall to count as progress.
-  void Improve(double work, double worker_work, double least_gain,
+  // Spends the work in rounds of all workers, each of which is told its part.
+  void Improve(double work, double work_per_run, const Pace& pace,
                absl::FunctionRef<void(Search&, double)> improve) {
     const auto count = static_cast<double>(searches_.size());
-    rounds_.Spend(work, count * worker_work, [&](double round_work) {
-      const double before = best().timing().cost;
+    double cost_at_progress = best().timing().cost;
+    const double most_work = count * pace.runs_per_round * work_per_run;
+    rounds_.Spend(work, most_work, pace.idle_share, [&](double round_work) {
       RunRound(searches_.size(), [&](Search& search) { improve(search, round_work / count); });
-      return best().timing().cost * (1 + least_gain) < before;
+      if (best().timing().cost * (1 + pace.least_gain) >= cost_at_progress) return false;
+      cost_at_progress = best().timing().cost;
+      return true;
     });
   }
 

@@ -29,18 +29,14 @@ EvictionSearch ChooseEvictions(const SequenceLiveness& liveness, const Preferenc
                                double work, Rounds& rounds, SearchStatistics& statistics) {
   const Problem& problem = *liveness.problem;
   const EvictionParameters& parameters = problem.parameters().eviction;
-  Workers workers(rounds, EvictionSearch(liveness, problem.budget(), preference, rounds.Seed(0)));
+  Workers workers(rounds, EvictionSearch(liveness, problem.budget(), preference, rounds.NewSeed()));
   const auto step_us = [&] { return problem.ToMicroseconds(workers.best().timing().step); };
   const double first_step_us = step_us();
-  const auto spend = [&](double share, void (EvictionSearch::*improve)(int64_t)) {
-    workers.Improve(share * work,
-                    static_cast<double>(parameters.runs_per_round) * WorkPerRun(liveness),
-                    parameters.least_gain, [&](EvictionSearch& search, double worker_work) {
-                      (search.*improve)(RunsFor(liveness, worker_work));
-                    });
-  };
-  spend(parameters.preference_share, &EvictionSearch::TryPreferences);
-  spend(parameters.refine_share, &EvictionSearch::Refine);
+  const double run = WorkPerRun(liveness);
+  workers.Improve(parameters.preference_share * work, run, parameters.preference_pace,
+                  [&](EvictionSearch& search, double part) { search.TryPreferences(part / run); });
+  workers.Improve(parameters.refine_share * work, run, parameters.refine_pace,
+                  [&](EvictionSearch& search, double part) { search.Refine(part / run); });
   statistics.push_back(
       {Stage::kEviction, problem.budget(), first_step_us, step_us(), workers.TakeTally()});
   return std::move(workers).TakeBest();
@@ -57,11 +53,7 @@ class PlacementSearch {
         costs_(problem_.parameters().work),
         chosen_(chosen),
         rounds_(rounds),
-        statistics_{.stage = Stage::kPlacement, .budget = problem_.budget()} {
-    for (size_t worker = 0; worker < rounds.workers(); ++worker) {
-      workers_.push_back({Random(rounds.Seed(rounds.workers() + worker))});
-    }
-  }
+        statistics_{.stage = Stage::kPlacement, .budget = problem_.budget()} {}
 
   // `evicted` is placed first. The variants start from the chosen search.
   absl::StatusOr<Candidate> Run(const Evicted& evicted, double work) {
@@ -70,7 +62,8 @@ class PlacementSearch {
       SPILLWAY_ASSIGN_OR_RETURN(pin_locations_, LayOutPins(problem_));
       PlaceWithBothCuts(evicted, 0);
     }
-    rounds_.Spend(work, problem_.parameters().rounds.most_work,
+    AddWorkers(work);
+    rounds_.Spend(work, problem_.parameters().rounds.most_work, /*idle_share=*/0,
                   [&](double round_work) { return PlaceVariants(round_work); });
     if (best_) return *std::move(best_);
     return absl::ResourceExhaustedError(
@@ -90,6 +83,16 @@ class PlacementSearch {
     SearchMove best_move = SearchMove::kPlaceAgain;
     MoveTally tally;
   };
+
+  void AddWorkers(double work) {
+    const double affordable = work / (costs_.runs_per_placement * WorkPerRun(liveness_));
+    const size_t count = std::min(
+        rounds_.workers(),
+        std::max(static_cast<size_t>(affordable), static_cast<size_t>(parameters_.least_workers)));
+    for (size_t worker = 0; worker < count; ++worker) {
+      workers_.push_back({Random(rounds_.NewSeed())});
+    }
+  }
 
   void PlaceWithBothCuts(const Evicted& evicted, double work) {
     PackOptions pack = {.capacity = problem_.budget(), .effort = 0};
@@ -177,12 +180,13 @@ class PlacementSearch {
                                 ? EvictionSearch(chosen_, seed)
                                 : EvictionSearch(liveness_, budget, chosen_.preference(), seed);
     if (from_chosen) search.LowerBudget(budget);
-    const int64_t runs = move == SearchMove::kPlaceAgain
-                             ? 0
-                             : std::min(RunsFor(liveness_, parameters_.refine_share * round_work),
-                                        parameters_.most_refine_runs);
+    const double runs =
+        move == SearchMove::kPlaceAgain
+            ? 0
+            : std::min(parameters_.refine_share * round_work / WorkPerRun(liveness_),
+                       parameters_.most_refine_runs);
     search.Refine(runs);
-    worker.work_left -= static_cast<double>(runs + costs_.runs_per_variant) * WorkPerRun(liveness_);
+    worker.work_left -= (runs + costs_.runs_per_variant) * WorkPerRun(liveness_);
     if (!CouldGain(IsBetter(worker.best, best_) ? worker.best : best_, search.timing())) return;
 
     Attempt attempt =

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "proto/liveness.h"
+
 namespace spillway::search {
 
 bool AnyOverlaps(const Blocks& blocks, ByteRange range) {
@@ -119,8 +121,7 @@ std::optional<Plan> Arena::Finish() {
             .resident = std::move(resident_),
             .events = writer_.Finish()};
   for (const TensorId tensor : entries_.ids()) {
-    const TensorKind kind = problem_.kind(tensor);
-    if ((IsPersistent(kind) || kind == TensorKind::kInput) && stores_.StartsOnDisk(tensor)) {
+    if (ComesFromOutside(problem_.kind(tensor)) && stores_.StartsOnDisk(tensor)) {
       plan.starts_on_disk.push_back(tensor);
     }
   }

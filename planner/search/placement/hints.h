@@ -4,9 +4,14 @@
 // moment; the arcs that cross it are stacked with no hole between them, and Pack fits the others
 // around them. A contiguous group is one arc.
 //
-// In the example (unplaced_plan.h), the hints stay within the budget:
+// In the example (unplaced_plan.h), the hints stay within the budget. Each row is one MiB:
 //
-// PICTURE
+//   us    0    10        30        50        70        90        110       130
+//   4                              |ddddddddddddddddddddddddddddd|
+//   3     |aaaaaaaaaaaaaa|ccccccccccccccccccc|         |eeeeeeeeeeeeeeeeeee|
+//   2     |aaaaaaaaaaaaaa|ccccccccccccccccccc|aaaaaaaaaaaaaaaaaaa|
+//   1          |bbbbbbbbbbbbbbbbbbbbbbbbbbbbb|aaaaaaaaaaaaaaaaaaa|
+//   0     |wwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwwww|
 
 #ifndef SPILLWAY_PLANNER_SEARCH_PLACEMENT_HINTS_H_
 #define SPILLWAY_PLANNER_SEARCH_PLACEMENT_HINTS_H_

@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "planner/pack/pack.h"
+#include "proto/liveness.h"
 #include "proto/plan.h"
 
 namespace spillway::search {
@@ -125,7 +126,7 @@ std::optional<std::vector<Placement>> LayOutOp(const Problem& problem, OpIndex o
   for (const ContiguousGroup& group : problem.graph().ops[op].contiguous) {
     if (!layout.Add(LayOutGroup(problem.graph(), group))) return std::nullopt;
   }
-  for (const Operand& operand : problem.operands(op)) layout.Add(operand.tensor);
+  for (const TensorUse& operand : problem.operands(op)) layout.Add(operand.tensor);
   for (const TensorId tensor : others) layout.Add(tensor);
   return layout.Solve();
 }

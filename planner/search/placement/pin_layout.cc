@@ -12,6 +12,7 @@
 #include "planner/pack/pack.h"
 #include "planner/search/parameters.h"
 #include "planner/search/placement/op_layout.h"
+#include "proto/liveness.h"
 #include "proto/plan.h"
 
 namespace spillway::search {
@@ -122,7 +123,7 @@ class PinLayout {
       }
     }
     std::ranges::sort(grouped);
-    for (const Operand& operand : problem_.operands(op)) {
+    for (const TensorUse& operand : problem_.operands(op)) {
       if (!is_pinned(operand.tensor) && !std::ranges::binary_search(grouped, operand.tensor)) {
         sizes.push_back(problem_.room(operand.tensor));
       }

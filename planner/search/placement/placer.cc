@@ -12,6 +12,7 @@
 #include "planner/search/placement/arena.h"
 #include "planner/search/placement/op_layout.h"
 #include "planner/search/placement/room_maker.h"
+#include "proto/liveness.h"
 
 namespace spillway::search {
 namespace {
@@ -62,8 +63,7 @@ class Placer {
       }
     }
     for (const TensorId tensor : graph_.tensors.ids()) {
-      const TensorKind kind = problem_.kind(tensor);
-      arena_.StartStored(tensor, IsPersistent(kind) || kind == TensorKind::kInput);
+      arena_.StartStored(tensor, ComesFromOutside(problem_.kind(tensor)));
     }
     // A tensor that is pinned throughout must get its location. Any other can do without.
     for (size_t index = 0; index < pin_locations_.size(); ++index) {

@@ -3,7 +3,13 @@
 //
 // In the example (hints.h), `w` is resident, and the written plan is:
 //
-// PLAN
+//   malloc a at 2                                              op 0
+//   swap out a, malloc b at 1                                  op 1
+//   free a, malloc c at 2                                      op 2
+//   malloc d at 4                                              op 3
+//   free b, free c, malloc a at 1, swap in a, malloc e at 3    op 4
+//   free a, free d                                             op 5
+//   free e
 
 #ifndef SPILLWAY_PLANNER_SEARCH_PLACEMENT_PLAN_WRITER_H_
 #define SPILLWAY_PLANNER_SEARCH_PLACEMENT_PLAN_WRITER_H_

@@ -8,6 +8,8 @@
 #include <span>
 #include <vector>
 
+#include "proto/liveness.h"
+
 namespace spillway::search {
 namespace {
 
@@ -125,12 +127,12 @@ std::optional<double> ChainFinder::SavingOfChain(std::span<const OpIndex> ops) c
           own != written.end() ? own->writer : AccessesAround(input.tensor, before_).last.writer;
       if (writer != input.writer) return std::nullopt;
     }
-    const std::span<const Operand> operands = problem_.operands(op);
+    const std::span<const TensorUse> operands = problem_.operands(op);
     std::erase_if(written, [&](Version old) {
-      const auto same = std::ranges::lower_bound(operands, old.tensor, {}, &Operand::tensor);
+      const auto same = std::ranges::lower_bound(operands, old.tensor, {}, &TensorUse::tensor);
       return same != operands.end() && same->tensor == old.tensor && same->writes;
     });
-    for (const Operand& operand : operands) {
+    for (const TensorUse& operand : operands) {
       if (operand.writes) written.push_back({operand.tensor, op});
     }
   }

@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "proto/liveness.h"
+
 namespace spillway::search {
 namespace {
 
@@ -20,13 +22,13 @@ class ChainBatch {
 
   bool TryAdd(const Chain& chain) {
     for (const OpIndex op : chain.ops) {
-      for (const Operand& operand : problem_.operands(op)) {
+      for (const TensorUse& operand : problem_.operands(op)) {
         const Touch touch = touched_[operand.tensor];
         if (touch == Touch::kWritten || (touch == Touch::kRead && operand.writes)) return false;
       }
     }
     for (const OpIndex op : chain.ops) {
-      for (const Operand& operand : problem_.operands(op)) {
+      for (const TensorUse& operand : problem_.operands(op)) {
         touched_[operand.tensor] =
             std::max(touched_[operand.tensor], operand.writes ? Touch::kWritten : Touch::kRead);
       }
@@ -88,7 +90,7 @@ void RecomputeSearch::SetBudget(Bytes budget) {
 }
 
 RecomputeSearch::StatePtr RecomputeSearch::Evaluate(Sequence sequence, const Preference& preference,
-                                                    int64_t preference_runs) {
+                                                    double preference_runs) {
   auto state = std::make_shared<State>(State{SequenceLiveness(problem_, std::move(sequence))});
   EvictionSearch search(state->liveness, budget_, preference, random_.Next());
   search.TryPreferences(preference_runs);
@@ -96,8 +98,7 @@ RecomputeSearch::StatePtr RecomputeSearch::Evaluate(Sequence sequence, const Pre
   state->timing = search.timing();
   state->stalls = search.stalls();
   state->stalled = state->timing.step - state->liveness.start.back();
-  work_left_ -= (costs_.runs_per_sequence + static_cast<double>(preference_runs)) *
-                WorkPerRun(state->liveness);
+  work_left_ -= (costs_.runs_per_sequence + preference_runs) * WorkPerRun(state->liveness);
   // A repeat's operands may not fit beside the tensors that are pinned where it runs.
   if (!best_) tolerated_ = std::max(problem_.budget(), search.peak());
   return search.peak() > tolerated_ ? nullptr : state;
@@ -240,10 +241,11 @@ void RecomputeSearch::Descend(double work) {
     }
     idle = KeepIfBetter(state, SearchMove::kAddBatch) ? 0 : idle + 1;
   }
+  work_left_ = 0;
 }
 
 void RecomputeSearch::Exchange(double work) {
-  for (work_left_ = work; work_left_ > 0; work_left_ -= WorkPerRun(best_->liveness)) {
+  for (work_left_ += work; work_left_ > 0; work_left_ -= WorkPerRun(best_->liveness)) {
     const double draw = random_.Fraction();
     if (draw < parameters_.retune_chance) {
       if (!IsOn(SearchMove::kRetunePreference)) continue;

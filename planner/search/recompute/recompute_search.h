@@ -46,7 +46,8 @@ class RecomputeSearch {
   // Drops values in batches for as long as that pays. Less `work` makes for larger batches.
   void Descend(double work);
 
-  // Takes repeats back and adds others, a few at a time.
+  // Takes repeats back and adds others, a few at a time. What it overspends is taken from the next
+  // call.
   void Exchange(double work);
 
   // Goes on from the state of another search, with its own random numbers.
@@ -71,7 +72,7 @@ class RecomputeSearch {
   using StatePtr = std::shared_ptr<const State>;
 
   // These three return null if they find no valid sequence that fits.
-  StatePtr Evaluate(Sequence sequence, const Preference& preference, int64_t preference_runs = 0);
+  StatePtr Evaluate(Sequence sequence, const Preference& preference, double preference_runs = 0);
   StatePtr WithDrops(const State& state, double share, double noise);
   StatePtr WithoutSome(const State& state);
   std::vector<Chain> ListChains(const State& state, double noise);

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "proto/liveness.h"
+
 namespace spillway::search {
 namespace {
 
@@ -13,8 +15,8 @@ namespace {
 IndexedVector<TensorId, uint8_t> FindVisible(const Problem& problem) {
   IndexedVector<TensorId, uint8_t> visible;
   for (const Tensor& tensor : problem.graph().tensors) {
-    const bool outlives_step = IsPersistent(tensor.kind) || tensor.kind == TensorKind::kOutput;
-    visible.push_back(outlives_step || (tensor.held_until && !tensor.restorable_hold) ? 1 : 0);
+    const bool firmly_held = tensor.held_until && !tensor.restorable_hold;
+    visible.push_back(OutlivesStep(tensor.kind) || firmly_held ? 1 : 0);
   }
   for (const Pin& pin : problem.graph().pins) visible[pin.tensor] = 1;
   for (const TensorId tensor : problem.options().always_offload) visible[tensor] = 1;
@@ -45,7 +47,7 @@ Versions::Versions(const Problem& problem) : problem_(problem) {
     }
     std::vector<Version> reads;
     bool repeatable = graph.ops[op].recomputable;
-    for (const Operand& operand : problem.operands(op)) {
+    for (const TensorUse& operand : problem.operands(op)) {
       if (operand.reads) reads.push_back({operand.tensor, writers[operand.tensor]});
       if (!operand.writes) continue;
       const Tensor& tensor = graph.tensors[operand.tensor];
@@ -76,7 +78,7 @@ std::optional<Sequence> Versions::Prune(const Sequence& sequence) const {
       if (!repeats) return std::nullopt;
       continue;
     }
-    for (const Operand& operand : problem_.operands(op)) {
+    for (const TensorUse& operand : problem_.operands(op)) {
       if (operand.writes) writers[operand.tensor] = op;
     }
     runs.emplace_back(op, repeats);
@@ -88,12 +90,12 @@ std::optional<Sequence> Versions::Prune(const Sequence& sequence) const {
   Sequence pruned;
   pruned.reserve(runs.size());
   for (const auto& [op, repeats] : std::views::reverse(runs)) {
-    const std::span<const Operand> operands = problem_.operands(op);
-    const auto is_useful = [&](const Operand& one) {
+    const std::span<const TensorUse> operands = problem_.operands(op);
+    const auto is_useful = [&](const TensorUse& one) {
       return one.writes && wanted[one.tensor] != 0;
     };
     if (repeats && std::ranges::none_of(operands, is_useful)) continue;
-    for (const Operand& operand : operands) wanted[operand.tensor] = operand.reads ? 1 : 0;
+    for (const TensorUse& operand : operands) wanted[operand.tensor] = operand.reads ? 1 : 0;
     pruned.push_back(op);
   }
   std::ranges::reverse(pruned);
@@ -109,7 +111,7 @@ bool Versions::RestoresHolds(const Sequence& sequence) const {
     for (; due != due_.end() && due->first == op; ++due) {
       if (writers[due->second.tensor] != due->second.writer) return false;
     }
-    for (const Operand& operand : problem_.operands(op)) {
+    for (const TensorUse& operand : problem_.operands(op)) {
       if (operand.writes) writers[operand.tensor] = op;
     }
   }

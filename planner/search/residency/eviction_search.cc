@@ -87,15 +87,17 @@ Preference EvictionSearch::Mutate(Preference preference) {
   return preference;
 }
 
-void EvictionSearch::TryPreferences(int64_t runs) {
+void EvictionSearch::TryPreferences(double runs) {
   const SearchParameters& all = liveness_.problem->parameters();
   if (!all.IsOn(SearchMove::kChangePreference)) return;
-  const int64_t runs_each = all.work.runs_per_preference;
-  for (; runs >= runs_each && !stalls_.empty(); runs -= runs_each) {
+  const double runs_each = all.work.runs_per_preference;
+  for (runs_left_ += runs; runs_left_ >= runs_each && !stalls_.empty(); runs_left_ -= runs_each) {
     tally_.CountTry(SearchMove::kChangePreference);
     const Preference preference = Mutate(preference_);
     Evictions evictions = EvictByRank(liveness_, preference, budget_);
-    if (timeline_.Run(evictions.evicted(), budget_).cost >= timing_.cost) continue;
+    // Many changes leave the evictions as they are. Accepting those lets several add up to one
+    // that does not.
+    if (timeline_.Run(evictions.evicted(), budget_).cost > timing_.cost) continue;
     preference_ = preference;
     evictions_ = std::move(evictions);
     by_rank_.clear();
@@ -118,14 +120,17 @@ void EvictionSearch::LowerBudget(Bytes budget) {
   Measure();
 }
 
-void EvictionSearch::Refine(int64_t runs) {
-  if (runs > 0 && by_rank_.empty()) SortByRank();
+void EvictionSearch::Refine(double runs) {
   // A budget with a margin may be less than some op needs. No move may make that worse.
   const Bytes tolerated = std::max(budget_, evictions_.profile().Peak());
-  const int64_t patience =
-      std::max(static_cast<int64_t>(parameters_.patience_share * static_cast<double>(runs)),
-               parameters_.least_patience);
-  for (int64_t idle = 0; runs > 0 && idle < patience && !stalls_.empty(); --runs, ++idle) {
+  const double patience = std::max(parameters_.patience_share * runs, parameters_.least_patience);
+  runs_left_ += runs;
+  for (int64_t idle = 0; runs_left_ >= 1; --runs_left_, ++idle) {
+    if (static_cast<double>(idle) >= patience || stalls_.empty()) {
+      runs_left_ = 0;
+      return;
+    }
+    if (by_rank_.empty()) SortByRank();
     const SearchMove move = Perturb();
     if (!evictions_.changed() || evictions_.profile().Peak() > tolerated) {
       evictions_.Rollback();
@@ -136,9 +141,9 @@ void EvictionSearch::Refine(int64_t runs) {
       evictions_.Rollback();
       continue;
     }
-    if (gain > parameters_.least_gain * static_cast<double>(timing_.step)) idle = 0;
+    if (gain > parameters_.refine_pace.least_gain * static_cast<double>(timing_.step)) idle = 0;
     Accept(move);
-    --runs;
+    --runs_left_;
   }
 }
 

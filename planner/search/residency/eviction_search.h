@@ -34,11 +34,11 @@ class EvictionSearch {
   EvictionSearch(const EvictionSearch& other, uint64_t seed);
 
   // Applies Belady's rule under other preferences, which changes whole classes of gaps at once.
-  void TryPreferences(int64_t runs);
+  void TryPreferences(double runs);
 
   // Exchanges a few gaps at a time, around the stalls of the critical path. Both do about as much
-  // work as so many runs of the timeline.
-  void Refine(int64_t runs);
+  // work as so many runs of the timeline, and leave what is too little for a move to the next call.
+  void Refine(double runs);
 
   // Evicts what a lower budget asks for, on top of what is evicted now.
   void LowerBudget(Bytes budget);
@@ -85,6 +85,7 @@ class EvictionSearch {
   TimelineTrace trace_;
   std::vector<Stall> stalls_;
   MoveTally tally_;
+  double runs_left_ = 0;
 };
 
 }  // namespace spillway::search

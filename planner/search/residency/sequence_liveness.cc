@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "proto/liveness.h"
+
 namespace spillway::search {
 namespace {
 
@@ -60,36 +62,22 @@ class LivenessBuilder {
     GapId head;
   };
 
-  // A pin has to be on the device at both its ends, so those count as uses. Pins are given by the
-  // first runs of their ops.
+  // A pin starts and ends at the first runs of its ops, so a repeat uses only its operands.
   void ListUses() {
-    std::vector<Pin> by_end = problem_.pins();
-    std::ranges::stable_sort(by_end, {}, &Pin::last_op);
-    auto starting = problem_.pins().begin();
-    auto ending = by_end.begin();
-    IndexedVector<TensorId, int32_t> slots(by_end.empty() ? 0 : states_.size(), -1);
-    const auto use_of = [&](TensorId tensor) -> Use& {
-      if (slots[tensor] < out_.first_use.back()) {
-        slots[tensor] = static_cast<int32_t>(out_.all_uses.size());
-        out_.all_uses.push_back({.tensor = tensor});
-      }
-      return out_.all_uses[slots[tensor]];
-    };
     OpIndex next_new(0);
     for (const OpIndex op : out_.sequence) {
+      const auto position = static_cast<Position>(out_.first_use.size());
       out_.first_use.push_back(static_cast<int32_t>(out_.all_uses.size()));
-      for (const Operand& operand : problem_.operands(op)) {
-        if (!slots.empty()) slots[operand.tensor] = static_cast<int32_t>(out_.all_uses.size());
-        out_.all_uses.push_back({operand.tensor, operand.reads, operand.writes});
+      if (op != next_new) {
+        for (const TensorUse& use : problem_.operands(op)) {
+          out_.all_uses.push_back({use.tensor, use.reads, use.writes});
+        }
+        continue;
       }
-      if (op != next_new) continue;
       ++next_new;
-      first_runs_[op] = static_cast<Position>(out_.first_use.size()) - 1;
-      for (; starting != problem_.pins().end() && starting->first_op == op; ++starting) {
-        use_of(starting->tensor).starts_pin = true;
-      }
-      for (; ending != by_end.end() && ending->last_op == op; ++ending) {
-        use_of(ending->tensor).ends_pin = true;
+      first_runs_[op] = position;
+      for (const TensorUse& use : problem_.graph_liveness().UsesAt(op)) {
+        out_.all_uses.push_back({use.tensor, use.reads, use.writes, use.starts_pin, use.ends_pin});
       }
     }
     out_.first_use.resize(out_.sequence.size() + 2, static_cast<int32_t>(out_.all_uses.size()));
@@ -97,8 +85,7 @@ class LivenessBuilder {
 
   void StartTensor(TensorId tensor) {
     TensorState& state = states_[tensor];
-    const TensorKind kind = problem_.kind(tensor);
-    if (IsPersistent(kind) || kind == TensorKind::kInput) {
+    if (ComesFromOutside(problem_.kind(tensor))) {
       state.value = out_.values.Add({.tensor = tensor});
       state.has_value = true;
     }

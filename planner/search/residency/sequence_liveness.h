@@ -78,7 +78,7 @@ struct Gap {
   bool Covers(Position position) const { return after < position && position < before; }
 };
 
-// A tensor that has to be on the device at a position: an operand, or one at an end of its pin.
+// A TensorUse at a position of the sequence, with what repeats can change about it.
 struct Use {
   TensorId tensor;
   bool reads = false;

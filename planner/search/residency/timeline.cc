@@ -17,10 +17,6 @@ double WorkPerRun(const SequenceLiveness& liveness) {
   return size + (liveness.problem->parameters().work.small_graph_surcharge / (size + 1));
 }
 
-int64_t RunsFor(const SequenceLiveness& liveness, double work) {
-  return static_cast<int64_t>(work / WorkPerRun(liveness));
-}
-
 Timeline::Timeline(const SequenceLiveness& liveness)
     : liveness_(liveness),
       problem_(*liveness.problem),

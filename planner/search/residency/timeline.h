@@ -74,9 +74,8 @@ struct Timing {
   double cost = 0;
 };
 
-// The work that one run of the timeline is charged, and how many runs `work` pays for.
+// The work that one run of the timeline is charged.
 double WorkPerRun(const SequenceLiveness& liveness);
-int64_t RunsFor(const SequenceLiveness& liveness, double work);
 
 class Timeline {
  public:
