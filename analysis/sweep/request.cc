@@ -71,7 +71,7 @@ absl::StatusOr<std::vector<Bytes>> ListBudgets(const std::vector<BudgetRange>& r
   std::vector<Bytes> budgets;
   for (const BudgetRange& range : ranges) {
     SPILLWAY_ASSIGN_OR_RETURN(const Bytes from, bytes_of(range.from));
-    SPILLWAY_ASSIGN_OR_RETURN(const Bytes to, bytes_of(range.to.value_or(range.from)));
+    SPILLWAY_ASSIGN_OR_RETURN(const Bytes to, bytes_of(range.to ? *range.to : range.from));
     const std::vector<Bytes> spread = SpreadBudgets(std::min(from, to), std::max(from, to), points);
     budgets.insert(budgets.end(), spread.begin(), spread.end());
     SPILLWAY_RETURN_IF_ERROR(CheckPointCount(budgets.size()));

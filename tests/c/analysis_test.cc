@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/bytes.h"
 #include "gtest/gtest.h"
 #include "spillway/spillway.h"
 #include "tests/c/calls.h"

@@ -14,9 +14,10 @@ namespace spillway::cli {
 namespace {
 
 TEST(ToPlanOptions, CarriesEveryFlag) {
-  const Subject subject{std::make_shared<const Graph>(Graph{
-                            .tensors = {{"a", 4096, TensorKind::kParameter}, {"b"}}, .ops = {{}}}),
-                        {.name = "mine"}};
+  const Subject subject{
+      std::make_shared<const Graph>(Graph{.tensors = {{"a", 4096, TensorKind::kParameter}, {"b"}},
+                                          .ops = {{.reads = {TensorId(0)}}}}),
+      {.name = "mine"}};
   const PlanOptions options = ToPlanOptions({.budget = "25%",
 
                                              .strategy = "Span",
