@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -38,7 +39,7 @@ struct NamedParameter {
   Limits limits;
 };
 
-#define SPILLWAY_NAMED(field, limits) {#field, &parameters.field, limits}
+#define SPILLWAY_NAMED(field, limits) {#field, std::addressof(parameters.field), limits}
 
 auto NamesOf(SearchParameters& parameters) {
   const auto named = std::to_array<NamedParameter>({

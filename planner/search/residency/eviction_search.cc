@@ -91,7 +91,9 @@ void EvictionSearch::TryPreferences(double runs) {
   const SearchParameters& all = liveness_.problem->parameters();
   if (!all.IsOn(SearchMove::kChangePreference)) return;
   const double runs_each = all.work.runs_per_preference;
-  for (runs_left_ += runs; runs_left_ >= runs_each && !stalls_.empty(); runs_left_ -= runs_each) {
+  runs_left_ += runs;
+  while (runs_left_ >= runs_each && !stalls_.empty()) {
+    runs_left_ -= runs_each;
     tally_.CountTry(SearchMove::kChangePreference);
     const Preference preference = Mutate(preference_);
     Evictions evictions = EvictByRank(liveness_, preference, budget_);

@@ -43,7 +43,7 @@ class EvictionSearch {
   // Evicts what a lower budget asks for, on top of what is evicted now.
   void LowerBudget(Bytes budget);
 
-  // Goes on from the state of another search over the same lifetimes, with its own random numbers.
+  // Goes on from the state of another search over the same sequence, with its own random numbers.
   void Adopt(const EvictionSearch& other);
 
   // The moves since the last call.
