@@ -1,16 +1,13 @@
 #include "analysis/sweep/sweep.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cstddef>
 #include <functional>
-#include <future>
 #include <iterator>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <string>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -19,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/bytes.h"
 #include "base/option_error.h"
+#include "base/parallel.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "planner/bound/certificate.h"
@@ -38,23 +36,8 @@ constexpr Bytes kBudgetResolution = 200;
 constexpr Bytes kMostPeaks = 2;
 constexpr double kRounding = 1e-9;
 
-// Through futures, so that running out of memory on a worker reaches the caller.
-void ParallelFor(size_t count, int threads, const std::function<void(size_t)>& job) {
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t index = next++; index < count; index = next++) job(index);
-  };
-  std::vector<std::future<void>> workers;
-  while (workers.size() < std::min<size_t>(count, threads)) {
-    workers.push_back(std::async(std::launch::async, work));
-  }
-  for (std::future<void>& worker : workers) worker.get();
-}
-
-// The planner keeps two threads busy for most of a point, but not for all of it.
-int DefaultThreads() {
-  return static_cast<int>(std::clamp(std::thread::hardware_concurrency() / 2 + 1, 1U, 32U));
-}
+// A plan uses up to four threads, but only one or two for much of its time.
+int DefaultThreads() { return std::min(AvailableCores() / 2 + 1, 32); }
 
 absl::Status Cancelled() { return absl::CancelledError("the sweep was cancelled"); }
 

@@ -7,7 +7,7 @@
 #include <functional>
 
 #include "absl/functional/function_ref.h"
-#include "planner/search/parallel.h"
+#include "base/parallel.h"
 #include "planner/search/parameters.h"
 
 namespace spillway::search {

@@ -146,7 +146,9 @@ def traits_of(op: OpOverload) -> Traits:
             for field, role in _ROLES.items()
         }
         fields |= {field: bool(described.bits[which] & bit) for field, bit in _TRAITS.items()}
-        tensors = tuple((at, name) for at, name in enumerate(names) if facts[at] & _CONTAINS_TENSORS)
+        tensors = tuple(
+            (at, name) for at, name in enumerate(names) if facts[at] & _CONTAINS_TENSORS
+        )
         return Traits(**fields, _tensor_arguments=tensors)
 
     if (flag := described.flag_position) < 0:

@@ -1,4 +1,4 @@
-#include "planner/search/parallel.h"
+#include "base/parallel.h"
 
 #include <sched.h>
 

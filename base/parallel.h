@@ -2,8 +2,8 @@
 //
 //   ParallelFor(rows.size(), AvailableCores(), [&](size_t index) { rows[index] = Plan(index); });
 
-#ifndef SPILLWAY_PLANNER_SEARCH_PARALLEL_H_
-#define SPILLWAY_PLANNER_SEARCH_PARALLEL_H_
+#ifndef SPILLWAY_BASE_PARALLEL_H_
+#define SPILLWAY_BASE_PARALLEL_H_
 
 #include <cstddef>
 
@@ -22,4 +22,4 @@ void ParallelFor(size_t count, int threads, absl::FunctionRef<void(size_t)> job)
 
 }  // namespace spillway
 
-#endif  // SPILLWAY_PLANNER_SEARCH_PARALLEL_H_
+#endif  // SPILLWAY_BASE_PARALLEL_H_
