@@ -50,6 +50,7 @@ auto NamesOf(SearchParameters& parameters) {
       SPILLWAY_NAMED(work.large_graph_ops, kOneOrMore),
       SPILLWAY_NAMED(work.largest_scale, kOneOrMore),
       SPILLWAY_NAMED(work.small_graph_surcharge, kZeroOrMore),
+      SPILLWAY_NAMED(work.most_surcharge_in_placement, kZeroOrMore),
       SPILLWAY_NAMED(work.runs_per_preference, kOneOrMore),
       SPILLWAY_NAMED(work.runs_per_sequence, kOneOrMore),
       SPILLWAY_NAMED(work.runs_per_variant, kOneOrMore),

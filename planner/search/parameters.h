@@ -44,6 +44,9 @@ struct WorkParameters {
   // A run of the timeline is charged this much more, divided by its size. That stops tiny graphs,
   // whose few choices are soon exhausted, from using all the work.
   double small_graph_surcharge = 3e6;
+  // Placement pays at most this much of that. A few large tensors pack well in few ways, and with
+  // the whole surcharge a tiny graph would get only a handful of variants.
+  double most_surcharge_in_placement = 1e4;
   // What other things take, in runs of the timeline.
   double runs_per_preference = 6;  // Ranking the gaps and applying Belady's rule.
   double runs_per_sequence = 8;    // Finding a sequence's gaps, and that rule's timeline.

@@ -85,7 +85,7 @@ class PlacementSearch {
   };
 
   void AddWorkers(double work) {
-    const double affordable = work / (costs_.runs_per_placement * WorkPerRun(liveness_));
+    const double affordable = work / (costs_.runs_per_placement * WorkPerPlacementRun(liveness_));
     const size_t count = std::min(
         rounds_.workers(),
         std::max(static_cast<size_t>(affordable), static_cast<size_t>(parameters_.least_workers)));
@@ -186,7 +186,8 @@ class PlacementSearch {
             : std::min(parameters_.refine_share * round_work / WorkPerRun(liveness_),
                        parameters_.most_refine_runs);
     search.Refine(runs);
-    worker.work_left -= (runs + costs_.runs_per_variant) * WorkPerRun(liveness_);
+    worker.work_left -=
+        (runs * WorkPerRun(liveness_)) + (costs_.runs_per_variant * WorkPerPlacementRun(liveness_));
     if (!CouldGain(IsBetter(worker.best, best_) ? worker.best : best_, search.timing())) return;
 
     Attempt attempt =

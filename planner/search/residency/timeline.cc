@@ -11,10 +11,22 @@
 #include "absl/log/check.h"
 
 namespace spillway::search {
+namespace {
+
+double SizeOf(const SequenceLiveness& liveness) {
+  return static_cast<double>(liveness.sequence.size() + liveness.gaps.size());
+}
+
+}  // namespace
 
 double WorkPerRun(const SequenceLiveness& liveness) {
-  const auto size = static_cast<double>(liveness.sequence.size() + liveness.gaps.size());
+  const double size = SizeOf(liveness);
   return size + (liveness.problem->parameters().work.small_graph_surcharge / (size + 1));
+}
+
+double WorkPerPlacementRun(const SequenceLiveness& liveness) {
+  const double most_surcharge = liveness.problem->parameters().work.most_surcharge_in_placement;
+  return std::min(WorkPerRun(liveness), SizeOf(liveness) + most_surcharge);
 }
 
 Timeline::Timeline(const SequenceLiveness& liveness)

@@ -76,6 +76,8 @@ struct Timing {
 
 // The work that one run of the timeline is charged.
 double WorkPerRun(const SequenceLiveness& liveness);
+// The same, for the runs in which the cost of placing is counted.
+double WorkPerPlacementRun(const SequenceLiveness& liveness);
 
 class Timeline {
  public:

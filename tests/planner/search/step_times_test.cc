@@ -28,6 +28,7 @@ namespace {
 constexpr const char* kBert = "tests/planner/search/graphs/bert-large-ddp.json.gz";
 constexpr const char* kLlama = "tests/planner/search/graphs/llama-13b-prefill.json.gz";
 constexpr const char* kResnet = "examples/graphs/resnet50-train.json.gz";
+constexpr const char* kTiny = "examples/graphs/tiny.json";
 constexpr const char* kVgg = "tests/planner/search/graphs/vgg16-train.json.gz";
 
 constexpr double kTolerance = 1e-4;
@@ -55,6 +56,7 @@ std::vector<Record> Records() {
       {"BertSwapsOverAFastLink", kBert, "gh200", 25, false, 226'157},
       {"BertRecomputes", kBert, "h100", 25, true, 236'969},
       {"LlamaSwapsWeights", kLlama, "h100", 25, false, 961'267},
+      {"FewLargeTensorsPackWithoutMoves", kTiny, "h100", 75, true, 2584.43},
   };
 }
 
