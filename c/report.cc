@@ -23,6 +23,7 @@ absl::Status Print(const Printout& printout, spillway_format format, char** text
   SPILLWAY_RETURN_IF_ERROR(CheckEnum("format", format, SPILLWAY_FORMAT_CSV));
   constexpr std::array kFormats = {&Printout::Table, &Printout::Json, &Printout::Csv};
   const std::string printed = (printout.*kFormats[format])();
+  if (printed.empty()) return absl::InvalidArgumentError("there are no rows to print as CSV");
   *text = new char[printed.size() + 1]{};
   printed.copy(*text, printed.size());
   return absl::OkStatus();

@@ -47,7 +47,7 @@ absl::StatusOr<SweepRequest> ToSweepRequest(const spillway_sweep_options& from) 
     SPILLWAY_ASSIGN_OR_RETURN(request.host_budgets, ParseHostBudgets(from.host_budgets));
   }
   if (from.hardware_count > 0) {
-    SPILLWAY_REQUIRE(from.hardware);
+    SPILLWAY_RETURN_IF_ERROR(RequireAll("hardware", from.hardware));
     SPILLWAY_RETURN_IF_ERROR(CheckPointCount(from.hardware_count));
     request.hardware.clear();
     for (const spillway_hardware* hardware : std::span(from.hardware, from.hardware_count)) {
@@ -57,8 +57,11 @@ absl::StatusOr<SweepRequest> ToSweepRequest(const spillway_sweep_options& from) 
   if (from.links != nullptr) {
     SPILLWAY_ASSIGN_OR_RETURN(request.hardware, OverLinks(request.hardware, from.links));
   }
+  if (from.dimension_value_count > 0) {
+    SPILLWAY_RETURN_IF_ERROR(
+        RequireAll("dimension, dimension_values", from.dimension, from.dimension_values));
+  }
   if (from.dimension != nullptr) {
-    SPILLWAY_REQUIRE(from.dimension_values);
     SPILLWAY_RETURN_IF_ERROR(CheckPointCount(from.dimension_value_count));
     request.dimension = {
         from.dimension,

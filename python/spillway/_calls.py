@@ -3,7 +3,7 @@
 import ctypes
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 # A `spillway_progress`.
@@ -24,7 +24,11 @@ def interruptibly(call: Callable[[Any], None]) -> None:
     stop = threading.Event()
     worker = ThreadPoolExecutor(1, "spillway")
     try:
-        worker.submit(call, Progress(lambda _context, _done: not stop.is_set())).result()
+        work = worker.submit(call, Progress(lambda _context, _done: not stop.is_set()))
+        # A signal that another thread receives would not end a wait that has no limit.
+        while not wait([work], timeout=0.1).done:
+            pass
+        work.result()
     finally:
         stop.set()
         worker.shutdown(wait=False)

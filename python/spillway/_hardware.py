@@ -33,9 +33,12 @@ class Hardware:
         _get_info(handle, info, ctypes.sizeof(info))
         fill(self, members(info))
         text = source_of(source)
-        if text and Path(text).is_file():
+        if text and any(Path(file).is_file() for file in (text, text.rpartition("@")[0])):
             text = str(Path(text).absolute())
-        vars(self)["_source"] = text or self.name
+        vars(self).update(_handle=handle, _source=text or self.name)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Hardware, (source_of(self),)
 
 
 HardwareLike: TypeAlias = Hardware | StrPath
@@ -64,6 +67,9 @@ def source_of(hardware: HardwareLike | None) -> str | None:
 
 def open_hardware(hardware: HardwareLike | None) -> Handle:
     """A null handle stands for the default."""
+    if isinstance(hardware, Hardware):
+        loaded: Handle = vars(hardware)["_handle"]
+        return loaded
     handle = Handle("hardware")
     if hardware is not None:
         _load(encode(source_of(hardware)), handle.pointer)

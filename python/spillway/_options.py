@@ -81,6 +81,14 @@ def listed(items: object) -> list[Any]:
     return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
 
 
+def items_of(items: object) -> list[Any]:
+    """As `listed`, without repeats. Text among them may itself be a list with commas."""
+    found: list[object] = []
+    for item in listed(items):
+        found += filter(None, map(str.strip, item.split(","))) if isinstance(item, str) else [item]
+    return list(dict.fromkeys(found))
+
+
 def given(options: Mapping[str, Any], known: type[object]) -> dict[str, Any]:
     """The options that are not None. `known` is their TypedDict."""
     if unknown := options.keys() - known.__annotations__.keys():
@@ -96,7 +104,9 @@ def by_name(values: Mapping[str, Any] | None) -> dict[str, Any]:
 
 def onnx_struct(dims: Mapping[str, int] | None, options: Mapping[str, Any]) -> OnnxStruct:
     def entries(values: Mapping[str, object] | None) -> tuple[object, int]:
-        return strings([f"{name}={value}" for name, value in by_name(values).items()])
+        # A shape may be a sequence of sizes.
+        texts = {name: ",".join(map(str, listed(it))) for name, it in by_name(values).items()}
+        return strings([f"{name}={text}" for name, text in texts.items()])
 
     struct = defaults("onnx", OnnxStruct)
     struct.dims, struct.dim_count = entries(dims)

@@ -26,7 +26,7 @@ class Result:
         fill(self, values)
 
     def __str__(self) -> str:
-        """The table that the command prints."""
+        """Its fields as a table, in the command's words."""
         return self._printed(Format.TABLE).rstrip("\n")
 
     def _printed(self, form: Format) -> str:

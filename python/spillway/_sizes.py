@@ -22,7 +22,7 @@ def parse_size(size: Size, whole: int | None = None) -> int:
 
     GB is a power of 1000, while GiB and G are powers of 1024.
     """
-    return bytes_for("size", size, None if whole is None else parse_size(whole))
+    return bytes_for("size", size, None if whole is None else bytes_for("whole", whole, None))
 
 
 def bytes_for(keyword: str, size: Size, whole: int | None) -> int:

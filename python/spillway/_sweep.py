@@ -6,6 +6,7 @@ import ctypes
 import enum
 import functools
 import math
+import numbers
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
@@ -25,6 +26,7 @@ from spillway._options import (
     by_name,
     defaults,
     given,
+    items_of,
     listed,
     onnx_struct,
     plan_struct,
@@ -180,27 +182,36 @@ class Largest(Result):
 
 def _list_text(items: object) -> bytes | None:
     """Budgets and links are the user's own text, which the library reads as a list."""
-    return None if items is None else b",".join(encode(rounded(item)) for item in listed(items))
+
+    def text(item: object) -> bytes:
+        # In typed text a small number without a unit is a slip, but an integer means bytes.
+        return encode(f"{item}B" if isinstance(item, numbers.Integral) else item)
+
+    return None if items is None else b",".join(text(rounded(item)) for item in listed(items))
 
 
-def _int64(keyword: str, value: int) -> int:
-    """ctypes would wrap a larger number around."""
-    if not -(2**63) <= operator.index(value) < 2**63:
-        raise InvalidArgumentError(f"{keyword}: {value} is out of range")
-    return value
+def _int64(keyword: str, value: int | str) -> int:
+    try:
+        number = int(value) if isinstance(value, str) else operator.index(value)
+    except (TypeError, ValueError):
+        raise InvalidArgumentError(f"{keyword}: {value!r} is not a whole number") from None
+    # ctypes would wrap a larger one around.
+    if not -(2**63) <= number < 2**63:
+        raise InvalidArgumentError(f"{keyword}: {number} is out of range")
+    return number
 
 
 def _set_dimensions(
     struct: _SweepStruct, dims: Mapping[str, Any] | None, options: Mapping[str, Any]
 ) -> None:
-    lists = {name: listed(values) for name, values in by_name(dims).items()}
+    lists = {name: items_of(values) for name, values in by_name(dims).items()}
     swept = [name for name, values in lists.items() if len(values) != 1]
     if len(swept) > 1:
         raise InvalidArgumentError(
             f"dims: only one dimension may have several values, but {' and '.join(swept)} do"
         )
     for name in swept:
-        values = [_int64("dims", value) for value in dict.fromkeys(lists.pop(name))]
+        values = [_int64("dims", value) for value in lists.pop(name)]
         struct.dimension, struct.dimension_value_count = encode(name), len(values)
         struct.dimension_values = (c_int64 * len(values))(*values)
     struct.onnx = ctypes.pointer(
@@ -219,8 +230,7 @@ def _run(
     chosen = given(options, PlanOptions)
     _set_dimensions(struct, dims, chosen)
     struct.effort = chosen.get("effort", struct.effort)
-    names = hardware.split(",") if isinstance(hardware, str) else listed(hardware)
-    if not (machines := [open_hardware(each) for each in dict.fromkeys(names)]):
+    if not (machines := [open_hardware(each) for each in items_of(hardware)]):
         raise InvalidArgumentError("hardware: the list is empty")
     planning, made = plan_struct(chosen), Handle("sweep")
 

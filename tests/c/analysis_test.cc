@@ -69,6 +69,7 @@ TEST_F(AnalysisTest, ARowHasItsPlanOrSaysWhyNot) {
 
   char* text = nullptr;
   EXPECT_TRUE(Invalid(spillway_plan_print(plan, 3, &text), "'format'"));
+  EXPECT_TRUE(Invalid(spillway_plan_print(plan, SPILLWAY_FORMAT_CSV, &text), "no rows"));
   ASSERT_TRUE(Ok(spillway_plan_print(plan, SPILLWAY_FORMAT_JSON, &text)));
   EXPECT_TRUE(Mentions(text, {R"("budget_bytes": 25165824)"}));
   spillway_text_destroy(text);
@@ -82,9 +83,11 @@ TEST_F(AnalysisTest, SweepsAndSearchesADimension) {
   EXPECT_TRUE(Invalid(spillway_sweep_save_report(sweep, Path("page.html").c_str()), "no report"));
 
   const int64_t batches[] = {1, 4};
-  options.dimension = "batch";
   options.dimension_values = batches;
   options.dimension_value_count = 2;
+  EXPECT_TRUE(
+      Invalid(spillway_sweep_file(model.c_str(), &options, sweep.Reset()), "'dimension' is null"));
+  options.dimension = "batch";
   ASSERT_TRUE(Ok(spillway_sweep_file(model.c_str(), &options, sweep.Reset())));
   EXPECT_EQ(Rows().at(1).peak_bytes, 104 * kKiB);
   EXPECT_TRUE(Invalid(spillway_sweep_graph(graph, &options, sweep.Reset()), "sizes are fixed"));

@@ -164,3 +164,27 @@ def test_ctrl_c(resnet_path, call):
             child.kill()
     assert child.returncode == 0
     assert seconds_of_work_after < 5  # Left alone, it takes many minutes.
+
+
+def test_ctrl_c_that_another_thread_receives(resnet_path):
+    script = """
+import signal, sys, threading, time
+import spillway
+
+def interrupt():
+    while time.process_time() < start + 0.3:
+        time.sleep(0.01)
+    signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+graph, start = spillway.load(sys.argv[1]), time.process_time()
+threading.Thread(target=interrupt).start()
+try:
+    spillway.plan(graph, "30%", effort=1000)
+except KeyboardInterrupt:
+    print(time.process_time() - start)
+"""
+    seconds_of_work = subprocess.check_output(
+        [sys.executable, "-c", script, resnet_path], timeout=120
+    )
+    assert float(seconds_of_work) < 5  # Left alone, it takes many minutes.

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import gc
 import json
+import pickle
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -156,8 +157,24 @@ def test_hardware_file(tiny_path, tmp_path, monkeypatch):
     assert hardware.name == "slow"
     assert {name: getattr(hardware, name) for name in rates} == rates
     assert hardware.memory_bytes_per_s == 3.35e12
+    linked = spillway.Hardware("slow.json@12GB/s")
     monkeypatch.chdir("/")
+    assert pickle.loads(pickle.dumps(linked)) == linked
+    (tmp_path / "slow.json").unlink()
     assert spillway.plan(tiny_path, "50%", hardware=hardware).hardware == "slow"
+
+
+def test_lists_may_be_text_or_sequences(tiny_path, onnx_path):
+    for hardware in ("l4, t4,", ["l4,t4"], ("l4", "t4", "l4")):
+        rows = spillway.sweep(tiny_path, "50%", hardware=hardware, effort=0).rows
+        assert [row.hardware for row in rows] == ["l4-pcie4", "t4-pcie3"]
+    for batch in ("1, 2", ["1", "2"], (1, 2)):
+        rows = spillway.sweep(onnx_path, "1GiB", dims={"batch": batch, "sequence": [64]}).rows
+        assert [row.dimension_value for row in rows] == [1, 2]
+    by_dims = spillway.load(onnx_path, dims={"batch": [2], "sequence": 64})
+    name = next(tensor.name for tensor in by_dims.peak_tensors if tensor.kind == "INPUT")
+    assert spillway.load(onnx_path, shapes={name: (2, 64, 64)}).peak_bytes == by_dims.peak_bytes
+    assert [row.budget_bytes for row in spillway.sweep(tiny_path, [512, 768]).rows] == [512, 768]
 
 
 @pytest.mark.parametrize("size", [8_000_000_000, 8e9, "8GB", " 8 gb ", "50%"])

@@ -19,7 +19,7 @@ from spillway._errors import InvalidArgumentError, UnsupportedError
 from spillway._files import StrPath
 from spillway._graph import Graph, load
 from spillway._hardware import Hardware, HardwareLike, source_of
-from spillway._sizes import Size, parse_size
+from spillway._sizes import Size, bytes_for
 from spillway.torch._offload import _bypasses, _viewers
 from spillway.torch._offload._discovery import reachable
 from spillway.torch._offload._exports import early_views
@@ -56,14 +56,15 @@ def offload(
     """
     if not callable(step):
         raise InvalidArgumentError(f"the step must be callable, not {type(step).__name__}")
-    if parse_size(budget) < _viewers.SMALLEST_MANAGED_BYTES:
-        raise InvalidArgumentError(f"a budget of {parse_size(budget)} bytes has room for no tensor")
+    budget_bytes = bytes_for("budget", budget, None)
+    if budget_bytes < _viewers.SMALLEST_MANAGED_BYTES:
+        raise InvalidArgumentError(f"a budget of {budget_bytes} bytes has room for no tensor")
     if swap_dir is not None and not Path(swap_dir).expanduser().is_dir():
         raise InvalidArgumentError(f"swap_dir {os.fspath(swap_dir)!r} is not a folder")
     options = functools.partial(
         _options_for,
-        budget=parse_size(budget),
-        host_budget=None if host_budget is None else parse_size(host_budget),
+        budget=budget_bytes,
+        host_budget=None if host_budget is None else bytes_for("host_budget", host_budget, None),
         swap_dir=None if swap_dir is None else str(Path(swap_dir).expanduser().resolve()),
         hardware=None if hardware is None else source_of(Hardware(hardware)),
         recompute=recompute,
