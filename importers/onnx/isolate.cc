@@ -99,7 +99,7 @@ absl::StatusOr<std::string> RunIsolated(
   }
   std::string text(reply, mailbox.length);
   if (mailbox.code == absl::StatusCode::kOk) return text;
-  const absl::Status error(mailbox.code, text);
+  absl::Status error(mailbox.code, text);
   if (mailbox.fault_length == 0) return error;
   return WithFault(error, DecodeFault({reply + mailbox.length, mailbox.fault_length}));
 }
