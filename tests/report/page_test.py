@@ -13,7 +13,7 @@ from typing import Any
 
 from chromium import CTRL, SHIFT, Chromium
 
-ROOT = Path(__file__).resolve().parents[3]
+ROOT = Path(__file__).resolve().parents[2]
 RESNET = ROOT / "examples/graphs/resnet50-train.json.gz"
 TINY = ROOT / "examples/graphs/tiny.json"
 STEP_PLOTS = ["#memory", "#queues", "#arena"]
