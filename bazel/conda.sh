@@ -25,3 +25,21 @@ conda_environment() {
   fi
   echo "$prefix"
 }
+
+# pypi_packages PREFIX REQUIREMENTS: prints a folder for PYTHONPATH, which has what the conda
+# environment lacks of those, installing them if needed.
+pypi_packages() {
+  local base=$1 list=$2 prefix
+  prefix=$base-$(basename "$list" .txt)-$(sha256sum <"$list" | cut -c1-8)
+  if [[ ! -e $prefix/.complete ]]; then
+    (
+      flock 9
+      [[ ! -e $prefix/.complete ]] || exit 0
+      echo "spillway: installing $(grep -v '^#' "$list" | xargs) from PyPI"
+      rm -rf "$prefix"
+      "$base/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore \
+        --no-warn-script-location --prefix "$prefix" --requirement "$list" && touch "$prefix/.complete"
+    ) 9>"$prefix.lock" >&2 || return 1
+  fi
+  echo "$prefix"/lib/python*/site-packages
+}

@@ -82,7 +82,10 @@ absl::Status CheckBytes(const void* memory, int64_t bytes) {
 
 absl::StatusOr<EagerOptions> ToEagerOptions(const spillway_eager_options& given,
                                             MemoryOptions memory, Device& device) {
-  EagerOptions options = {.memory = std::move(memory), .max_plans = given.max_plans};
+  EagerOptions options = {.memory = std::move(memory),
+                          .max_plans = given.max_plans,
+                          .waits_for_search = given.waits_for_search,
+                          .plans_steps_that_fit = given.plans_steps_that_fit};
   SPILLWAY_ASSIGN_OR_RETURN(options.planning, ToPlanOptions(given.planning, Graph()));
   if (given.planning == nullptr || given.planning->hardware == nullptr) {
     // The copies are small enough not to outgrow the budget themselves.
@@ -115,7 +118,8 @@ using namespace spillway;     // NOLINT(google-build-using-namespace)
 using namespace spillway::c;  // NOLINT(google-build-using-namespace)
 
 void spillway_eager_options_init(spillway_eager_options* options, size_t size) {
-  InitOptions(options, size, {.max_plans = EagerOptions().max_plans});
+  const EagerOptions defaults;
+  InitOptions(options, size, {.max_plans = defaults.max_plans, .waits_for_search = defaults.waits_for_search, .plans_steps_that_fit = defaults.plans_steps_that_fit});
 }
 
 spillway_error* spillway_eager_create(spillway_device* device,
@@ -150,6 +154,24 @@ spillway_error* spillway_eager_get_graph(const spillway_eager* eager, spillway_g
     SPILLWAY_REQUIRE(eager, graph);
     SPILLWAY_ASSIGN_OR_RETURN(Graph recorded, eager->runtime->RecordedGraph());
     *graph = new spillway_graph{std::make_shared<const Graph>(std::move(recorded))};
+    return absl::OkStatus();
+  });
+}
+
+spillway_error* spillway_eager_get_main_graph(const spillway_eager* eager, spillway_graph** graph) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(eager, graph);
+    SPILLWAY_ASSIGN_OR_RETURN(Graph recorded, eager->runtime->MainGraph());
+    *graph = new spillway_graph{std::make_shared<const Graph>(std::move(recorded))};
+    return absl::OkStatus();
+  });
+}
+
+spillway_error* spillway_eager_get_hardware(const spillway_eager* eager,
+                                            spillway_hardware** hardware) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(eager, hardware);
+    *hardware = new spillway_hardware{eager->runtime->hardware()};
     return absl::OkStatus();
   });
 }
@@ -190,6 +212,14 @@ spillway_error* spillway_tensor_read(spillway_tensor* tensor, int64_t offset, vo
     SPILLWAY_REQUIRE(tensor);
     SPILLWAY_RETURN_IF_ERROR(CheckBytes(to, bytes));
     return tensor->tensor.Read({static_cast<std::byte*>(to), static_cast<size_t>(bytes)}, offset);
+  });
+}
+
+spillway_error* spillway_tensor_use_file(spillway_tensor* tensor, const char* path, int64_t offset,
+                                         int64_t bytes) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(tensor, path);
+    return tensor->tensor.UseFile({path, offset, bytes});
   });
 }
 

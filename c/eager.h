@@ -28,6 +28,11 @@ typedef struct spillway_eager_options {
   void (*on_fallback)(void* context, const char* cause);
   void* context;
   int32_t max_plans;  // The most recordings that are kept; 4 by default.
+  int32_t padding;    // Unused. It lies within the size of the struct that older programs have.
+  // If false, a step waits only for the first plan that is found, and a better one follows later.
+  bool waits_for_search;
+  // If false, a step stays on demand for as long as nothing has to be evicted for it.
+  bool plans_steps_that_fit;
 } spillway_eager_options;
 void spillway_eager_options_init(spillway_eager_options* options, size_t size);
 
@@ -38,6 +43,11 @@ spillway_error* spillway_eager_get_counters(const spillway_eager* eager,
                                             spillway_counters* counters, size_t size);
 // The last step that ended. A handle that outlives its tensor's last use is a restorable hold.
 spillway_error* spillway_eager_get_graph(const spillway_eager* eager, spillway_graph** graph);
+// The same for the step whose runs have taken the most time.
+spillway_error* spillway_eager_get_main_graph(const spillway_eager* eager, spillway_graph** graph);
+// What it plans for, whether that was given or measured.
+spillway_error* spillway_eager_get_hardware(const spillway_eager* eager,
+                                            spillway_hardware** hardware);
 // Sends all that is not in use to a store.
 spillway_error* spillway_eager_flush(spillway_eager* eager);
 void spillway_eager_destroy(spillway_eager* eager);
@@ -51,6 +61,11 @@ spillway_error* spillway_tensor_write(spillway_tensor* tensor, int64_t offset, c
                                       int64_t bytes);
 spillway_error* spillway_tensor_read(spillway_tensor* tensor, int64_t offset, void* to,
                                      int64_t bytes);
+// Gives the tensor the value that lies in a file, from which it is loaded until an op changes it.
+// The file is never written, and loading fails once it has changed. If `bytes` is less than the
+// tensor's size, the rest is unspecified. Needs a swap directory.
+spillway_error* spillway_tensor_use_file(spillway_tensor* tensor, const char* path, int64_t offset,
+                                         int64_t bytes);
 
 typedef struct spillway_tensor_state {
   bool has_value;
@@ -64,9 +79,10 @@ void spillway_tensor_destroy(spillway_tensor* tensor);
 
 // ---- Steps
 
-// `inputs` have values, and may be other tensors in each step. Any other tensor that has a value
-// when the step first uses it must be the same each time. A step starts only on the plan of a step
-// of the same `kind` and of at least its `size`, in any unit. The stream may be null.
+// `inputs` have values, and may be other tensors in each step. Those that one of the last four steps
+// made need not be listed. Any other tensor that has a value when the step first uses it should be
+// the same each time. A step starts only on the plan of a step of the same `kind`, which has room
+// for its `size`, in any unit. The stream may be null.
 spillway_error* spillway_eager_begin_step(spillway_eager* eager, spillway_stream* stream,
                                           spillway_tensor* const* inputs, size_t input_count,
                                           int64_t kind, int64_t size);

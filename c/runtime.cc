@@ -86,7 +86,9 @@ spillway_counters FromCounters(const Counters& counters) {
           .on_demand_steps = counters.on_demand_steps,
           .fallbacks = counters.fallbacks,
           .plans_made = counters.plans_made,
-          .predicted_step_us = counters.predicted_step_us};
+          .predicted_step_us = counters.predicted_step_us,
+          .fitting_steps = counters.fitting_steps,
+          .file_bytes = counters.file_bytes};
 }
 
 spillway_operands FromOperands(const Operands& operands) {

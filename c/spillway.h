@@ -380,6 +380,8 @@ typedef struct spillway_counters {
   double stall_us;
   int64_t planned_steps, on_demand_steps, fallbacks, plans_made;
   double predicted_step_us;  // Of the plan that an eager runtime's last planned step followed.
+  int64_t fitting_steps;     // The steps on demand for which nothing had to be evicted.
+  int64_t file_bytes;        // In the caller's files now, and so not among `disk_bytes`.
 } spillway_counters;
 
 // What an op is launched with. The arrays last until the op ends.

@@ -314,6 +314,11 @@ absl::StatusOr<std::string> ParseAndExecute(std::span<char*> typed) {
   AddCommand<ExplainArguments>(app, "explain", "Explain a plan's stalls, or a tensor", request);
   AddCommand<PresetsArguments>(app, "presets", "List the cards and links that have names", request);
   AddCommand<PackArguments>(app, "pack", "Give buffers with known lifetimes offsets", request);
+  app.add_subcommand("exec", "Run a PyTorch program within a budget; in the Python package");
+  if (!typed.empty() && std::string_view(typed.front()) == "exec") {
+    return absl::InvalidArgumentError(
+        "exec comes with the Python package: install that, and run 'python -m spillway exec'");
+  }
   try {
     std::vector<std::string> words = WordsToParse(typed);
     app.parse(words);

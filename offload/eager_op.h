@@ -33,7 +33,7 @@ struct EagerOp {
 struct StepHint {
   // A step starts only on the plan of a step of the same kind,
   int64_t kind = 0;
-  // and of at least its size, in any unit.
+  // and of at least its size, in any unit, or else on one that has the headroom for it.
   int64_t size = 0;
 };
 

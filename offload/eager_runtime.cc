@@ -37,7 +37,10 @@ absl::StatusOr<std::unique_ptr<EagerRuntime>> EagerRuntime::Create(Device& devic
 EagerRuntime::EagerRuntime(std::unique_ptr<TensorManager> tensors, EagerOptions options)
     : tensors_(std::move(tensors)),
       stepper_(std::make_unique<offload::EagerStepper>(
-          *tensors_->engine_, std::move(options.planning), options.max_plans)) {}
+          *tensors_->engine_,
+          offload::PlanningRules{std::move(options.planning), options.waits_for_search,
+                                 options.plans_steps_that_fit},
+          options.max_plans)) {}
 
 EagerRuntime::~EagerRuntime() = default;
 
@@ -78,5 +81,7 @@ absl::StatusOr<ManagedTensor> EagerRuntime::KeepInPlace(const void* address) {
 
 bool EagerRuntime::may_recompute() const { return stepper_->MayRecompute(); }
 absl::StatusOr<Graph> EagerRuntime::RecordedGraph() const { return stepper_->RecordedGraph(); }
+absl::StatusOr<Graph> EagerRuntime::MainGraph() const { return stepper_->MainGraph(); }
+const Hardware& EagerRuntime::hardware() const { return stepper_->hardware(); }
 
 }  // namespace spillway

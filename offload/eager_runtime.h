@@ -41,10 +41,15 @@ struct EagerOptions {
   MemoryOptions memory;
   // Its budgets and `use_disk` are taken from `memory`, and its lists of tensors must be empty.
   PlanOptions planning;
-  // The most recordings, with their plans, that are kept. With zero, every step runs on demand.
-  // A step starts on the one that its inputs fit most tightly, and the one that has gone unused for
-  // longest is dropped first.
+  // The most recordings, with their plans, that are kept. With zero, every step runs on demand. The
+  // one that has gone unused for longest is dropped first.
   int max_plans = 4;
+  // Plans are made on another thread. If this is false, or the step has grown, it waits only for the
+  // first plan that is found, and a better one takes that one's place in a later step.
+  bool waits_for_search = true;
+  // If false, a step stays on demand for as long as nothing has to be evicted for it. A plan would
+  // store its outputs, and all the tensors that it does not use.
+  bool plans_steps_that_fit = true;
 };
 
 class EagerRuntime {
@@ -57,10 +62,10 @@ class EagerRuntime {
   // time. A lease on the device takes a step off its plan.
   TensorManager& tensors() { return *tensors_; }
 
-  // `inputs` are the tensors with a value that may be different ones, or smaller, from step to
-  // step. Any other that has a value when the step first uses it must be the same tensor each time.
-  // The stream is as for Runtime::BeginStep. This is where a plan is made, when one is first
-  // needed.
+  // `inputs` are tensors with a value that may be different ones from step to step. Those that one
+  // of the last four steps made need not be listed. Any other that has a value when the step first
+  // uses it should be the same tensor each time. The stream is as for Runtime::BeginStep. This is
+  // where planning starts, when a plan is first needed.
   absl::Status BeginStep(Stream* stream, std::span<const ManagedTensor> inputs = {},
                          StepHint hint = {});
   // A recomputable op needs `recompute`, which may be kept until the step ends. It may run inside
@@ -94,10 +99,14 @@ class EagerRuntime {
   // Whether the step is on a plan that recomputes. If not, no op begun from now on will run again.
   bool may_recompute() const;
 
-  // The recording of the last step that ended, if one is kept. A handle that outlives its tensor's
-  // last use is a restorable hold.
+  // The recording of the last step that ended, if one is kept, with the largest sizes that it has
+  // had. A handle that outlives its tensor's last use is a restorable hold.
   absl::StatusOr<Graph> RecordedGraph() const;
-  // Another name for it, since the recording is planned as it is.
+  // The same for the step whose runs have taken the most time.
+  absl::StatusOr<Graph> MainGraph() const;
+  // What it plans for.
+  const Hardware& hardware() const;
+  // Another name for RecordedGraph, since the recording is planned as it is.
   absl::StatusOr<Graph> PlanningGraph() const { return RecordedGraph(); }
   Counters counters() const { return tensors_->counters(); }
 

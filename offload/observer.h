@@ -17,12 +17,14 @@ struct Traffic {
   Bytes bytes = 0;
 };
 
-// Totals since creation, but for the three sizes that are in use now.
+// Totals since creation, but for the four sizes that are in use now.
 struct Counters {
   Bytes device_bytes = 0;
   Bytes host_bytes = 0;
   Bytes disk_bytes = 0;
   Bytes peak_device_bytes = 0;
+  // Of the tensors that lie in the caller's files. They do not count in `disk_bytes`.
+  Bytes file_bytes = 0;
 
   // Ranges of the arena that were given to tensors.
   int64_t allocations = 0;
@@ -41,6 +43,8 @@ struct Counters {
   // Steps that followed a plan to their end, and the other steps that ended.
   int64_t planned_steps = 0;
   int64_t on_demand_steps = 0;
+  // Those among the others for which nothing had to be evicted.
+  int64_t fitting_steps = 0;
   int64_t fallbacks = 0;
   int64_t plans_made = 0;
   // No total: that of the plan which an eager runtime's last planned step followed.

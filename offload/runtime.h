@@ -92,6 +92,7 @@ class Runtime {
 
   // Hints by execution order, for a runtime without a plan. Load starts to bring in what an op
   // reads. Unload sends its operands to a store, and Flush all but the operands of the given ops.
+  // Once either of the first two is called, the runtime no longer copies ahead by itself.
   absl::Status Load(OpIndex op);
   absl::Status Unload(OpIndex op);
   absl::Status Flush(std::span<const OpIndex> except = {});

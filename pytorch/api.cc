@@ -21,6 +21,9 @@
 #include "pytorch/routing.h"
 #include "pytorch/session.h"
 #include "pytorch/takeover.h"
+#include "pytorch/limit.h"
+#include <optional>
+#include <utility>
 
 namespace spillway::pytorch {
 namespace {
@@ -60,6 +63,16 @@ Standing StandingOf(c10::StorageImpl& storage) {
   // The running step may wake a block that is exposed at any op.
   const bool steady = block->owner()->inherited() || Session::Of(*block).step() == nullptr;
   return steady && block->exposed_at() != nullptr ? Standing::kExposed : Standing::kSealed;
+}
+
+// Without `strictly`, and while a profiler needs it, seals are relaxed. See Block::Seal.
+StepOptions StepOptionsOf(std::span<const c10::TensorImpl* const> inputs, int64_t kind, int64_t size,
+                          bool strictly) {
+  StepOptions options = {.kind = kind, .size = size, .seals_strictly = strictly && !ProfilerReadsAddresses()};
+  for (const c10::TensorImpl* const input : inputs) {
+    if (c10::StorageImpl* const storage = StorageOf(*input)) options.inputs.emplace_back(Retain(*storage));
+  }
+  return options;
 }
 
 AdoptionRule RuleOf(bool forced) {
@@ -117,12 +130,43 @@ spillway_error* spillway_pytorch_usage(const Handle* session, Usage* usage) {
   });
 }
 
-spillway_error* spillway_pytorch_save_graph(const Handle* session, const char* path) {
+// Null past the last. The strings last until this thread calls it again.
+const char* spillway_pytorch_outsider(const Handle* session, size_t rank, const char** reason,
+                                      size_t* bytes) {
+  thread_local Outsider copy;
+  const OpLock lock;
+  const std::span<const Outsider> largest = (*session)->outsiders().largest();
+  if (rank >= largest.size()) return nullptr;
+  copy = largest[rank];
+  *reason = copy.reason.c_str();
+  *bytes = copy.bytes;
+  return copy.name.c_str();
+}
+
+// Session::TakeFallback, which lasts until this thread calls it again.
+const char* spillway_pytorch_fallback(const Handle* session) {
+  thread_local std::string cause;
+  const OpLock lock;
+  cause = (*session)->TakeFallback();
+  return cause.c_str();
+}
+
+// That of the last step, or of the `main` one.
+spillway_error* spillway_pytorch_save_graph(const Handle* session, bool main, const char* path) {
   return Locked([&] {
     spillway_graph* graph = nullptr;
-    Check(spillway_eager_get_graph((*session)->eager(), &graph));
+    Check((main ? spillway_eager_get_main_graph : spillway_eager_get_graph)((*session)->eager(), &graph));
     const Owned<spillway_graph, spillway_graph_destroy> owned(graph);
     Check(spillway_graph_save(graph, path));
+  });
+}
+
+spillway_error* spillway_pytorch_save_hardware(const Handle* session, const char* path) {
+  return Locked([&] {
+    spillway_hardware* hardware = nullptr;
+    Check(spillway_eager_get_hardware((*session)->eager(), &hardware));
+    const Owned<spillway_hardware, spillway_hardware_destroy> owned(hardware);
+    Check(spillway_hardware_save(hardware, path));
   });
 }
 
@@ -132,6 +176,8 @@ spillway_error* spillway_pytorch_save_graph(const Handle* session, const char* p
 spillway_error* spillway_pytorch_is_inside(const Handle* session, bool* inside) {
   const bool in_kernel = OpLock::owned();
   return Locked([&] {
+    *inside = Limit::session() == session->get() && (*session)->is_for_whole_program();
+    if (*inside) return;
     const bool in_a_step =
         (in_kernel || Session::ThisThreadWorksForAStep()) && !Session::Running().empty();
     *inside = in_a_step && (*session)->step() != nullptr && !(*session)->ThisThreadIsAnothers();
@@ -143,27 +189,56 @@ spillway_error* spillway_pytorch_is_inside(const Handle* session, bool* inside) 
 
 bool spillway_pytorch_is_helping() { return Session::ThisThreadWorksForAStep(); }
 
-// Without `strictly`, and while a profiler needs it, seals are relaxed. See Block::Seal.
 spillway_error* spillway_pytorch_enter(const Handle* session, CallerId caller,
                                        const c10::TensorImpl* const* inputs, size_t count,
                                        int64_t kind, int64_t size, bool strictly) {
   return Locked([&] {
     if ((*session)->inherited()) Refuse("a forked process cannot run its parent's offloaded step");
     Visit::Set(false);
-    (*session)->Enter(
-        caller, {{inputs, inputs + count}, kind, size, strictly && !ProfilerReadsAddresses()});
+    (*session)->Enter(caller, StepOptionsOf({inputs, count}, kind, size, strictly));
   });
 }
 
-// `fallback` gets Session::fallback, which lasts until this thread leaves a step again.
-spillway_error* spillway_pytorch_leave(const Handle* session, CallerId caller, bool abort,
-                                       const char** fallback) {
-  thread_local std::string cause;
+spillway_error* spillway_pytorch_take_in_threads(const Handle* session, CallerId caller) {
+  return Locked([&] { (*session)->TakeInOtherThreads(caller); });
+}
+
+spillway_error* spillway_pytorch_leave(const Handle* session, CallerId caller, bool abort) {
+  return Locked([&] { (*session)->Leave(caller, abort); });
+}
+
+spillway_error* spillway_pytorch_begin_limit(const Handle* session, CallerId caller, bool strictly) {
+  return Locked([&] { (*session)->BeginLimit(caller, strictly && !ProfilerReadsAddresses()); });
+}
+
+spillway_error* spillway_pytorch_end_limit(const Handle* session) {
+  return Locked([&] { (*session)->EndLimit(); });
+}
+
+// See Session::Cut. A kernel is a part of its op's step, so these three do nothing inside one.
+spillway_error* spillway_pytorch_cut(const Handle* session, const c10::TensorImpl* const* inputs,
+                                     size_t count, int64_t kind, int64_t size, bool strictly) {
+  if (IsInKernel()) return nullptr;
   return Locked([&] {
-    (*session)->Leave(caller, abort);
-    cause = (*session)->fallback();
-    *fallback = cause.c_str();
+    (*session)->Cut(StepOptionsOf({inputs, count}, kind, size, strictly));
   });
+}
+
+spillway_error* spillway_pytorch_take_cut(const Handle* session) {
+  return IsInKernel() ? nullptr : Locked([&] { (*session)->TakeCut(); });
+}
+
+bool spillway_pytorch_take_back_cut(const Handle* session) {
+  if (IsInKernel()) return false;
+  const OpLock lock;
+  return (*session)->Cut(std::nullopt);
+}
+
+// The running step has raised, and so is no model for others.
+void spillway_pytorch_forget_step(const Handle* session) {
+  if (IsInKernel()) return;
+  const OpLock lock;
+  if (Step* const step = (*session)->step()) step->StopRecording();
 }
 
 // ---- Tensors
@@ -173,6 +248,13 @@ spillway_error* spillway_pytorch_note_parameter(const Handle* session, c10::Tens
     using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
     (*session)->parameters().Add(at::Tensor(Pointer::reclaim_copy(tensor)),
                                  std::this_thread::get_id());
+  });
+}
+
+spillway_error* spillway_pytorch_name(const Handle* session, const c10::TensorImpl* tensor,
+                                      const char* name) {
+  return LockedWithStorage(tensor, [&](c10::StorageImpl& storage) {
+    if ((*session)->IsLarge(storage)) (*session)->outsiders().GiveName(storage, name);
   });
 }
 
@@ -186,8 +268,30 @@ spillway_error* spillway_pytorch_can_adopt(const Handle* session, const c10::Ten
 // Inside the session's step, and only if it can.
 spillway_error* spillway_pytorch_adopt(const Handle* session, const c10::TensorImpl* tensor,
                                        bool forced, const char* name) {
+  if (IsInKernel()) return nullptr;
   return LockedWithStorage(tensor, [&](c10::StorageImpl& storage) {
-    if (CanAdopt(**session, storage, RuleOf(forced))) AdoptAndTrim(**session, storage, name);
+    (*session)->TakeCut();
+    if ((*session)->step() == nullptr || !CanAdopt(**session, storage, RuleOf(forced))) return;
+    if (Limit::session() == session->get()) (*session)->step()->NoteOpsThread();
+    AdoptAndTrim(**session, storage, name);
+  });
+}
+
+// For what was read from a file without an op, if this thread's ops would be in a budget.
+spillway_error* spillway_pytorch_adopt_loaded(const c10::TensorImpl* tensor) {
+  if (IsInKernel() || (Session::OfThisThread() == nullptr &&
+                       (Limit::session() == nullptr || Limit::AnotherThreadLeads()))) {
+    return nullptr;
+  }
+  return LockedWithStorage(tensor, [&](c10::StorageImpl& storage) {
+    Session* const entered = Session::OfThisThread();
+    Session* const session = entered != nullptr ? entered : Limit::session();
+    if (session == nullptr) return;
+    session->shared_from_this()->TakeCut();
+    if (session->step() != nullptr && storage.nbytes() <= session->budget_bytes() / 2 &&
+        CanAdopt(*session, storage, AdoptionRule::kUnshared)) {
+      AdoptAndTrim(*session, storage, "loaded");
+    }
   });
 }
 
@@ -195,7 +299,7 @@ spillway_error* spillway_pytorch_move_all_out(const Handle* session) {
   return Locked([&] {
     for (const auto& blocks : {(*session)->AwakeBlocks(), (*session)->RestingBlocks()}) {
       for (const auto& [storage, block] : blocks) {
-        if (block->state().has_value) MoveOut(*storage);
+        if (block->state().has_value) GiveBack(*storage);
       }
     }
     (*session)->EndOrphanedExposures();
@@ -215,8 +319,8 @@ c10::StorageImpl* spillway_pytorch_storage_of(const c10::TensorImpl* tensor,
 
 // Keeps an ordinary storage out of every budget. These two never wait, so a finalizer can call
 // them.
-void spillway_pytorch_bar(c10::StorageImpl* storage) {
-  if (storage != nullptr) Bar(*storage);
+void spillway_pytorch_bar(c10::StorageImpl* storage, const char* reason) {
+  if (storage != nullptr) Bar(*storage, reason);
 }
 
 void spillway_pytorch_unbar(c10::StorageImpl* storage) {
@@ -233,6 +337,16 @@ Standing spillway_pytorch_standing(c10::StorageImpl* storage) {
 
 spillway_error* spillway_pytorch_move_out(c10::StorageImpl* storage) {
   return storage != nullptr ? Locked([&] { MoveOut(*storage); }) : nullptr;
+}
+
+// Gives an empty storage the bytes of a managed one, outside the budget.
+spillway_error* spillway_pytorch_copy_outside(c10::StorageImpl* storage, c10::StorageImpl* empty) {
+  return Locked([&] {
+    c10::DataPtr copy = CopyOutside(*storage);
+    if (!copy) return;
+    SetMemory(*empty, std::move(copy));
+    empty->set_nbytes(storage->nbytes());
+  });
 }
 
 // While this is set, what the thread's ops allocate is PyTorch's.

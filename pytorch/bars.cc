@@ -16,6 +16,7 @@ struct BarredStorages {
     WeakStorage storage;
     bool resizable = false;  // Before NumPy saw it.
     int count = 0;
+    std::string reason;
   };
 
   static BarredStorages& Get() {
@@ -35,14 +36,16 @@ struct BarredStorages {
 
 }  // namespace
 
-void Bar(c10::StorageImpl& storage) {
-  const BarredStorages::Bars first = {WeakStorage(Retain(storage)), storage.resizable()};
+void Bar(c10::StorageImpl& storage, std::string_view reason) {
+  const BarredStorages::Bars first = {.storage = WeakStorage(Retain(storage)), .resizable = storage.resizable()};
   auto& [mutex, all] = BarredStorages::Get();
   const std::lock_guard lock(mutex);
   if (all.size() == all.bucket_count()) {
     std::erase_if(all, [](const auto& each) { return each.second.storage.expired(); });
   }
-  ++all.try_emplace(&storage, first).first->second.count;
+  BarredStorages::Bars& bars = all.try_emplace(&storage, first).first->second;
+  ++bars.count;
+  if (!reason.empty()) bars.reason = reason;
 }
 
 void Unbar(c10::StorageImpl& storage) {
@@ -69,6 +72,13 @@ bool IsBarred(const c10::StorageImpl& storage) {
   auto& [mutex, all] = BarredStorages::Get();
   const std::lock_guard lock(mutex);
   return all.contains(&storage);
+}
+
+std::string ReasonOfBar(const c10::StorageImpl& storage) {
+  auto& [mutex, all] = BarredStorages::Get();
+  const std::lock_guard lock(mutex);
+  const auto bars = all.find(&storage);
+  return bars == all.end() ? "" : bars->second.reason;
 }
 
 }  // namespace spillway::pytorch

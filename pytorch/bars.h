@@ -6,11 +6,17 @@
 
 #include <c10/core/StorageImpl.h>
 
+#include <string>
+#include <string_view>
+
 namespace spillway::pytorch {
 
-void Bar(c10::StorageImpl& storage);
+// `reason` is for the user, and says who may know the address.
+void Bar(c10::StorageImpl& storage, std::string_view reason = {});
 void Unbar(c10::StorageImpl& storage);
 bool IsBarred(const c10::StorageImpl& storage);
+// The last reason that was given, if it is barred.
+std::string ReasonOfBar(const c10::StorageImpl& storage);
 
 // NumPy's view of a storage takes its resizability, which lifting the last bar gives back. This
 // does the same for a storage that lost it before it could be barred.

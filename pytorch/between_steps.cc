@@ -19,6 +19,7 @@
 #include "pytorch/pieces.h"
 #include "pytorch/session.h"
 #include "pytorch/transfers.h"
+#include "pytorch/takeover.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -176,9 +177,29 @@ void RunStaged(const Call& call) {
   for (const Staging& each : staged) each.SaveWrites();
 }
 
+// An op that updates something shows that training goes on outside the step, as when only the
+// forward pass is offloaded. The state that it has there is worth a warning.
+void NoteStateOutside(const Call& call) {
+  Session* session = nullptr;
+  bool updates = false;
+  call.ForEachStorage([&](c10::StorageImpl& storage, uint8_t role) {
+    updates |= (role & kWritten) != 0 && (role & kOverwritten) == 0;
+    const Block* const block = Block::Of(storage);
+    if (block != nullptr && !block->owner()->inherited()) session = &Session::Of(*block);
+  });
+  if (!updates || session == nullptr) return;
+  call.ForEachOperand([&](const at::Tensor& tensor, uint8_t /*role*/) {
+    const c10::StorageImpl* const storage = StorageOf(tensor);
+    if (storage != nullptr && session->IsLarge(*storage) && !Block::MayHaveOne(*storage)) {
+      NoteOutsider(*session, tensor, "it is a part of an update that runs outside the step");
+    }
+  });
+}
+
 }  // namespace
 
 void RunBetweenSteps(const Call& call) {
+  NoteStateOutside(call);
   if (call.may_outlast_call()) {
     StartTransfer(call);
   } else if (call.traits().has(kByPosition) && !TakesNoMemory(call)) {

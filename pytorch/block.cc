@@ -188,14 +188,12 @@ void Block::Seal(bool strictly) {
 }
 
 void Block::SealFor(const char* reason) {
-  outlived_a_step_ = true;
   Seal(/*strictly=*/true);
   SetGuardMessage(storage_, reason);
 }
 
 void Block::Expose(const ExposedCopy& copy) {
   written_ = false;
-  outlived_a_step_ = true;
   exposed_copy_ = copy;
   {
     Registry& registry = Registry::Get();

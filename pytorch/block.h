@@ -51,6 +51,9 @@ class BlockOwner {
   // The storages keep their blocks alive.
   std::vector<std::pair<Storage, Block*>> AwakeBlocks() const { return WithStorages(awake_); }
   std::vector<std::pair<Storage, Block*>> RestingBlocks() const { return WithStorages(resting_); }
+  // Counts steps, and the stretches between them.
+  int64_t step_number() const { return step_number_; }
+  void NoteNewStep() { ++step_number_; }
   // Ends the exposures of blocks that were destroyed. A deleter cannot, since that may wait.
   void EndOrphanedExposures();
 
@@ -60,6 +63,7 @@ class BlockOwner {
   static std::vector<std::pair<Storage, Block*>> WithStorages(const std::vector<Block*>& blocks);
 
   const int64_t forks_at_birth_;
+  int64_t step_number_ = 0;
   // These are guarded by the mutex in block.cc.
   std::vector<Block*> awake_;
   std::vector<Block*> resting_;
@@ -92,7 +96,7 @@ class Block {
   bool pinned() const { return pinned_; }
   void set_pinned(bool pinned) { pinned_ = pinned; }
   // True once, for a block that has outlived a step.
-  bool TakeFirstReuse() { return outlived_a_step_ && !std::exchange(reused_, true); }
+  bool TakeFirstReuse() { return born_in_ != owner_->step_number() && !std::exchange(reused_, true); }
   void Open(void* address);
   // Without `strictly`, PyTorch may still compare storages, but a read through a constant pointer
   // is then a crash instead of an exception.
@@ -144,10 +148,10 @@ class Block {
   c10::StorageImpl& storage_;  // Whoever calls a method keeps it alive.
   c10::Allocator* const own_allocator_;
   const TensorHandle tensor_;
+  const int64_t born_in_ = owner_->step_number();
   size_t place_in_owner_ = 0;
   bool pinned_ = false;
   bool written_ = false;
-  bool outlived_a_step_ = false;
   bool reused_ = false;
   bool resting_ = false;
   ExposedCopy exposed_copy_;

@@ -29,6 +29,7 @@
 #include "pytorch/operator.h"
 #include "pytorch/routing.h"
 #include "pytorch/session.h"
+#include "pytorch/limit.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -141,7 +142,8 @@ void CloneAtOnceIfManaged(const c10::OperatorHandle& op, c10::DispatchKeySet key
                           c10::Stack* stack) {
   const at::Tensor source = stack->back().toTensor();
   const c10::StorageImpl* const storage = source.is_meta() ? nullptr : StorageOf(source);
-  if (storage == nullptr || !(Block::MayHaveOne(*storage) || Session::ThisThreadWorksForAStep())) {
+  const bool in_a_step = Session::ThisThreadWorksForAStep() || Limit::session() != nullptr;
+  if (storage == nullptr || !(Block::MayHaveOne(*storage) || in_a_step)) {
     Intercept(op, keys, stack);
     return;
   }

@@ -2,6 +2,7 @@
 
 #include <ATen/record_function.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <torch/csrc/autograd/graph_task.h>
 #include <torch/csrc/profiler/orchestration/observer.h>
 #include <torch/version.h>
 
@@ -84,6 +85,8 @@ PyObject* PythonObjectOf(const c10::TensorImpl& tensor) {
 void SetThreadMark(bool marked) { c10::impl::tls_set_dispatch_key_excluded(kThreadMark, marked); }
 
 bool HasThreadMark() { return c10::impl::tls_is_dispatch_key_excluded(kThreadMark); }
+
+bool IsInBackward() { return torch::autograd::get_current_graph_task_id() != -1; }
 
 bool ProfilerReadsAddresses() {
   namespace profiler = torch::profiler::impl;

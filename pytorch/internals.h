@@ -60,6 +60,9 @@ PyObject* PythonObjectOf(const c10::TensorImpl& tensor);
 void SetThreadMark(bool marked);
 bool HasThreadMark();
 
+// Whether this thread is running a backward pass, as its caller or for it.
+bool IsInBackward();
+
 // Whether a profiler that is running asks storages for their addresses, as one does that records
 // ops' inputs or Python's stack.
 bool ProfilerReadsAddresses();

@@ -15,6 +15,7 @@ extern "C" {
 [[gnu::weak, gnu::visibility("default")]] int PyType_IsSubtype(void* type, void* base);
 [[gnu::weak, gnu::visibility("default")]] int PyGILState_Ensure();
 [[gnu::weak, gnu::visibility("default")]] void PyGILState_Release(int state);
+[[gnu::weak, gnu::visibility("default")]] void* PyGILState_GetThisThreadState();
 [[gnu::weak, gnu::visibility("default")]] int PyOS_InterruptOccurred();
 [[gnu::weak, gnu::visibility("default")]] void PyErr_SetInterrupt();
 }
@@ -41,6 +42,10 @@ WithGil::WithGil() {
 
 WithGil::~WithGil() {
   if (&PyGILState_Release != nullptr) PyGILState_Release(state_);
+}
+
+bool IsPythonThread() {
+  return &PyGILState_GetThisThreadState == nullptr || PyGILState_GetThisThreadState() != nullptr;
 }
 
 // The handler itself cannot run here, in the middle of an op.

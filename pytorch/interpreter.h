@@ -36,6 +36,9 @@ class WithGil {
   int state_ = 0;
 };
 
+// False for a library's own threads, which may fill the tensors that they make through pointers.
+bool IsPythonThread();
+
 // Whether Ctrl-C waits for this thread to return to Python. It goes on waiting.
 bool InterruptIsPending();
 

@@ -5,6 +5,8 @@
 
 #include <ATen/autocast_mode.h>
 
+#include <atomic>
+
 #include "pytorch/internals.h"
 #include "pytorch/operator.h"
 
@@ -12,9 +14,14 @@ namespace spillway::pytorch {
 
 class KernelScope {
  public:
+  // Whether another library's kernel is running. It may be waiting for any thread.
+  static bool AnyIsForeign() { return foreign_kernels.load(std::memory_order_relaxed) > 0; }
+
   explicit KernelScope(const Operator& op)
-      : hides_mark_(!op.is_aten && HasThreadMark()),
+      : is_foreign_(!op.is_aten),
+        hides_mark_(!op.is_aten && HasThreadMark()),
         cached_casts_(at::autocast::is_autocast_cache_enabled()) {
+    if (is_foreign_) ++foreign_kernels;
     // Threads that take over this one's state, as gloo's do, are not the step's.
     if (hides_mark_) SetThreadMark(false);
     // What autocast has cached is no operand of the op, and what it would cache outlives the op.
@@ -25,9 +32,13 @@ class KernelScope {
   ~KernelScope() {
     at::autocast::set_autocast_cache_enabled(cached_casts_);
     if (hides_mark_) SetThreadMark(true);
+    if (is_foreign_) --foreign_kernels;
   }
 
  private:
+  static inline std::atomic<int> foreign_kernels = 0;
+
+  const bool is_foreign_;
   const bool hides_mark_;
   const bool cached_casts_;
 };

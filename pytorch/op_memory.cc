@@ -13,6 +13,10 @@
 namespace spillway::pytorch {
 namespace {
 
+// An allocation that has been large is managed down to this part of the smallest size.
+constexpr size_t kMostShrinkage = 32;
+constexpr size_t kMostTrialBytes = 4 << 20;
+
 // Deleters run under the GIL, so the mutex is never locked across a call that can take the GIL.
 struct OutstandingMemory {
   static OutstandingMemory& Get() {
@@ -59,12 +63,24 @@ bool OpMemory::IsOpenOnThisThread() { return memory_of_this_thread != nullptr; }
 
 void* OpMemory::AllocateIfInOp(c10::Device device, size_t bytes) {
   OpMemory* const memory = memory_of_this_thread;
-  const bool ours = memory != nullptr && IsManagedSize(bytes, memory->options_.smallest_bytes) &&
-                    device == memory->options_.device;
+  const bool ours = memory != nullptr && device == memory->options_.device && memory->IsToServe(bytes);
   return ours ? memory->Allocate(bytes) : nullptr;
 }
 
+bool OpMemory::IsToServe(size_t bytes) {
+  const size_t smallest_bytes = options_.smallest_bytes;
+  if (!IsManagedSize(bytes, std::max<size_t>(smallest_bytes / kMostShrinkage, 1))) return false;
+  const uint32_t bit = std::exchange(next_bit_, next_bit_ << 1U);
+  if (bytes >= smallest_bytes) *options_.large_allocations |= bit != 0 ? bit : 1U << 31U;
+  return bytes >= smallest_bytes || (*options_.large_allocations & bit) != 0;
+}
+
 void* OpMemory::Allocate(size_t bytes) {
+  if (options_.shortage == Shortage::kTrial) {
+    // Some kernels complain of a refusal, so a trial is stopped only if it would take much.
+    TORCH_CHECK(bytes <= kMostTrialBytes, "the op needs room in the budget");
+    return nullptr;
+  }
   FlushFrees();
   void* address = nullptr;
   try {

@@ -39,6 +39,9 @@ class OpMemory {
     kOverflow,     // PyTorch serves it, outside the budget.
     kFail,         // The op fails, even if its kernel recovers from the error.
     kOutOfMemory,  // cuDNN answers this one by choosing another algorithm, with other bits.
+    // There is no op in the runtime, and so no room at all. The kernel is only tried, to see whether
+    // it needs any. If it does, its results must be dropped.
+    kTrial,
   };
 
   struct Options {
@@ -46,6 +49,8 @@ class OpMemory {
     c10::Device device;
     size_t smallest_bytes;
     Shortage shortage;
+    // As in Site. The bits of further large allocations are added.
+    uint32_t* large_allocations;
   };
 
   using Addresses = c10::SmallVector<void*, 8>;
@@ -75,6 +80,7 @@ class OpMemory {
   int64_t overflow_bytes() const { return overflow_bytes_; }
 
  private:
+  bool IsToServe(size_t bytes);
   void* Allocate(size_t bytes);
   // The runtime hears of frees on the op's own thread.
   void FlushFrees();
@@ -86,6 +92,7 @@ class OpMemory {
   std::atomic<bool> any_freed_ = false;
   std::optional<Failure> failure_;
   int64_t overflow_bytes_ = 0;
+  uint32_t next_bit_ = 1;
 };
 
 }  // namespace spillway::pytorch

@@ -63,8 +63,8 @@ OpenOp::~OpenOp() {
   if (open_) spillway_error_destroy(Guard([&] { Close({}, nullptr, /*failed=*/true); }));
 }
 
-void OpenOp::ServeAllocations(OpMemory::Shortage shortage) {
-  memory_.emplace(session_.MemoryOptions(shortage));
+void OpenOp::ServeAllocations(OpMemory::Shortage shortage, Site& site) {
+  memory_.emplace(session_.MemoryOptions(shortage, &site.large_allocations));
 }
 
 void OpenOp::CheckServed() const {

@@ -2,7 +2,7 @@
 // are sealed again. What its kernel allocates and returns becomes blocks.
 //
 //   OpenOp op(session, {.name = "aten.mm.default", .allocates = true}, operands);
-//   op.ServeAllocations(OpMemory::Shortage::kFail);
+//   op.ServeAllocations(OpMemory::Shortage::kFail, site);
 //   call.Run();
 //   op.End(call.results());
 
@@ -48,7 +48,7 @@ class OpenOp {
 
   const spillway_operands& given() const { return given_; }
   // From now on, PyTorch's large allocations on this thread come from the arena.
-  void ServeAllocations(OpMemory::Shortage shortage);
+  void ServeAllocations(OpMemory::Shortage shortage, Site& site);
   // Throws if the kernel was refused memory, although it has returned.
   void CheckServed() const;
 

@@ -72,7 +72,7 @@ class OperatorCache {
     if (recent != nullptr && recent->handle == handle) return *recent;
     const std::lock_guard lock(mutex_);
     const Operator*& known = all_[handle];
-    if (known == nullptr) known = &made_.emplace_back(handle);
+    if (known == nullptr) known = &made_.emplace_back(handle, made_.size());
     slot.store(known, std::memory_order_release);
     return *known;
   }
@@ -120,8 +120,9 @@ const Operator& Operator::Of(const c10::OperatorHandle& handle) {
   return OperatorCache::Get().Find(handle);
 }
 
-Operator::Operator(const c10::OperatorHandle& handle)
+Operator::Operator(const c10::OperatorHandle& handle, size_t number)
     : handle(handle),
+      number(number),
       schema(SchemaOf(handle)),
       description(Describe(schema)),
       returns(handle.schema().returns().size()),
@@ -138,6 +139,9 @@ Operator::Operator(const c10::OperatorHandle& handle)
     if (Mentions(argument, "Generator")) generator_argument = position;
     if (argument.name() == "dropout_p") dropout_argument = position;
     if (argument.name() == "async_op") async_argument = position;
+    if (argument.name() == "dtype" && (schema.name.starts_with("empty") || schema.name == "zeros")) {
+      unset_type_argument = position;
+    }
     has_out |= argument.is_out();
   }
   makes_tensors = has_out || schema.name.starts_with("resize");

@@ -18,7 +18,7 @@ struct Operator {
   // From any thread. The result is never destroyed.
   static const Operator& Of(const c10::OperatorHandle& handle);
 
-  explicit Operator(const c10::OperatorHandle& handle);
+  Operator(const c10::OperatorHandle& handle, size_t number);
 
   // Whether its calls can go straight to their kernels. The parts of PyTorch's own composite ops
   // come to the dispatcher one by one.
@@ -28,6 +28,7 @@ struct Operator {
   }
 
   c10::OperatorHandle handle;
+  size_t number;     // Ops count from zero, as they are first seen.
   std::string name;  // As in "aten.addmm.default".
   Schema schema;
   Description description;
@@ -38,6 +39,8 @@ struct Operator {
   std::optional<size_t> generator_argument;
   std::optional<size_t> dropout_argument;
   std::optional<size_t> async_argument;
+  // The type of a tensor that it makes for its caller to fill.
+  std::optional<size_t> unset_type_argument;
   bool is_aten = false;
   bool is_record_stream = false;
   // Tensor.set_, which compares storages and so needs care although it touches no data.

@@ -61,8 +61,8 @@ bool Repeat::CanMirror(const at::Tensor& tensor) {
          !tensor._is_zerotensor() && !tensor.unsafeGetTensorImpl()->is_python_dispatch();
 }
 
-Repeat::Repeat(const Call& call, const OperandList& managed, c10::Device device)
-    : op_(call.op()), route_(call.route()), device_(device) {
+Repeat::Repeat(const Call& call, const OperandList& managed, c10::Device device, const Site& site)
+    : op_(call.op()), route_(call.route()), device_(device), large_allocations_(site.large_allocations) {
   for (const Operand& operand : managed) {
     Storage twin = StorageOver({nullptr, device}, operand.storage->nbytes());
     twins_.push_back({std::move(twin), operand.read, operand.written});
@@ -104,7 +104,7 @@ void Repeat::NoteResult(size_t position, size_t place, size_t bytes) {
   results_.push_back({position, place, bytes});
 }
 
-void Repeat::Run(const spillway_operands& operands, const OpMemory::Options& memory) {
+void Repeat::Run(const spillway_operands& operands, OpMemory::Options memory) {
   // A kernel that failed halfway through an update has spoilt what a further run would read.
   const bool updates =
       std::ranges::any_of(twins_, [](const Operand& twin) { return twin.read && twin.written; });
@@ -139,6 +139,7 @@ void Repeat::Run(const spillway_operands& operands, const OpMemory::Options& mem
     const std::lock_guard lock(borrowed->mutex());
     borrowed->set_state(state_of_borrowed);
   });
+  memory.large_allocations = &large_allocations_;
   const OpMemory serving(memory);
   // What it returns must be freed while that still serves.
   const auto drop_results = c10::make_scope_exit([&] { stack.clear(); });

@@ -19,6 +19,7 @@
 #include "pytorch/op_memory.h"
 #include "pytorch/operand_list.h"
 #include "pytorch/settings.h"
+#include "pytorch/sites.h"
 
 namespace spillway::pytorch {
 
@@ -31,12 +32,12 @@ class Repeat {
 
   // Just before the op's first run. Its other operands are copied, since nothing says when they
   // change.
-  Repeat(const Call& call, const OperandList& managed, c10::Device device);
+  Repeat(const Call& call, const OperandList& managed, c10::Device device, const Site& site);
 
   // After the first run: the tensor at `position` among the results is the op's write at `place`.
   void NoteResult(size_t position, size_t place, size_t bytes);
 
-  void Run(const spillway_operands& operands, const OpMemory::Options& memory);
+  void Run(const spillway_operands& operands, OpMemory::Options memory);
   const Operator& op() const { return op_; }
 
  private:
@@ -53,6 +54,8 @@ class Repeat {
   const Route route_;
   const c10::Device device_;
   const Settings settings_;
+  // With the sizes of the first run, it picks the allocations that were served then.
+  uint32_t large_allocations_;
   OperandList twins_;
   c10::Stack arguments_;
   std::vector<Result> results_;

@@ -20,6 +20,9 @@
 #include "pytorch/op_lock.h"
 #include "pytorch/session.h"
 #include "pytorch/step_ops.h"
+#include "pytorch/limit.h"
+#include "pytorch/kernel_scope.h"
+#include "pytorch/takeover.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -27,12 +30,10 @@ namespace {
 thread_local const Visit* innermost_visit = nullptr;
 thread_local bool visiting = false;
 
-// PyTorch excludes the Python key where it fills a new tensor through its pointer, as torch.tensor
-// does.
-bool ComesFromStep(const Operator& op) {
-  return Session::ThisThreadWorksForAStep() && !Visit::Covers(op) &&
-         !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::Python);
-}
+constexpr const char* kMadeBeside = "another thread made it while steps ran";
+
+// How a call stands to the step of its thread, or to a limit.
+enum class Standpoint : uint8_t { kOutside, kBeside, kInside };
 
 c10::StorageImpl* StorageAmong(const c10::IValue& argument) {
   if (argument.isTensor()) return StorageOf(argument.toTensor());
@@ -79,6 +80,46 @@ bool ConcernsDevice(const Call& call, c10::Device device) {
              (target.has_index() ? target : c10::impl::VirtualGuardImpl(target.type()).getDevice());
 }
 
+Standpoint StandpointOf(const Call& call) {
+  const bool in_a_step = Session::ThisThreadWorksForAStep();
+  if (!in_a_step && Limit::session() == nullptr) return Standpoint::kOutside;
+  // PyTorch excludes the Python key where it fills a new tensor through its pointer, as
+  // torch.tensor does.
+  if (Visit::Covers(call.op()) || c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::Python)) {
+    return Standpoint::kOutside;
+  }
+  if (in_a_step) return Standpoint::kInside;
+  if (!ConcernsDevice(call, Limit::device())) return Standpoint::kOutside;
+  if (IsInBackward()) return Standpoint::kInside;
+  if (KernelScope::AnyIsForeign() || !IsPythonThread()) return Standpoint::kOutside;
+  return Limit::AnotherThreadLeads() ? Standpoint::kBeside : Standpoint::kInside;
+}
+
+// Once they take too much, the results join the budget, and so do all ops until the next step.
+void NoteResultsBeside(const Call& call) {
+  std::vector<at::Tensor> results;
+  for (const c10::IValue& value : call.results()) {
+    ForEachTensor(value, [&](const at::Tensor& tensor) {
+      const c10::StorageImpl* const storage = StorageOf(tensor);
+      if (storage != nullptr && storage->nbytes() >= Limit::smallest_bytes()) results.push_back(tensor);
+    });
+  }
+  if (results.empty() || !call.op().makes_tensors || KernelScope::AnyIsForeign()) return;
+  const OpLock lock;
+  Session* const session = Limit::session();
+  if (session == nullptr) return;
+  for (const at::Tensor& result : results) {
+    if (session->IsLarge(*StorageOf(result))) NoteOutsider(*session, result, kMadeBeside);
+  }
+  if (!session->outsiders().TakeMoreThan(session->outside_allowance_bytes(), kMadeBeside)) return;
+  Limit::SetLeader({});
+  session->step()->NoteOpsThread();
+  for (const at::Tensor& result : results) {
+    c10::StorageImpl& storage = *StorageOf(result);
+    if (CanAdopt(*session, storage, AdoptionRule::kUnshared)) Adopt(*session, storage, "result");
+  }
+}
+
 // The running session that has one of the operands, if any. PyTorch's own ops can use a resting
 // block where it is, since they keep the op lock.
 Session* HostOf(const Call& call) {
@@ -93,9 +134,11 @@ Session* HostOf(const Call& call) {
 
 // Autograd's threads carry only a mark, which does not say whose they are.
 Session* OwnerOf(const Call& call) {
-  if (Session* const entered = Session::OfThisThread()) {
-    return ConcernsDevice(call, entered->device()) ? entered : nullptr;
-  }
+  Session* const entered = Session::OfThisThread();
+  if (entered != nullptr && ConcernsDevice(call, entered->device())) return entered;
+  Session* const limited = Limit::session();
+  if (limited != nullptr && ConcernsDevice(call, limited->device())) return limited;
+  if (entered != nullptr || !Session::ThisThreadWorksForAStep()) return nullptr;
   if (Session* const host = HostOf(call)) return host;
   for (Session* const running : Session::Running()) {
     if (ConcernsDevice(call, running->device())) return running;
@@ -157,10 +200,15 @@ void RouteUnderLock(const Call& call, bool from_step) {
   Session* const session = owner != nullptr ? owner : HostOf(call);
   if (session == nullptr) {
     RunBetweenSteps(call);
+  } else if (session->has_cut()) {
+    // It may let go of the lock.
+    session->shared_from_this()->TakeCut();
+    RouteUnderLock(call, from_step);
   } else if (const auto collective = CollectiveBefore(call, *session->step())) {
     Step::Finish(*session->shared_from_this(), collective);
     RouteUnderLock(call, from_step);
   } else if (owner != nullptr) {
+    if (session == Limit::session()) session->step()->NoteOpsThread();
     RunOwnOp(*session, call);
   } else {
     session->step()->NoteOpsThread();
@@ -188,20 +236,24 @@ void RouteCall(const c10::OperatorHandle& handle, const Route& route, c10::Stack
     return;
   }
   const Call call(Operator::Of(handle), route, stack);
-  const bool from_step = ComesFromStep(call.op());
   // A kernel's helpers in a parallel region work on its operands, which are open.
   if (call.op().needs_no_care() ||
       (Session::OfThisThread() == nullptr && at::in_parallel_region())) {
     call.Run();
     return;
   }
-  if (!from_step && RunIfBystander(call)) return;
-  if (Session::OfThisThread() == nullptr) {
-    if (!from_step && !call.op().sets_storage && Loan::RunIfLent(call)) return;
-  }
+  const Standpoint standpoint = StandpointOf(call);
   try {
+    if (standpoint != Standpoint::kInside && RunIfBystander(call)) {
+      if (standpoint == Standpoint::kBeside) NoteResultsBeside(call);
+      return;
+    }
+    if (standpoint != Standpoint::kInside && Session::OfThisThread() == nullptr &&
+        !call.op().sets_storage && Loan::RunIfLent(call)) {
+      return;
+    }
     const OpLock lock;
-    RouteUnderLock(call, from_step);
+    RouteUnderLock(call, standpoint != Standpoint::kOutside);
   } catch (const Failure& failure) {
     Raise(failure);
   }

@@ -3,6 +3,7 @@
 //   inside another op's kernel                                            straight on
 //   with nothing managed, outside a step                                  a bystander
 //   on a step's thread or autograd's, and on its device                   the step's own op
+//   under a limit, on any of Python's threads, and on its device          the same; see limit.h
 //   from elsewhere, with a tensor of a running step                       a visit to that step
 //   with exposed tensors                                                  between steps
 

@@ -10,11 +10,15 @@
 #include "pytorch/internals.h"
 #include "pytorch/interpreter.h"
 #include "pytorch/transfers.h"
+#include "pytorch/limit.h"
 
 namespace spillway::pytorch {
 namespace {
 
 constexpr int32_t kPlansKept = 8;
+constexpr int32_t kPlansKeptForProgram = 16;
+constexpr size_t kAllowedPartsInBudget = 16;
+constexpr size_t kLeastAllowanceBytes = 8 << 20;
 
 std::vector<Session*>& RunningSessions() {
   static auto* const running = new std::vector<Session*>();
@@ -27,6 +31,7 @@ std::span<Session* const> Session::Running() { return RunningSessions(); }
 
 void Session::AfterFork() {
   RunningSessions().clear();
+  Limit::End();
   Callers::AfterFork();
 }
 
@@ -35,7 +40,9 @@ Session::Session(const SessionOptions& options)
       platform_(Platform::Of(device_)),
       budget_bytes_(options.budget_bytes),
       smallest_bytes_(options.smallest_bytes),
-      recomputes_(options.recompute) {
+      recomputes_(options.recompute),
+      whole_program_(options.whole_program),
+      swap_directory_(options.swap_directory != nullptr ? options.swap_directory : "") {
   platform_.Trim();
   spillway_device* device = nullptr;
   Check(spillway_device_open(options.device, &device));
@@ -70,11 +77,13 @@ void Session::CreateRuntime(const SessionOptions& options) {
   all.recompute = [](void* session, const spillway_operands* operands) {
     return Guard([&] { static_cast<Session*>(session)->step()->Recompute(*operands); });
   };
-  all.on_fallback = [](void* session, const char* cause) {
-    static_cast<Session*>(session)->fallback_ = cause;
+  all.on_fallback = [](void* context, const char* cause) {
+    Session& session = *static_cast<Session*>(context);
+    if (session.step_ && session.step_->recorded()) session.fallback_ = cause;
   };
   all.context = this;
-  all.max_plans = kPlansKept;
+  all.max_plans = whole_program_ ? kPlansKeptForProgram : kPlansKept;
+  all.waits_for_search = all.plans_steps_that_fit = !whole_program_;
   spillway_eager* eager = nullptr;
   Check(spillway_eager_create(runtime_device_.get(), &all, &eager));
   eager_.reset(eager);
@@ -86,7 +95,7 @@ void Session::Enter(CallerId caller, StepOptions options) {
   }
   callers_.AwaitTurn(caller);
   if (step_) {
-    step_->Share();
+    step_->StopRecording();
   } else {
     BeginStep(std::move(options));
   }
@@ -101,16 +110,67 @@ void Session::BeginStep(StepOptions options) {
     }
     Check(failed.release());
   }
-  ForgetEndedTransfers();
-  UseCurrentStream();
-  unmanaged_.clear();
-  fallback_.clear();
-  step_.emplace(*this, std::move(options));
+  outsiders_.Clear();
+  MakeStep(std::move(options));
   RunningSessions().push_back(this);
+}
+
+void Session::MakeStep(StepOptions options) {
+  ForgetEndedTransfers();
+  NoteNewStep();
+  // A stretch is known by the step before it.
+  const bool recorded = options.kind != StepOptions::kUnrecorded;
+  if (recorded) last_recorded_kind_ = options.kind;
+  sites_.BeginStep(static_cast<uint64_t>(recorded ? options.kind : ~last_recorded_kind_));
+  UseCurrentStream();
+  step_.emplace(*this, std::move(options));
+}
+
+void Session::BeginLimit(CallerId caller, bool seals_strictly) {
+  if (Limit::session() != nullptr || ThisThreadWorksForAStep()) {
+    Refuse("a limit cannot begin inside an offloaded step, or another limit");
+  }
+  callers_.AwaitTurn(caller);
+  if (!step_) BeginStep({.seals_strictly = seals_strictly});
+  Limit::Begin(*this, device_, smallest_bytes_);
+}
+
+void Session::EndLimit() {
+  if (Limit::session() != this) return;
+  Limit::End();
+  if (callers_.empty()) EndStep(/*abort=*/false);
+}
+
+void Session::TakeInOtherThreads(CallerId caller) {
+  if (Limit::session() != nullptr) return;
+  limiting_caller_ = caller;
+  Limit::Begin(*this, device_, smallest_bytes_);
+}
+
+bool Session::Cut(std::optional<StepOptions> next) {
+  if (!step_ || inherited()) return false;
+  if (next && next->kind != StepOptions::kUnrecorded && Limit::session() == this) {
+    Limit::SetLeader(next->thread);
+  }
+  return std::exchange(next_step_, std::move(next)).has_value();
+}
+
+void Session::TakeCut() {
+  if (!next_step_) return;
+  // Other threads run during these waits, and may do all that follows themselves.
+  while (step_ && !step_->collectives().empty()) Step::Finish(*this, step_->collectives().Oldest());
+  if (!step_ || !next_step_) return;
+  StepOptions options = *std::exchange(next_step_, std::nullopt);
+  if (step_->seals_strictly() && !options.seals_strictly) RelaxSeals();
+  Error failed(Guard([&] { step_->End(/*abort=*/false); }));
+  outsiders_.ForgetPastIfCheap();
+  MakeStep(std::move(options));
+  Check(failed.release());
 }
 
 void Session::RelaxSeals() {
   step_->RelaxSeals();
+  if (next_step_) next_step_->seals_strictly = false;
   for (const auto& [storage, block] : AwakeBlocks()) {
     if (block->exposed_at() == nullptr && MemoryOf(*storage).get() == nullptr) block->Seal(false);
   }
@@ -126,7 +186,16 @@ void Session::UseCurrentStream() {
 }
 
 void Session::Leave(CallerId caller, bool abort) {
-  if (inherited() || !callers_.Remove(caller) || !callers_.empty()) return;
+  if (inherited() || !callers_.Remove(caller)) return;
+  if (limiting_caller_ == caller) {
+    limiting_caller_.reset();
+    Limit::End();
+  }
+  if (callers_.empty() && Limit::session() != this) EndStep(abort);
+}
+
+void Session::EndStep(bool abort) {
+  next_step_.reset();
   Error failed(Guard([&] { step_->End(abort); }));
   step_.reset();
   std::erase(RunningSessions(), this);
@@ -134,26 +203,41 @@ void Session::Leave(CallerId caller, bool abort) {
   Check(failed ? failed.release() : not_exposed.release());
 }
 
-Usage Session::usage() const {
+size_t Session::outside_allowance_bytes() const {
+  return std::max(budget_bytes_ / kAllowedPartsInBudget, kLeastAllowanceBytes);
+}
+
+void Session::NoteDisturbedStep(const char* cause) {
+  ++disturbed_steps_;
+  fallback_ = cause;
+}
+
+spillway_counters Session::counters() const {
   spillway_counters counters;
   Check(spillway_eager_get_counters(eager(), &counters, sizeof(counters)));
-  Usage usage = {.planned_steps = counters.planned_steps,
-                 .on_demand_steps = counters.on_demand_steps,
-                 .plans_made = counters.plans_made,
-                 .recomputed_ops = counters.recomputed_ops,
-                 .peak_device_bytes = counters.peak_device_bytes,
-                 .host_bytes = counters.host_bytes,
-                 .disk_bytes = counters.disk_bytes,
-                 .swapped_out_bytes = counters.to_host.bytes + counters.to_disk.bytes,
-                 .swapped_in_bytes = counters.from_host.bytes + counters.from_disk.bytes,
-                 .unmanaged_bytes = 0,
-                 .overflow_bytes = overflow_bytes_,
-                 .stall_us = counters.stall_us,
-                 .predicted_step_us = counters.predicted_step_us};
-  for (const auto& [storage, bytes] : unmanaged_) {
-    usage.unmanaged_bytes += static_cast<int64_t>(bytes);
-  }
-  return usage;
+  return counters;
+}
+
+Usage Session::usage() {
+  const spillway_counters all = counters();
+  if (whole_program_) outsiders_.ForgetPastIfCheap();
+  return {.planned_steps = all.planned_steps,
+          .on_demand_steps = all.on_demand_steps + disturbed_steps_,
+          .fitting_steps = all.fitting_steps,
+          .plans_made = all.plans_made,
+          .recomputed_ops = all.recomputed_ops,
+          .budget_bytes = static_cast<int64_t>(budget_bytes_),
+          .peak_device_bytes = all.peak_device_bytes,
+          .host_bytes = all.host_bytes,
+          .disk_bytes = all.disk_bytes,
+          .checkpoint_bytes = all.file_bytes,
+          .swapped_out_bytes = all.to_host.bytes + all.to_disk.bytes,
+          .swapped_in_bytes = all.from_host.bytes + all.from_disk.bytes,
+          .unmanaged_bytes = static_cast<int64_t>(outsiders_.bytes()),
+          .peak_unmanaged_bytes = static_cast<int64_t>(outsiders_.peak_bytes()),
+          .overflow_bytes = overflow_bytes_,
+          .stall_us = all.stall_us,
+          .predicted_step_us = all.predicted_step_us};
 }
 
 }  // namespace spillway::pytorch

@@ -1,5 +1,6 @@
-// One budget: an eager runtime, and the blocks that live in it. Between Enter and Leave it has a
-// step, and its blocks are sealed. At other times they are exposed. All needs the op lock.
+// One budget: an eager runtime, and the blocks that live in it. Between Enter and Leave, and under a
+// limit, it has a step, and its blocks are sealed. At other times they are exposed. All needs the op
+// lock.
 
 #ifndef SPILLWAY_PYTORCH_SESSION_H_
 #define SPILLWAY_PYTORCH_SESSION_H_
@@ -17,7 +18,6 @@
 #include <span>
 #include <string>
 #include <thread>
-#include <unordered_map>
 #include <unordered_set>
 
 #include "pytorch/block.h"
@@ -29,6 +29,9 @@
 #include "pytorch/parameters.h"
 #include "pytorch/platform.h"
 #include "pytorch/step.h"
+#include "pytorch/outsiders.h"
+#include "pytorch/sites.h"
+#include <utility>
 
 namespace spillway::pytorch {
 
@@ -42,12 +45,15 @@ struct SessionOptions {
   const char* hardware = nullptr;
   int64_t smallest_bytes = 1;
   bool recompute = true;
+  // It is for a limit, and so for steps that nobody has declared to be steady or large.
+  bool whole_program = false;
 };
 
 struct Usage {
-  int64_t planned_steps, on_demand_steps, plans_made, recomputed_ops;
-  int64_t peak_device_bytes, host_bytes, disk_bytes, swapped_out_bytes, swapped_in_bytes;
-  int64_t unmanaged_bytes, overflow_bytes;
+  int64_t planned_steps, on_demand_steps, fitting_steps, plans_made, recomputed_ops;
+  int64_t budget_bytes, peak_device_bytes, host_bytes, disk_bytes, checkpoint_bytes;
+  int64_t swapped_out_bytes, swapped_in_bytes;
+  int64_t unmanaged_bytes, peak_unmanaged_bytes, overflow_bytes;
   double stall_us, predicted_step_us;
 };
 
@@ -71,6 +77,19 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   // Does nothing if the caller is not inside. The last to leave ends the step, and exposes the
   // blocks however that goes.
   void Leave(CallerId caller, bool abort);
+  // See limit.h.
+  void BeginLimit(CallerId caller, bool seals_strictly);
+  void EndLimit();
+  bool is_for_whole_program() const { return whole_program_; }
+  // A limit until this caller leaves, unless there is one already.
+  void TakeInOtherThreads(CallerId caller);
+  // Ends the running step and begins another, with the blocks sealed throughout. That happens only
+  // at TakeCut, before the next op, so that what is dropped until then need not be saved. With no
+  // options, the last cut is taken back if it still can be, and the result says so.
+  bool Cut(std::optional<StepOptions> next);
+  bool has_cut() const { return next_step_.has_value(); }
+  // It may let go of the op lock.
+  void TakeCut();
   // Null between steps.
   Step* step() { return step_ ? &*step_ : nullptr; }
   // Whether this thread has entered the step of a session other than this one.
@@ -93,7 +112,12 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   spillway_stream* runtime_stream() const { return runtime_stream_.get(); }
   size_t budget_bytes() const { return budget_bytes_; }
   size_t smallest_bytes() const { return smallest_bytes_; }
+  const std::string& swap_directory() const { return swap_directory_; }
+  // What may be put outside the budget only because that is quicker.
+  size_t outside_allowance_bytes() const;
   Parameters& parameters() { return parameters_; }
+  Sites& sites() { return sites_; }
+  Outsiders& outsiders() { return outsiders_; }
 
   // Whether the storage is of the kind that the budget is for.
   bool IsLarge(const c10::StorageImpl& storage) const {
@@ -113,20 +137,23 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
     return recomputes_ && (failed_repeats_.empty() || !failed_repeats_.contains(&op));
   }
   void NoteFailedRepeat(const Operator& op) { failed_repeats_.insert(&op); }
-  OpMemory::Options MemoryOptions(OpMemory::Shortage shortage) const {
-    return {eager(), device_, smallest_bytes_, shortage};
+  OpMemory::Options MemoryOptions(OpMemory::Shortage shortage, uint32_t* large_allocations) const {
+    return {eager(), device_, smallest_bytes_, shortage, large_allocations};
   }
 
-  // For a large storage that the step uses where it is.
-  void NoteUnmanaged(const c10::StorageImpl& storage) { unmanaged_[&storage] = storage.nbytes(); }
   void NoteOverflow(int64_t bytes) { overflow_bytes_ += bytes; }
-  Usage usage() const;
-  // Why the last step ran on demand, if a reason was given.
-  const std::string& fallback() const { return fallback_; }
+  // The runtime takes such a step for one that was aborted, and does not count it.
+  void NoteDisturbedStep(const char* cause);
+  spillway_counters counters() const;
+  Usage usage();
+  // Why a step last ran on demand, if a reason was given since the last call.
+  std::string TakeFallback() { return std::exchange(fallback_, {}); }
 
  private:
   void CreateRuntime(const SessionOptions& options);
   void BeginStep(StepOptions options);
+  void MakeStep(StepOptions options);
+  void EndStep(bool abort);
   void UseCurrentStream();
 
   const c10::Device device_;
@@ -134,6 +161,8 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   const size_t budget_bytes_;
   const size_t smallest_bytes_;
   const bool recomputes_;
+  const bool whole_program_;
+  const std::string swap_directory_;
   Owned<spillway_device, spillway_device_destroy> runtime_device_;
   std::optional<c10::Stream> stream_;
   Owned<spillway_stream, spillway_stream_destroy> runtime_stream_;
@@ -141,6 +170,9 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
 
   Callers callers_{*this};
   std::optional<Step> step_;
+  std::optional<StepOptions> next_step_;
+  std::optional<CallerId> limiting_caller_;
+  int64_t last_recorded_kind_ = 0;
   Exposures exposures_{*this};
   std::multiset<std::thread::id> unlocked_ops_;
 
@@ -148,7 +180,9 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   Parameters parameters_;
   std::string fallback_;
   int64_t overflow_bytes_ = 0;
-  std::unordered_map<const c10::StorageImpl*, size_t> unmanaged_;
+  int64_t disturbed_steps_ = 0;
+  Sites sites_;
+  Outsiders outsiders_;
 };
 
 }  // namespace spillway::pytorch

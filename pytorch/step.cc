@@ -12,12 +12,16 @@
 #include "pytorch/op_lock.h"
 #include "pytorch/open_op.h"
 #include "pytorch/session.h"
+#include "pytorch/limit.h"
+#include <thread>
 
 namespace spillway::pytorch {
 namespace {
 
 // The runtime remembers every op of a step, so a stretch that is not recorded is cut into pieces.
 constexpr int64_t kMostUnrecordedOps = 10'000;
+// A step that was found ends only where the next begins, which may be never.
+constexpr int64_t kMostOpsOfFoundStep = 250'000;
 
 }  // namespace
 
@@ -25,39 +29,43 @@ Step::Step(Session& session, StepOptions options)
     : session_(session), options_(std::move(options)) {}
 
 void Step::NoteOpsThread() {
-  visited_ |= !Session::ThisThreadWorksForAStep() || session_.ThisThreadIsAnothers();
+  const bool is_own = Limit::session() == &session_
+                          ? thread() == std::this_thread::get_id() || IsInBackward()
+                          : Session::ThisThreadWorksForAStep() && !session_.ThisThreadIsAnothers();
+  if (!is_own) Disturb("another thread used a managed tensor");
 }
 
 std::vector<spillway_tensor*> Step::Inputs() {
   std::vector<spillway_tensor*> inputs;
   // When another thread's op is the first, the step's own thread may be dropping gradients.
   NoteOpsThread();
-  if (visited_ || options_.kind == StepOptions::kUnrecorded) return inputs;
+  if (disturbance_ != nullptr || !recorded()) return inputs;
   std::unordered_set<const Block*> seen;
   const auto add = [&](c10::StorageImpl* storage) {
     const Block* const block = storage != nullptr ? session_.OwnBlock(*storage) : nullptr;
     if (block != nullptr && seen.insert(block).second) inputs.push_back(block->tensor());
   };
-  for (const c10::TensorImpl* const input : options_.inputs) add(StorageOf(*input));
-  session_.parameters().ForEachGradient(thread_,
+  for (const WeakStorage& input : options_.inputs) add(input.lock().get());
+  session_.parameters().ForEachGradient(thread(),
                                         [&](const at::Tensor& each) { add(StorageOf(each)); });
   return inputs;
 }
 
 void Step::Begin() {
   const std::vector<spillway_tensor*> inputs = Inputs();
-  const int64_t plans = session_.usage().plans_made;
+  const int64_t plans = session_.counters().plans_made;
   Check(spillway_eager_begin_step(session_.eager(), session_.runtime_stream(), inputs.data(),
                                   inputs.size(), options_.kind, options_.size));
   begun_ = true;
   ops_ = 0;
   // The planner's memory.
-  if (session_.usage().plans_made > plans) session_.platform().Trim();
+  if (session_.counters().plans_made > plans) session_.platform().Trim();
 }
 
 spillway_operands Step::BeginOp(const spillway_eager_op& op) {
-  if (++ops_ > kMostUnrecordedOps && options_.kind == StepOptions::kUnrecorded && begun_ &&
-      collectives_.empty() && op.unpins.count == 0) {
+  if (++ops_ > kMostOpsOfFoundStep && Limit::session() == &session_) StopRecording();
+  if (ops_ > kMostUnrecordedOps && !recorded() && begun_ && collectives_.empty() &&
+      op.unpins.count == 0) {
     Check(spillway_eager_abort_step(session_.eager()));
     begun_ = false;
   }
@@ -72,7 +80,8 @@ void Step::End(bool abort) {
     while (const auto collective = collectives_.Oldest()) Finish(session_, collective);
   }));
   if (begun_) {
-    abort |= failed != nullptr || visited_ || options_.kind == StepOptions::kUnrecorded;
+    if (!abort && recorded() && disturbance_ != nullptr) session_.NoteDisturbedStep(disturbance_);
+    abort |= failed != nullptr || disturbance_ != nullptr || !recorded();
     if (!abort) failed.reset(spillway_eager_end_step(session_.eager()));
     if (Error unrestored{abort || failed ? spillway_eager_abort_step(session_.eager()) : nullptr}) {
       Check(spillway_eager_abandon_step(session_.eager()));
@@ -82,15 +91,15 @@ void Step::End(bool abort) {
   Check(failed.release());
 }
 
-Repeat& Step::AddRepeat(int32_t op, const Call& call, const OperandList& managed) {
-  return repeats_.try_emplace(op, call, managed, session_.device()).first->second;
+Repeat& Step::AddRepeat(int32_t op, const Call& call, const OperandList& managed, const Site& site) {
+  return repeats_.try_emplace(op, call, managed, session_.device(), site).first->second;
 }
 
 void Step::Recompute(const spillway_operands& operands) {
   const c10::OptionalStreamGuard on_stream(session_.stream());
   Repeat& repeat = repeats_.at(operands.op);
   try {
-    repeat.Run(operands, session_.MemoryOptions(OpMemory::Shortage::kOverflow));
+    repeat.Run(operands, session_.MemoryOptions(OpMemory::Shortage::kOverflow, nullptr));
   } catch (const std::exception&) {
     session_.NoteFailedRepeat(repeat.op());
     throw;

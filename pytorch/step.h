@@ -5,7 +5,6 @@
 #ifndef SPILLWAY_PYTORCH_STEP_H_
 #define SPILLWAY_PYTORCH_STEP_H_
 
-#include <c10/core/TensorImpl.h>
 #include <spillway/eager.h>
 
 #include <cstdint>
@@ -26,12 +25,14 @@ struct StepOptions {
   // The kind of a stretch of ops that is never recorded, and so never planned.
   static constexpr int64_t kUnrecorded = -1;
 
-  // These three are as for spillway_eager_begin_step. The caller keeps the inputs alive.
-  std::vector<const c10::TensorImpl*> inputs;
+  // These three are as for spillway_eager_begin_step.
+  std::vector<WeakStorage> inputs;
   int64_t kind = kUnrecorded;
   int64_t size = 0;
   // See Block::Seal.
   bool seals_strictly = true;
+  // The one whose ops it records.
+  std::thread::id thread = std::this_thread::get_id();
 };
 
 class Step {
@@ -44,14 +45,15 @@ class Step {
   void RelaxSeals() { options_.seals_strictly = false; }
   // Another thread's op comes at no fixed place, so a step that has one is not worth a plan.
   void NoteOpsThread();
-  // For a second caller. The first may now leave, and take its inputs along.
-  void Share() { options_.kind = StepOptions::kUnrecorded; }
-  // The one that began it.
-  std::thread::id thread() const { return thread_; }
+  // It is then neither recorded nor planned to its end.
+  void Disturb(const char* cause) { disturbance_ = cause; }
+  bool recorded() const { return options_.kind != StepOptions::kUnrecorded; }
+  void StopRecording() { options_.kind = StepOptions::kUnrecorded; }
+  std::thread::id thread() const { return options_.thread; }
   int64_t ops() const { return ops_; }
 
   // The result lasts as long as the step.
-  Repeat& AddRepeat(int32_t op, const Call& call, const OperandList& managed);
+  Repeat& AddRepeat(int32_t op, const Call& call, const OperandList& managed, const Site& site);
   void Recompute(const spillway_operands& operands);
 
   Collectives& collectives() { return collectives_; }
@@ -64,9 +66,8 @@ class Step {
   void Begin();
 
   Session& session_;
-  const std::thread::id thread_ = std::this_thread::get_id();
   StepOptions options_;
-  bool visited_ = false;
+  const char* disturbance_ = nullptr;
   bool begun_ = false;
   int64_t ops_ = 0;
   std::unordered_map<int32_t, Repeat> repeats_;

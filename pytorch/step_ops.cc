@@ -34,7 +34,9 @@ constexpr size_t kPinnedPartsInBudget = 8;
 struct Request {
   OpenOp::Options options;
   OperandList operands;
+  Site* site = nullptr;  // For an op that allocates.
   bool writes = false;
+  bool has_large_operand = false;
 };
 
 const char* LayoutName(const at::Tensor& tensor) {
@@ -50,6 +52,12 @@ void CheckLayout(const Operator& op, const at::Tensor& tensor) {
                          : "";
   Refuse(c10::str(op.name, " uses a ", LayoutName(tensor), " tensor, which cannot be offloaded",
                   hint));
+}
+
+void CheckLayoutOfResults(const Call& call) {
+  for (const c10::IValue& result : call.results()) {
+    ForEachTensor(result, [&](const at::Tensor& tensor) { CheckLayout(call.op(), tensor); });
+  }
 }
 
 bool FillsStorage(const at::Tensor& tensor, const c10::StorageImpl& storage) {
@@ -87,12 +95,12 @@ Block* ManageOwnOperand(Session& session, const at::Tensor& tensor, uint8_t role
   Block* const block = session.OwnBlock(storage);
   // Were these among the op's writes, recomputing it would have to update them again.
   if ((role & kRunningStatistic) != 0) {
-    if (Block::Of(storage) != nullptr) LeaveToPyTorch(storage);
+    if (Block::Of(storage) != nullptr) LeaveToPyTorch(storage, "it is a running statistic");
     return nullptr;
   }
   if (block != nullptr) {
     const at::TensorBase* const parameter =
-        block->TakeFirstReuse() ? ParameterBehind(tensor) : nullptr;
+        session.step()->recorded() && block->TakeFirstReuse() ? ParameterBehind(tensor) : nullptr;
     if (parameter != nullptr)
       session.parameters().Add(at::Tensor(*parameter), session.step()->thread());
     return block;
@@ -100,8 +108,11 @@ Block* ManageOwnOperand(Session& session, const at::Tensor& tensor, uint8_t role
   if (!session.IsLarge(storage)) return nullptr;
   AdoptIfState(session, tensor, (role & kWritten) != 0);
   Block* const adopted = session.OwnBlock(storage);
-  if (adopted == nullptr) session.NoteUnmanaged(storage);
-  return adopted;
+  if (adopted != nullptr) return adopted;
+  NoteOutsider(session, tensor,
+               (role & kWritten) != 0 ? "it is larger than half of the budget"
+                                      : "no op in the budget made it, and it is only read");
+  return nullptr;
 }
 
 // Nothing says when an operand outside the budget changes, so a repeat needs a copy of its own.
@@ -110,11 +121,12 @@ bool CanRepeatWithCopyOf(const Session& session, const c10::StorageImpl& storage
   return (role & kWritten) == 0 && storage.nbytes() < session.smallest_bytes();
 }
 
-Request Describe(Session& session, const Call& call, bool own) {
+// Only the step's own ops that may allocate have a site.
+Request Describe(Session& session, const Call& call, bool own, Site* site) {
   const Operator& op = call.op();
   const bool collective = call.traits().has(kCollective);
-  Request request = {.options = {.name = op.name.c_str(), .allocates = own && !collective}};
-  bool repeatable = own && session.MayRepeat(op) && !op.has_out &&
+  Request request = {.options = {.name = op.name.c_str(), .allocates = site != nullptr}, .site = site};
+  bool repeatable = site != nullptr && !site->reads_outside && session.MayRepeat(op) && !op.has_out &&
                     call.traits().has(session.stream() ? kRepeatableElsewhere : kRepeatableOnCpu);
   call.ForEachOperand([&](const at::Tensor& tensor, uint8_t role) {
     if (own) CheckLayout(op, tensor);
@@ -122,6 +134,8 @@ Request Describe(Session& session, const Call& call, bool own) {
     if (collective) role = kWritten;
     repeatable = repeatable && Repeat::CanMirror(tensor);
     request.writes |= (role & kWritten) != 0;
+    request.has_large_operand |=
+        !own || std::cmp_greater_equal(tensor.numel() * tensor.itemsize(), session.smallest_bytes());
     c10::StorageImpl* const storage = StorageOf(tensor);
     if (storage == nullptr || (role & kUnread) != 0) return;
     if ((own ? ManageOwnOperand(session, tensor, role) : session.OwnBlock(*storage)) != nullptr) {
@@ -129,7 +143,10 @@ Request Describe(Session& session, const Call& call, bool own) {
       AddOperand(request.operands, *storage, !replaced, (role & kWritten) != 0);
       return;
     }
-    repeatable = repeatable && CanRepeatWithCopyOf(session, *storage, role);
+    if (repeatable && !CanRepeatWithCopyOf(session, *storage, role)) {
+      repeatable = false;
+      site->reads_outside = (role & kWritten) == 0;
+    }
     Block* const foreign = (role & kWritten) != 0 ? Block::Of(*storage) : nullptr;
     if (foreign != nullptr && foreign->exposed_at() != nullptr) {
       foreign->Wake();
@@ -157,9 +174,9 @@ void Attempt(Session& session, const Call& call, const Request& request,
   std::optional<Solitude> alone;
   if (op.given().may_repeat && call.draws_numbers()) alone.emplace(Solitude::From::kRandomOps);
   Repeat* const repeat = op.given().may_repeat
-                             ? &session.step()->AddRepeat(op.given().op, call, request.operands)
+                             ? &session.step()->AddRepeat(op.given().op, call, request.operands, *request.site)
                              : nullptr;
-  if (request.options.allocates) op.ServeAllocations(shortage);
+  if (request.options.allocates) op.ServeAllocations(shortage, *request.site);
   const bool uses_onednn = at::globalContext().userEnabledMkldnn();
   try {
     std::optional<Loan> loan;
@@ -167,9 +184,7 @@ void Attempt(Session& session, const Call& call, const Request& request,
     call.Run();
     alone.reset();
     op.CheckServed();
-    for (const c10::IValue& result : call.results()) {
-      ForEachTensor(result, [&](const at::Tensor& tensor) { CheckLayout(call.op(), tensor); });
-    }
+    CheckLayoutOfResults(call);
   } catch (const std::exception&) {
     // So that the op has kept nothing, and can be cancelled.
     call.Reset({});
@@ -203,9 +218,28 @@ bool MayMakeLargeTensor(const Session& session, const Call& call) {
          model->nbytes() >= session.smallest_bytes();
 }
 
+// An op that has nothing to do with the budget is no part of the step, so that logging and the like
+// do not take that off its plan. Returns false, and must be run again, if it needs room after all.
+bool TryOutside(Session& session, const Call& call, Site& site) {
+  if (session.stream()) session.platform().PrepareThread(*session.platform().CurrentStream(session.device()));
+  const KernelScope scope(call.op());
+  const OpMemory watch(session.MemoryOptions(OpMemory::Shortage::kTrial, &site.large_allocations));
+  const bool uses_onednn = at::globalContext().userEnabledMkldnn();
+  try {
+    call.Run();
+  } catch (const std::exception&) {
+    if (site.large_allocations == 0) throw;
+  }
+  if (site.large_allocations == 0) return true;
+  at::globalContext().setUserEnabledMkldnn(uses_onednn);
+  return false;
+}
+
 void RunWithRetry(Session& session, const Call& call, bool own) {
-  const Request request = Describe(session, call, own);
-  if (request.operands.empty() && !(own && MayMakeLargeTensor(session, call))) {
+  Site* const site = own ? &session.sites().Next(call) : nullptr;
+  const Request request = Describe(session, call, own, site);
+  const bool has_been_small = request.operands.empty() && (!own || site->large_allocations == 0);
+  if (has_been_small && !(own && MayMakeLargeTensor(session, call))) {
     const KernelScope scope(call.op());
     call.Run();
     return;
@@ -214,6 +248,13 @@ void RunWithRetry(Session& session, const Call& call, bool own) {
   // A kernel consumes its arguments.
   const c10::SmallVector<c10::IValue, 8> arguments(call.arguments().begin(),
                                                    call.arguments().end());
+  if (has_been_small && !request.has_large_operand && shortage == OpMemory::Shortage::kFail) {
+    if (TryOutside(session, call, *site)) {
+      CheckLayoutOfResults(call);
+      return;
+    }
+    call.Reset(arguments);
+  }
   try {
     Attempt(session, call, request, shortage);
     return;
@@ -225,10 +266,13 @@ void RunWithRetry(Session& session, const Call& call, bool own) {
   if (own) FinishCollectives(session, 0);
   Check(spillway_eager_flush(session.eager()));
   try {
-    Attempt(session, call, Describe(session, call, own), shortage);
+    Attempt(session, call, Describe(session, call, own, site), shortage);
   } catch (const Failure& failure) {
     if (failure.code() != SPILLWAY_RESOURCE_EXHAUSTED) throw;
-    throw Failure(failure.code(), call.op().name + " does not fit: " + failure.what());
+    // Handlers that halve the batch know such an error by PyTorch's words for it.
+    const char* const usual_words =
+        session.stream() ? "CUDA out of memory." : "DefaultCPUAllocator: can't allocate memory";
+    throw Failure(failure.code(), c10::str(call.op().name, " does not fit: ", failure.what(), " (", usual_words, ")"));
   }
 }
 
@@ -245,7 +289,7 @@ void Communicate(Session& session, const Call& call, bool own) {
   }
   if (own) FinishCollectives(session, session.budget_bytes() / kPinnedPartsInBudget);
   const auto collective = std::make_shared<Collective>();
-  collective->buffers = Describe(session, call, own).operands;
+  collective->buffers = Describe(session, call, own, nullptr).operands;
   if (collective->buffers.empty()) {
     const OpLock::Pause may_block;
     call.Run();
@@ -263,8 +307,9 @@ void Communicate(Session& session, const Call& call, bool own) {
 // They are no operands of the ops that use them.
 void LeaveScalesToPyTorch(const at::Tensor& result) {
   if (!result.is_quantized() || result.qscheme() == c10::kPerTensorAffine) return;
-  LeaveToPyTorch(*StorageOf(result.q_per_channel_scales()));
-  LeaveToPyTorch(*StorageOf(result.q_per_channel_zero_points()));
+  for (const at::Tensor& part : {result.q_per_channel_scales(), result.q_per_channel_zero_points()}) {
+    LeaveToPyTorch(*StorageOf(part), "it is a part of a quantized tensor");
+  }
 }
 
 void Run(Session& session, const Call& call, bool own) {

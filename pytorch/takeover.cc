@@ -1,13 +1,12 @@
 #include "pytorch/takeover.h"
 
 #include <c10/core/DeviceGuard.h>
+#include <c10/util/FunctionRef.h>
 #include <c10/util/ScopeExit.h>
+#include <c10/util/StringUtil.h>
 
-#include <cinttypes>
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
-#include <fstream>
 #include <memory>
 #include <string>
 #include <utility>
@@ -15,28 +14,15 @@
 #include "pytorch/bystanders.h"
 #include "pytorch/errors.h"
 #include "pytorch/open_op.h"
+#include "pytorch/file_memory.h"
+#include <optional>
 
 namespace spillway::pytorch {
 namespace {
 
 // The C library and PyTorch keep what is freed unless they are told not to.
 constexpr size_t kTrimAfterBytes = 16 << 20;
-
-bool IsInPrivateMapping(const void* memory) {
-  const auto address = reinterpret_cast<uintptr_t>(memory);
-  std::ifstream maps("/proc/self/maps");
-  for (std::string line; std::getline(maps, line);) {
-    uintptr_t start = 0;
-    uintptr_t end = 0;
-    char sharing = 0;
-    uintmax_t inode = 0;
-    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel wrote them.
-    std::sscanf(line.c_str(), "%" SCNxPTR "-%" SCNxPTR " %*3c%c %*s %*s %ju", &start, &end,
-                &sharing, &inode);
-    if (start <= address && address < end) return sharing == 'p' && inode != 0;
-  }
-  return false;
-}
+constexpr size_t kLeastBytesForAFile = 64 << 10;
 
 // Arrays, buffers, DLPack and extensions all give PyTorch their memory through from_blob.
 bool IsBorrowed(const c10::DataPtr& memory) {
@@ -60,11 +46,73 @@ void CopyBytes(c10::StorageImpl& storage, void* to) {
     owner.exposures().NoteStream(*stream);
 }
 
-void CopyAndDetach(const Session& session, c10::StorageImpl& storage, Block& block) {
+c10::DataPtr CopyToMemory(const Session& session, c10::StorageImpl& storage) {
   const c10::DeviceGuard on_device(session.device());
   c10::DataPtr memory = session.platform().ordinary().allocate(storage.nbytes());
   CopyBytes(storage, memory.get());
-  block.Detach(std::move(memory));
+  return memory;
+}
+
+c10::DataPtr CopyToFileOrMemory(Session& session, c10::StorageImpl& storage) {
+  const size_t bytes = storage.nbytes();
+  const size_t allowance = session.outside_allowance_bytes();
+  const void* const from = MemoryOf(storage).get();
+  if (session.device().is_cpu() && from != nullptr && bytes >= kLeastBytesForAFile &&
+      (bytes > allowance || session.outsiders().TakeMoreThan(allowance - bytes))) {
+    if (c10::DataPtr copy = CopyToFile(session.swap_directory(), from, bytes)) return copy;
+  }
+  return CopyToMemory(session, storage);
+}
+
+// Calls `use`, if the storage has a block, while CopyBytes can read it.
+void WithBytesInReach(c10::StorageImpl& storage, c10::function_ref<void(Session&, Block&)> use) {
+  Block* const block = Block::Of(storage);
+  if (block == nullptr) return;
+  // The block may be the last thing that keeps its session alive.
+  const std::shared_ptr<Session> session = Session::Of(*block).shared_from_this();
+  if (session->inherited() && MemoryOf(storage).get() == nullptr) Refuse(kLeftWithParent);
+  if (block->exposed_at() != nullptr || session->inherited() || session->step() == nullptr) {
+    use(*session, *block);
+    return;
+  }
+  session->TakeCut();
+  if (session->step() == nullptr || Block::Of(storage) != block) {
+    WithBytesInReach(storage, use);
+    return;
+  }
+  session->OwnBlock(storage);
+  if (const auto collective = session->step()->collectives().Using(&storage)) {
+    Step::Finish(*session, collective);
+    WithBytesInReach(storage, use);
+    return;
+  }
+  const OperandList operands = {{.storage = Retain(storage), .read = true}};
+  OpenOp op(*session, {.name = "move out"}, operands);
+  use(*session, *block);
+  op.End();
+}
+
+bool IsUnshared(const Session& session, c10::StorageImpl& storage) {
+  const c10::DataPtr& memory = MemoryOf(storage);
+  // NumPy's view of a storage makes it lose its resizability. One from torch.load never had any,
+  // but has no allocator either.
+  return (memory.get_deleter() == session.platform().ordinary().raw_deleter() || IsCopyInFile(memory)) &&
+         (storage.resizable() || storage.allocator() == nullptr);
+}
+
+// Null unless its bytes are those of a file, such as a checkpoint, that the runtime can read.
+TensorHandle TensorInItsFile(Session& session, c10::StorageImpl& storage, const char* name) {
+  if (!session.device().is_cpu() || IsUnshared(session, storage)) return nullptr;
+  void* const memory = MemoryOf(storage).get();
+  const std::optional<PlaceInFile> place = FindUnwrittenFile(memory, storage.nbytes());
+  if (!place) return nullptr;
+  spillway_tensor* made = nullptr;
+  Check(spillway_tensor_create(session.eager(), name, RoomFor(storage.nbytes()), &made));
+  TensorHandle tensor(made);
+  const auto bytes = static_cast<int64_t>(storage.nbytes());
+  if (Error(spillway_tensor_use_file(made, place->path.c_str(), place->offset, bytes))) return nullptr;
+  DropPages(memory, storage.nbytes());
+  return tensor;
 }
 
 }  // namespace
@@ -76,11 +124,7 @@ bool CanAdopt(const Session& session, c10::StorageImpl& storage, AdoptionRule ru
   }
   const c10::DataPtr& memory = MemoryOf(storage);
   if (memory.get() == nullptr || IsBarred(storage)) return false;
-  // NumPy's view of a storage makes it lose its resizability. One from torch.load never had any,
-  // but has no allocator either.
-  const bool unshared = memory.get_deleter() == session.platform().ordinary().raw_deleter() &&
-                        (storage.resizable() || storage.allocator() == nullptr);
-  return unshared || rule == AdoptionRule::kForced ||
+  return IsUnshared(session, storage) || rule == AdoptionRule::kForced ||
          (rule == AdoptionRule::kUnsharedOrMapped &&
           storage.nbytes() <= session.budget_bytes() / 2 && !IsBorrowed(memory) &&
           IsInPrivateMapping(memory.get()));
@@ -96,6 +140,15 @@ void Adopt(Session& session, c10::StorageImpl& storage, const char* name) {
   // Whoever comes after the mark waits for the op lock. Whoever came before is done, or has a bar.
   WaitForBystanders();
   if (foreign == nullptr && IsBarred(storage)) return;
+  const auto attach = [&](TensorHandle tensor, void* address) {
+    unmark.release();
+    Block::Attach(session.shared_from_this(), Retain(storage), own_allocator, std::move(tensor), address)
+        .Seal(session.step()->seals_strictly());
+  };
+  if (TensorHandle tensor = foreign == nullptr ? TensorInItsFile(session, storage, name) : nullptr) {
+    attach(std::move(tensor), nullptr);
+    return;
+  }
   const OperandList none;
   OpenOp op(session, {.name = name, .allocates = true}, none);
   void* address = nullptr;
@@ -107,10 +160,7 @@ void Adopt(Session& session, c10::StorageImpl& storage, const char* name) {
   }
   spillway_tensor* tensor = nullptr;
   Check(spillway_eager_keep(session.eager(), address, /*in_place=*/false, &tensor));
-  unmark.release();
-  Block::Attach(session.shared_from_this(), Retain(storage), own_allocator, TensorHandle(tensor),
-                address)
-      .Seal(session.step()->seals_strictly());
+  attach(TensorHandle(tensor), address);
   op.End();
 }
 
@@ -123,32 +173,47 @@ void AdoptAndTrim(Session& session, c10::StorageImpl& storage, const char* name)
   untrimmed_bytes = 0;
 }
 
-void MoveOut(c10::StorageImpl& storage) {
-  Block* const block = Block::Of(storage);
-  if (block == nullptr) return;
-  // The block may be the last thing that keeps its session alive.
-  const std::shared_ptr<Session> session = Session::Of(*block).shared_from_this();
-  if (session->inherited() && MemoryOf(storage).get() == nullptr) Refuse(kLeftWithParent);
-  if (block->exposed_at() != nullptr || session->inherited() || session->step() == nullptr) {
-    CopyAndDetach(*session, storage, *block);
-    return;
-  }
-  session->OwnBlock(storage);
-  if (const auto collective = session->step()->collectives().Using(&storage)) {
-    Step::Finish(*session, collective);
-    MoveOut(storage);
-    return;
-  }
-  const OperandList operands = {{.storage = Retain(storage), .read = true}};
-  OpenOp op(*session, {.name = "move out"}, operands);
-  session->NoteUnmanaged(storage);
-  CopyAndDetach(*session, storage, *block);
-  op.End();
+void NoteOutsider(Session& session, const at::Tensor& tensor, const char* otherwise) {
+  c10::StorageImpl& storage = *StorageOf(tensor);
+  session.outsiders().Note(storage, [&] {
+    std::string reason = ReasonOfBar(storage);
+    if (reason.empty() && Block::Of(storage) != nullptr) reason = "it is in another budget";
+    if (reason.empty() && !IsUnshared(session, storage)) {
+      reason = "it shares memory with an array, a file or another process";
+    }
+    return Outsider{.name = c10::str("a ", tensor.scalar_type(), " tensor of ", tensor.sizes()),
+                    .reason = reason.empty() ? otherwise : reason};
+  });
 }
 
-void LeaveToPyTorch(c10::StorageImpl& storage) {
+void MoveOut(c10::StorageImpl& storage) {
+  WithBytesInReach(storage, [&](Session& session, Block& block) {
+    block.Detach(CopyToFileOrMemory(session, storage));
+    const std::string reason = ReasonOfBar(storage);
+    if (reason.empty() && IsCopyInFile(MemoryOf(storage))) return;
+    session.outsiders().Note(storage, [&] {
+      return Outsider{.name = "a tensor", .reason = reason.empty() ? "it was read directly" : reason};
+    });
+  });
+}
+
+void GiveBack(c10::StorageImpl& storage) {
+  WithBytesInReach(storage, [&](const Session& session, Block& block) {
+    block.Detach(CopyToMemory(session, storage));
+  });
+}
+
+void LeaveToPyTorch(c10::StorageImpl& storage, const char* reason) {
+  Bar(storage, reason);
   MoveOut(storage);
-  Bar(storage);
+}
+
+c10::DataPtr CopyOutside(c10::StorageImpl& storage) {
+  c10::DataPtr copy;
+  WithBytesInReach(storage, [&](Session& session, Block& /*block*/) {
+    copy = CopyToFileOrMemory(session, storage);
+  });
+  return copy;
 }
 
 }  // namespace spillway::pytorch

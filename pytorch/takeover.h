@@ -3,6 +3,7 @@
 #ifndef SPILLWAY_PYTORCH_TAKEOVER_H_
 #define SPILLWAY_PYTORCH_TAKEOVER_H_
 
+#include <ATen/core/Tensor.h>
 #include <c10/core/StorageImpl.h>
 
 #include <cstdint>
@@ -28,10 +29,21 @@ void Adopt(Session& session, c10::StorageImpl& storage, const char* name);
 // The same for a model's state, whose old memory then goes back to the system.
 void AdoptAndTrim(Session& session, c10::StorageImpl& storage, const char* name);
 
-// Moves a storage to PyTorch's own memory, if it has a block. It may let go of the op lock.
+// For a large tensor that the session has found outside its budget. `otherwise` is the reason if it
+// could have been adopted.
+void NoteOutsider(Session& session, const at::Tensor& tensor, const char* otherwise);
+
+// These may let go of the op lock.
+
+// Moves a storage out of its budget, if it has a block, and counts it if its bar gives a reason. On
+// the CPU it goes to a file if much memory is outside already.
 void MoveOut(c10::StorageImpl& storage);
+// The same for good, and to PyTorch's own memory.
+void GiveBack(c10::StorageImpl& storage);
 // Moves it out, and bars it.
-void LeaveToPyTorch(c10::StorageImpl& storage);
+void LeaveToPyTorch(c10::StorageImpl& storage, const char* reason);
+// What MoveOut would give the storage. Null if it has no block.
+c10::DataPtr CopyOutside(c10::StorageImpl& storage);
 
 }  // namespace spillway::pytorch
 

@@ -30,7 +30,7 @@ void StartTransfer(const Call& call) {
   ForgetEndedTransfers();
   std::vector<WeakStorage> buffers;
   call.ForEachStorage([&](c10::StorageImpl& storage, uint8_t /*role*/) {
-    LeaveToPyTorch(storage);
+    LeaveToPyTorch(storage, "it is being sent or received");
     buffers.emplace_back(Retain(storage));
   });
   {

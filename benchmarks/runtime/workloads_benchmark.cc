@@ -1,5 +1,5 @@
 // Runs each graph with stand-in kernels on the CPU back end, at half its peak or its least budget:
-// the measured step beside the predicted one, and beside swapping on demand.
+// the measured step beside the predicted one, and swapping on demand beside a plan that only swaps.
 //
 //   workloads_benchmark GRAPH...
 
@@ -51,8 +51,12 @@ void PrintRow(const std::string& path) {
   const absl::StatusOr<RunResult> planned = RunWithStandIns(*graph, options);
   QCHECK_OK(planned);
 
-  options.on_demand = true;
+  options.plan.recompute = false;
   options.steps = 2;
+  const absl::StatusOr<RunResult> swap_only = RunWithStandIns(*graph, options);
+  QCHECK_OK(swap_only);
+
+  options.on_demand = true;
   options.plan.effort = 0;
   const absl::StatusOr<RunResult> on_demand = RunWithStandIns(*graph, options);
   QCHECK_OK(on_demand);
@@ -64,7 +68,7 @@ void PrintRow(const std::string& path) {
                FormatMicroseconds(planned->measured_step_us),
                planned->measured_step_us / planned->predicted_step_us,
                FormatMicroseconds(on_demand->measured_step_us),
-               on_demand->measured_step_us / planned->measured_step_us,
+               on_demand->measured_step_us / swap_only->measured_step_us,
                FormatBytes(planned->checked_bytes + on_demand->checked_bytes));
   std::fflush(stdout);
 }
@@ -76,7 +80,7 @@ int main(int argc, char** argv) {
   QCHECK_GT(argc, 1) << "usage: workloads_benchmark GRAPH...";
   absl::PrintF(
       "| graph | shrink | time sped up | mean op | predicted | measured | over predicted "
-      "| on demand | over planned | checked, all right |\n"
+      "| on demand | over the swap-only plan | checked, all right |\n"
       "| --- | --: | --: | --: | --: | --: | --: | --: | --: | --: |\n");
   for (const char* const path : std::span(argv + 1, argv + argc)) spillway::PrintRow(path);
 }

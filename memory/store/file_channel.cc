@@ -26,13 +26,13 @@ FileRange FileChannel::TakeDirectPart(FileRange& range, const std::byte* memory)
   return part;
 }
 
-Bytes FileChannel::CountChunks(FileRange range) const {
+Bytes FileChannel::CountChunks(const FileRange& range) const {
   if (range.bytes == 0) return 0;
   const Bytes span = (range.position % parts_.file->block()) + range.bytes;
   return AlignUp(span, parts_.chunk_bytes) / parts_.chunk_bytes;
 }
 
-FileChannel::Chunk FileChannel::ChunkAt(FileRange range, Bytes index) const {
+FileChannel::Chunk FileChannel::ChunkAt(const FileRange& range, Bytes index) const {
   const Bytes block = parts_.file->block();
   const Bytes position = AlignDown(range.position, block) + (index * parts_.chunk_bytes);
   const Bytes begin = std::max(position, range.position);
@@ -45,7 +45,7 @@ FileChannel::Chunk FileChannel::ChunkAt(FileRange range, Bytes index) const {
           .offset_in_range = begin - range.position};
 }
 
-absl::Status FileChannel::StartCopy(FileRange range, Bytes index, CopyKind kind, std::byte* to,
+absl::Status FileChannel::StartCopy(const FileRange& range, Bytes index, CopyKind kind, std::byte* to,
                                     const std::byte* from) {
   const Bytes bytes = ChunkAt(range, index).bytes;
   // A lone chunk has nothing to overlap with, so it is not worth waking another thread.
@@ -66,7 +66,7 @@ absl::Status FileChannel::FinishCopies(absl::Status status) {
 }
 
 // Starts to fill a chunk's buffer, around the bytes of its end blocks that must be preserved.
-absl::Status FileChannel::Fill(FileRange range, Bytes index, const std::byte* from) {
+absl::Status FileChannel::Fill(const FileRange& range, Bytes index, const std::byte* from) {
   const Chunk chunk = ChunkAt(range, index);
   const Bytes block = parts_.file->block();
   if (chunk.lead > 0) {
@@ -80,7 +80,7 @@ absl::Status FileChannel::Fill(FileRange range, Bytes index, const std::byte* fr
                    from + chunk.offset_in_range);
 }
 
-absl::Status FileChannel::WriteStaged(FileRange range, const std::byte* from) {
+absl::Status FileChannel::WriteStaged(const FileRange& range, const std::byte* from) {
   const Bytes count = CountChunks(range);
   if (count == 0) return absl::OkStatus();
   const Bytes block = parts_.file->block();
@@ -96,18 +96,21 @@ absl::Status FileChannel::WriteStaged(FileRange range, const std::byte* from) {
   return absl::OkStatus();
 }
 
-absl::Status FileChannel::ReadStaged(FileRange range, std::byte* to) {
+absl::Status FileChannel::ReadStaged(const FileRange& range, std::byte* to) {
   for (Bytes index = 0; index < CountChunks(range); ++index) {
     SPILLWAY_RETURN_IF_ERROR(CopyOf(index).Wait());
     const Chunk chunk = ChunkAt(range, index);
-    SPILLWAY_RETURN_IF_ERROR(parts_.file->Read(chunk.position, chunk.buffer, chunk.size));
+    SPILLWAY_RETURN_IF_ERROR(
+        range.source != nullptr
+            ? range.source->Read(chunk.position + chunk.lead, chunk.buffer + chunk.lead, chunk.bytes)
+            : parts_.file->Read(chunk.position, chunk.buffer, chunk.size));
     SPILLWAY_RETURN_IF_ERROR(StartCopy(range, index, CopyKind::kHostToDevice,
                                        to + chunk.offset_in_range, chunk.buffer + chunk.lead));
   }
   return absl::OkStatus();
 }
 
-absl::Status FileChannel::Write(FileRange range, const std::byte* from) {
+absl::Status FileChannel::Write(const FileRange& range, const std::byte* from) {
   if (range.bytes == 0) return absl::OkStatus();
   FileRange rest = range;
   const FileRange direct = TakeDirectPart(rest, from);
@@ -117,6 +120,10 @@ absl::Status FileChannel::Write(FileRange range, const std::byte* from) {
 }
 
 absl::Status FileChannel::Read(FileRange range, std::byte* to) {
+  if (range.source != nullptr) {
+    return parts_.host_reaches_memory ? range.source->Read(range.position, to, range.bytes)
+                                      : FinishCopies(ReadStaged(range, to));
+  }
   const FileRange direct = TakeDirectPart(range, to);
   SPILLWAY_RETURN_IF_ERROR(parts_.file->Read(direct.position, to, direct.bytes));
   return FinishCopies(ReadStaged(range, to + direct.bytes));

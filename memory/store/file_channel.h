@@ -16,6 +16,7 @@
 #include "base/bytes.h"
 #include "memory/device.h"
 #include "memory/store/disk_file.h"
+#include "memory/store/source_file.h"
 
 namespace spillway {
 
@@ -24,6 +25,8 @@ struct FileRange {
   Bytes bytes = 0;
   // Whether only padding follows in the last block, which a write then need not preserve.
   bool ends_slot = false;
+  // If set, the range is of this file, and can only be read.
+  std::shared_ptr<const SourceFile> source;
 };
 
 // Calls block, and come from one thread at a time. On return, even with an error, nothing touches
@@ -43,7 +46,7 @@ class FileChannel {
   };
   explicit FileChannel(Parts parts) : parts_(std::move(parts)) {}
 
-  absl::Status Write(FileRange range, const std::byte* from);
+  absl::Status Write(const FileRange& range, const std::byte* from);
   absl::Status Read(FileRange range, std::byte* to);
 
  private:
@@ -59,15 +62,15 @@ class FileChannel {
 
   // Takes from the front of the range what needs no staging.
   FileRange TakeDirectPart(FileRange& range, const std::byte* memory) const;
-  Bytes CountChunks(FileRange range) const;
-  Chunk ChunkAt(FileRange range, Bytes index) const;
+  Bytes CountChunks(const FileRange& range) const;
+  Chunk ChunkAt(const FileRange& range, Bytes index) const;
   Fence& CopyOf(Bytes index) { return copies_[static_cast<size_t>(index % 2)]; }
-  absl::Status StartCopy(FileRange range, Bytes index, CopyKind kind, std::byte* to,
+  absl::Status StartCopy(const FileRange& range, Bytes index, CopyKind kind, std::byte* to,
                          const std::byte* from);
   absl::Status FinishCopies(absl::Status status);
-  absl::Status Fill(FileRange range, Bytes index, const std::byte* from);
-  absl::Status WriteStaged(FileRange range, const std::byte* from);
-  absl::Status ReadStaged(FileRange range, std::byte* to);
+  absl::Status Fill(const FileRange& range, Bytes index, const std::byte* from);
+  absl::Status WriteStaged(const FileRange& range, const std::byte* from);
+  absl::Status ReadStaged(const FileRange& range, std::byte* to);
 
   const Parts parts_;
   // The last copy through each staging buffer.

@@ -26,6 +26,7 @@
 #include "base/bytes.h"
 #include "memory/device.h"
 #include "memory/pool/pool_stats.h"
+#include <string>
 
 namespace spillway {
 
@@ -40,6 +41,13 @@ struct Slot {
     return {.allocation = allocation, .offset = offset + part_offset, .bytes = part_bytes};
   }
   friend bool operator==(const Slot&, const Slot&) = default;
+};
+
+// Bytes in a file of the caller's.
+struct FilePart {
+  std::string path;
+  Bytes offset = 0;
+  Bytes bytes = 0;
 };
 
 // A slot's bytes in the host's address space, paged in as they are touched. No copy may use the
@@ -72,6 +80,16 @@ class BackingStore {
   // sees the slot through a mapping. `owner` is named in
   // out-of-memory errors.
   virtual absl::StatusOr<Slot> Allocate(Bytes bytes, std::string_view owner) = 0;
+  // A slot of `bytes` that starts with those of the part, and reads them from its file. It takes no
+  // room until it is written, which may then fail for lack of it. The file is never written, and a
+  // read fails once it has changed.
+  virtual absl::StatusOr<Slot> Borrow(const FilePart& /*part*/, Bytes /*bytes*/,
+                                      std::string_view /*owner*/) {
+    return absl::UnimplementedError("this store cannot read from a file");
+  }
+  // Whether the slot is such a one and has not been written, and the aligned sizes of all those.
+  virtual bool IsBorrowed(Slot /*slot*/) const { return false; }
+  virtual Bytes borrowed_bytes() const { return 0; }
   // Frees the whole allocation, and never waits. The room is reused only after its copies have
   // ended.
   virtual absl::Status Free(Slot slot) = 0;

@@ -30,6 +30,8 @@
 #include "memory/store/file_queue.h"
 #include "memory/store/store.h"
 #include "memory/store/swap_space.h"
+#include "memory/store/source_file.h"
+#include "base/text.h"
 
 namespace spillway {
 namespace {
@@ -49,6 +51,12 @@ class SwapFile final : public BackingStore {
 
   std::string_view tier() const override { return "disk"; }
   absl::StatusOr<Slot> Allocate(Bytes bytes, std::string_view owner) override;
+  absl::StatusOr<Slot> Borrow(const FilePart& part, Bytes bytes, std::string_view owner) override;
+  bool IsBorrowed(Slot slot) const override;
+  Bytes borrowed_bytes() const override {
+    const std::lock_guard lock(mutex_);
+    return borrowed_bytes_;
+  }
   absl::Status Free(Slot slot) override;
   absl::Status Write(Slot to, const void* from) override;
   absl::Status Read(Slot from, void* to) override;
@@ -62,6 +70,7 @@ class SwapFile final : public BackingStore {
 
  private:
   class Mapping;
+  class BorrowedMapping;
   using Lock = std::unique_lock<std::mutex>;
 
   // Bytes that a failed Replace could not put back, or a failed Commit could not save. They are the
@@ -71,16 +80,28 @@ class SwapFile final : public BackingStore {
     std::vector<std::byte> bytes;
   };
   struct Allocation {
-    std::shared_ptr<Extent> extent;
+    bool CanBeWrittenInPlace() const { return extent != nullptr && !extent->SeenByChild(); }
+
+    std::shared_ptr<Extent> extent;  // Null while it is borrowed.
     Bytes bytes = 0;
     std::string owner;
     std::unique_ptr<Patch> patch;
+    FileRange borrowed;
   };
 
   static FileRange RangeIn(const Extent& extent, const Allocation& allocation, Slot part) {
     return {.position = extent.position + part.offset,
             .bytes = part.bytes,
             .ends_slot = part.offset + part.bytes == allocation.bytes};
+  }
+
+  // Where the part's bytes are read from. A borrowed slot has none past those of its file.
+  static FileRange RangeToRead(const Allocation& allocation, Slot part) {
+    if (allocation.extent != nullptr) return RangeIn(*allocation.extent, allocation, part);
+    const FileRange& whole = allocation.borrowed;
+    return {.position = whole.position + part.offset,
+            .bytes = std::clamp<Bytes>(whole.bytes - part.offset, 0, part.bytes),
+            .source = whole.source};
   }
 
   absl::StatusOr<Fence> DoCopyOut(Slot to, const void* from, Stream& stream,
@@ -90,7 +111,7 @@ class SwapFile final : public BackingStore {
                   {.reads = {&source, 1},
                    .duration_us = options_.write_speed.TimeUs(to.bytes),
                    .name = "write to disk"},
-                  [from](FileChannel& channel, FileRange range) {
+                  [from](FileChannel& channel, const FileRange& range) {
                     return channel.Write(range, static_cast<const std::byte*>(from));
                   });
   }
@@ -101,7 +122,7 @@ class SwapFile final : public BackingStore {
                   {.writes = {&target, 1},
                    .duration_us = options_.read_speed.TimeUs(from.bytes),
                    .name = "read from disk"},
-                  [to](FileChannel& channel, FileRange range) {
+                  [to](FileChannel& channel, const FileRange& range) {
                     return channel.Read(range, static_cast<std::byte*>(to));
                   });
   }
@@ -116,12 +137,14 @@ class SwapFile final : public BackingStore {
     const auto work = [=, this] { return move(*channels_[direction], range); };
     SPILLWAY_ASSIGN_OR_RETURN(Fence done,
                               queues_[direction]->Submit(conditions, std::move(kernel), work));
-    if (slot.allocation != 0) live_[slot.allocation].extent->last_copy[direction] = done;
+    if (slot.allocation != 0 && range.source == nullptr) {
+      live_[slot.allocation].extent->last_copy[direction] = done;
+    }
     return done;
   }
 
-  absl::Status WriteRange(FileRange range, const void* from);
-  absl::Status ReadRange(FileRange range, void* to);
+  absl::Status WriteRange(const FileRange& range, const void* from);
+  absl::Status ReadRange(const FileRange& range, void* to);
 
   // These need mutex_, and those that are given the lock may let go of it for a while.
   // Null for the empty slot.
@@ -129,13 +152,14 @@ class SwapFile final : public BackingStore {
   // Makes the file contain the slot's bytes, and for a write, in an extent that no child sees.
   absl::StatusOr<FileRange> Prepare(Direction direction, Slot slot, const void* memory, Lock& lock);
   absl::Status Repair(Allocation& allocation, Lock& lock);
-  absl::Status Commit(Slot slot, std::byte* mapped, const Extent& mapped_extent);
+  absl::Status Commit(Slot slot, std::byte* mapped, const Extent* mapped_extent);
   absl::StatusOr<std::shared_ptr<Extent>> TakeExtent(Bytes bytes, std::string_view owner,
                                                      Lock& lock);
   // Gives the allocation a new extent with the same bytes, except in `part`, where they are those
   // at `from`, or unspecified if that is null.
   absl::Status Relocate(Allocation& allocation, Slot part, const void* from, Lock& lock);
   absl::Status ReplaceInPlace(Allocation& allocation, Slot part, const void* from, Lock& lock);
+  void GiveBack(Allocation& allocation);
   PoolStats Stats() const;
   std::string Usage() const;
 
@@ -155,6 +179,9 @@ class SwapFile final : public BackingStore {
   std::unordered_map<Bytes, Allocation> live_;
   int64_t allocations_ = 0;
   int64_t failed_allocations_ = 0;
+  // Each is open once, however many slots it has.
+  std::vector<std::weak_ptr<const SourceFile>> sources_;
+  Bytes borrowed_bytes_ = 0;
 
   // Last, so that their work ends before anything that it uses is destroyed.
   std::array<std::unique_ptr<FileQueue>, 2> queues_;
@@ -217,12 +244,54 @@ absl::StatusOr<Slot> SwapFile::Allocate(Bytes bytes, std::string_view owner) {
   return slot;
 }
 
+absl::StatusOr<Slot> SwapFile::Borrow(const FilePart& part, Bytes bytes, std::string_view owner) {
+  SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<const SourceFile> source, SourceFile::Open(part.path));
+  if (part.bytes <= 0 || part.bytes > bytes || bytes > kMaxBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot take ", part.bytes, " bytes of a file for ", bytes, " bytes"));
+  }
+  if (part.offset < 0 || part.offset > source->size() - part.bytes) {
+    return absl::InvalidArgumentError(absl::StrCat("\"", Printable(part.path), "\" has ",
+                                                   source->size(), " bytes, and so no ", part.bytes,
+                                                   " at offset ", part.offset));
+  }
+  const std::lock_guard lock(mutex_);
+  std::erase_if(sources_, [&](const std::weak_ptr<const SourceFile>& weak) {
+    const std::shared_ptr<const SourceFile> open = weak.lock();
+    if (open != nullptr && open->IsSameAs(*source)) source = open;
+    return open == nullptr || open == source;
+  });
+  sources_.push_back(source);
+  const Slot slot = {.allocation = ++allocations_, .bytes = bytes};
+  live_[slot.allocation] = {
+      .bytes = bytes,
+      .owner = std::string(owner),
+      .borrowed = {.position = part.offset, .bytes = part.bytes, .source = std::move(source)}};
+  borrowed_bytes_ += AlignUp(bytes);
+  return slot;
+}
+
+bool SwapFile::IsBorrowed(Slot slot) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = live_.find(slot.allocation);
+  return found != live_.end() && found->second.extent == nullptr;
+}
+
+void SwapFile::GiveBack(Allocation& allocation) {
+  if (allocation.extent != nullptr) {
+    space_.GiveBack(allocation.extent);
+    return;
+  }
+  allocation.borrowed = {};
+  borrowed_bytes_ -= AlignUp(allocation.bytes);
+}
+
 absl::Status SwapFile::Free(Slot slot) {
   if (slot.allocation == 0) return absl::OkStatus();
   const std::lock_guard lock(mutex_);
   const auto freed = live_.extract(slot.allocation);
   if (freed.empty()) return UnknownSlotError();
-  space_.GiveBack(freed.mapped().extent);
+  GiveBack(freed.mapped());
   return absl::OkStatus();
 }
 
@@ -237,12 +306,12 @@ absl::StatusOr<SwapFile::Allocation*> SwapFile::Find(Slot slot, const void* memo
   return &found->second;
 }
 
-absl::Status SwapFile::WriteRange(FileRange range, const void* from) {
+absl::Status SwapFile::WriteRange(const FileRange& range, const void* from) {
   const std::lock_guard lock(host_channel_mutex_);
   return host_channel_->Write(range, static_cast<const std::byte*>(from));
 }
 
-absl::Status SwapFile::ReadRange(FileRange range, void* to) {
+absl::Status SwapFile::ReadRange(const FileRange& range, void* to) {
   const std::lock_guard lock(host_channel_mutex_);
   return host_channel_->Read(range, static_cast<std::byte*>(to));
 }
@@ -251,7 +320,7 @@ absl::Status SwapFile::Repair(Allocation& allocation, Lock& lock) {
   const Patch* const patch = allocation.patch.get();
   if (patch == nullptr) return absl::OkStatus();
   SPILLWAY_RETURN_IF_ERROR(
-      allocation.extent->SeenByChild()
+      !allocation.CanBeWrittenInPlace()
           ? Relocate(allocation, patch->part, patch->bytes.data(), lock)
           : WriteRange(RangeIn(*allocation.extent, allocation, patch->part), patch->bytes.data()));
   allocation.patch.reset();
@@ -263,22 +332,23 @@ absl::StatusOr<FileRange> SwapFile::Prepare(Direction direction, Slot slot, cons
   SPILLWAY_ASSIGN_OR_RETURN(Allocation* const allocation, Find(slot, memory));
   if (allocation == nullptr) return FileRange{};
   SPILLWAY_RETURN_IF_ERROR(Repair(*allocation, lock));
-  if (direction == kOut && allocation->extent->SeenByChild()) {
+  if (direction == kOut && !allocation->CanBeWrittenInPlace()) {
     SPILLWAY_RETURN_IF_ERROR(Relocate(*allocation, slot, nullptr, lock));
   }
-  return RangeIn(*allocation->extent, *allocation, slot);
+  return RangeToRead(*allocation, slot);
 }
 
 absl::Status SwapFile::Relocate(Allocation& allocation, Slot part, const void* from, Lock& lock) {
   SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<Extent> fresh,
                             TakeExtent(allocation.bytes, allocation.owner, lock));
   absl::Status status;
-  if (part.bytes < allocation.bytes) {
+  const Bytes old_bytes = RangeToRead(allocation, {.bytes = allocation.bytes}).bytes;
+  if (part.offset > 0 || part.bytes < old_bytes) {
     std::vector<std::byte> buffer(static_cast<size_t>(options_.staging_bytes));
     for (Bytes done = 0; status.ok() && done < allocation.bytes; done += std::ssize(buffer)) {
       const Slot piece = {.offset = done,
                           .bytes = std::min(std::ssize(buffer), allocation.bytes - done)};
-      status = ReadRange(RangeIn(*allocation.extent, allocation, piece), buffer.data());
+      status = ReadRange(RangeToRead(allocation, piece), buffer.data());
       if (status.ok()) status = WriteRange(RangeIn(*fresh, allocation, piece), buffer.data());
     }
   }
@@ -288,8 +358,12 @@ absl::Status SwapFile::Relocate(Allocation& allocation, Slot part, const void* f
     status = WriteRange(range, from);
     lock.lock();
   }
-  if (status.ok()) allocation.extent.swap(fresh);
-  space_.GiveBack(fresh);
+  if (status.ok()) {
+    GiveBack(allocation);
+    allocation.extent = std::move(fresh);
+  } else {
+    space_.GiveBack(fresh);
+  }
   return status;
 }
 
@@ -315,7 +389,7 @@ absl::Status SwapFile::Replace(Slot to, const void* from) {
   SPILLWAY_ASSIGN_OR_RETURN(Allocation* const allocation, Find(to, from));
   if (allocation == nullptr || to.bytes == 0) return absl::OkStatus();
   SPILLWAY_RETURN_IF_ERROR(Repair(*allocation, lock));
-  if (allocation->extent->SeenByChild() || to.bytes == allocation->bytes ||
+  if (!allocation->CanBeWrittenInPlace() || to.bytes == allocation->bytes ||
       to.bytes > kMostUndoBytes) {
     return Relocate(*allocation, to, from, lock);
   }
@@ -333,7 +407,7 @@ absl::Status SwapFile::Read(Slot from, void* to) {
   Lock lock(mutex_);
   SPILLWAY_ASSIGN_OR_RETURN(const Allocation* const allocation, Find(from, to));
   if (allocation == nullptr) return absl::OkStatus();
-  const FileRange range = RangeIn(*allocation->extent, *allocation, from);
+  const FileRange range = RangeToRead(*allocation, from);
   const Patch* const patch = allocation->patch.get();
   if (patch == nullptr) lock.unlock();
   SPILLWAY_RETURN_IF_ERROR(ReadRange(range, to));
@@ -347,12 +421,12 @@ absl::Status SwapFile::Read(Slot from, void* to) {
 }
 
 // In place, so that a full disk is no obstacle and the mapping's own pages can go.
-absl::Status SwapFile::Commit(Slot slot, std::byte* mapped, const Extent& mapped_extent) {
+absl::Status SwapFile::Commit(Slot slot, std::byte* mapped, const Extent* mapped_extent) {
   Lock lock(mutex_);
   SPILLWAY_ASSIGN_OR_RETURN(Allocation* const allocation, Find(slot, mapped));
   allocation->patch.reset();
   absl::Status status;
-  if (allocation->extent->SeenByChild()) {
+  if (!allocation->CanBeWrittenInPlace()) {
     status = Relocate(*allocation, slot, mapped, lock);
   } else {
     // Direct I/O must not be given pages of the very range that it writes.
@@ -366,8 +440,8 @@ absl::Status SwapFile::Commit(Slot slot, std::byte* mapped, const Extent& mapped
   }
   if (!status.ok()) {
     allocation->patch = std::make_unique<Patch>(Patch{slot, {mapped, mapped + slot.bytes}});
-  } else if (allocation->extent.get() == &mapped_extent) {
-    madvise(mapped - slot.offset, static_cast<size_t>(mapped_extent.size), MADV_DONTNEED);
+  } else if (allocation->extent.get() == mapped_extent) {
+    madvise(mapped - slot.offset, static_cast<size_t>(mapped_extent->size), MADV_DONTNEED);
   }
   return status;
 }
@@ -387,7 +461,7 @@ class SwapFile::Mapping final : public SlotMapping {
   }
 
   std::byte* data() const override { return whole_file_.get() + extent_->position + slot_.offset; }
-  absl::Status Commit() override { return store_.Commit(slot_, data(), *extent_); }
+  absl::Status Commit() override { return store_.Commit(slot_, data(), extent_.get()); }
 
  private:
   SwapFile& store_;
@@ -396,11 +470,31 @@ class SwapFile::Mapping final : public SlotMapping {
   const std::shared_ptr<std::byte> whole_file_;
 };
 
+// Each has pages of its own, since neighbours in the caller's file share some.
+class SwapFile::BorrowedMapping final : public SlotMapping {
+ public:
+  BorrowedMapping(SwapFile& store, Slot in_file, std::shared_ptr<std::byte> data)
+      : store_(store), in_file_(in_file), data_(std::move(data)) {}
+
+  std::byte* data() const override { return data_.get(); }
+  absl::Status Commit() override { return store_.Commit(in_file_, data(), nullptr); }
+
+ private:
+  SwapFile& store_;
+  const Slot in_file_;
+  const std::shared_ptr<std::byte> data_;
+};
+
 absl::StatusOr<std::unique_ptr<SlotMapping>> SwapFile::Map(Slot slot) {
   Lock lock(mutex_);
   SPILLWAY_ASSIGN_OR_RETURN(Allocation* const allocation, Find(slot, /*memory=*/this));
   if (allocation == nullptr) return absl::InvalidArgumentError("the empty slot cannot be mapped");
   SPILLWAY_RETURN_IF_ERROR(Repair(*allocation, lock));
+  if (const FileRange range = RangeToRead(*allocation, slot); range.source != nullptr) {
+    SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> data,
+                              range.source->Map(range.position, range.bytes));
+    return std::make_unique<BorrowedMapping>(*this, slot.Part(0, range.bytes), std::move(data));
+  }
   SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> whole_file, file_->Map());
   return std::make_unique<Mapping>(*this, slot, allocation->extent, std::move(whole_file));
 }
@@ -416,7 +510,8 @@ PoolStats SwapFile::Stats() const {
 std::string SwapFile::Usage() const {
   OwnerBytes owners;
   for (const auto& [id, allocation] : live_) {
-    if (!allocation.owner.empty()) owners[allocation.owner] += allocation.extent->size;
+    if (allocation.owner.empty() || allocation.extent == nullptr) continue;
+    owners[allocation.owner] += allocation.extent->size;
   }
   return DescribeUsage(Stats(), owners);
 }

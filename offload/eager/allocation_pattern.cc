@@ -19,7 +19,6 @@ Bytes ScratchBytesOf(std::span<const AllocationEvent> events,
                                        .scratch_bytes = kMaxBytes};
   PatternFollower follower(unbounded);
   std::map<size_t, Bytes> offsets;
-  Bytes most = 0;
   for (const AllocationEvent& event : events) {
     if (event.bytes == 0) {
       follower.GiveBack(offsets[event.number]);
@@ -27,11 +26,9 @@ Bytes ScratchBytesOf(std::span<const AllocationEvent> events,
     }
     const std::optional<PatternFollower::PartOffset> where = follower.Take(event.bytes);
     if (!where) return kMaxBytes;
-    if (!follower.IsScratch(*where)) continue;
-    offsets[event.number] = where->offset;
-    most = std::max(most, where->offset + AlignUp(event.bytes));
+    if (follower.IsScratch(*where)) offsets[event.number] = where->offset;
   }
-  return most;
+  return follower.scratch_bytes();
 }
 
 std::optional<PatternFollower::PartOffset> PatternFollower::Take(Bytes bytes) {
@@ -49,6 +46,7 @@ std::optional<PatternFollower::PartOffset> PatternFollower::Take(Bytes bytes) {
   }
   if (room > pattern_.scratch_bytes - first_fit) return std::nullopt;
   scratch_[first_fit] = first_fit + room;
+  scratch_bytes_ = std::max(scratch_bytes_, first_fit + room);
   return PartOffset{.part = pattern_.results.size(), .offset = first_fit};
 }
 

@@ -56,11 +56,14 @@ class PatternFollower {
   // False unless an allocation starts at this offset of the scratch.
   bool GiveBack(Bytes offset) { return scratch_.erase(offset) > 0; }
   bool IsScratch(PartOffset where) const { return where.part == pattern_.results.size(); }
+  // The most that it has needed so far.
+  Bytes scratch_bytes() const { return scratch_bytes_; }
 
  private:
   const AllocationPattern& pattern_;
   size_t next_number_ = 0;
   size_t next_result_ = 0;
+  Bytes scratch_bytes_ = 0;
   std::map<Bytes, Bytes> scratch_;  // The end of each live allocation, by its offset.
 };
 

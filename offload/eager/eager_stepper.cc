@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
@@ -12,14 +11,10 @@
 #include "base/text.h"
 #include "offload/managed/handle.h"
 #include "offload/table/copies.h"
-#include "planner/mem_offload_strategy.h"
 #include "proto/memory_space.h"
 
 namespace spillway::offload {
 namespace {
-
-// A step is planned again if its ops turn out to take less than this share of their recorded time.
-constexpr double kReplanBelowShare = 0.9;
 
 absl::StatusOr<Entries> EntriesOfInputs(std::span<const ManagedTensor> inputs) {
   Entries entries;
@@ -45,27 +40,25 @@ absl::Status CheckUsable(std::span<const ManagedTensor> tensors, Access access) 
   return absl::OkStatus();
 }
 
-// A step that leaves its plan restores dropped values by running ops again. With this graph it uses
-// only the ops that the plan would have, so the executor need not be ready to repeat any other.
-Graph WithOnlyPlannedRepeats(const Program& program) {
-  Graph graph = *program.graph;
-  for (const OpIndex op : graph.ops.ids()) graph.ops[op].recomputable = program.repeated[op];
-  return graph;
+absl::StatusOr<Graph> GraphOf(const KnownStep* step) {
+  if (step == nullptr) return absl::FailedPreconditionError("no step has been recorded");
+  return *step->recording().graph();
 }
 
 }  // namespace
 
-EagerStepper::EagerStepper(Engine& engine, PlanOptions planning, int max_plans)
+EagerStepper::EagerStepper(Engine& engine, PlanningRules planning, int max_plans)
     : engine_(engine),
       planning_(std::move(planning)),
       cache_(static_cast<size_t>(max_plans)),
       recompute_([this](const Operands& operands) { return Recompute(operands); }) {
   const Table& table = engine.table();
-  planning_.budget_bytes = table.arena_bytes();
-  planning_.use_disk = table.has_store(MemorySpace::kDisk);
-  planning_.host_budget_bytes.reset();
+  PlanOptions& options = planning_.options;
+  options.budget_bytes = table.arena_bytes();
+  options.use_disk = table.has_store(MemorySpace::kDisk);
+  options.host_budget_bytes.reset();
   const Bytes host_budget = *table.options().host_budget_bytes;
-  if (host_budget < kMaxBytes) planning_.host_budget_bytes = host_budget;
+  if (host_budget < kMaxBytes) options.host_budget_bytes = host_budget;
   engine.set_on_release([this](const Entry& entry) {
     if (engine_.in_step()) trace_.NoteReleased(entry, engine_.next_op());
   });
@@ -79,27 +72,28 @@ EagerStepper::~EagerStepper() {
   pins_.Abandon(engine_);
   engine_.set_on_release(nullptr);
   // Recordings have claims, which must end under the lock.
-  expected_.reset();
+  expected_ = {};
   cache_.Clear();
 }
 
-absl::StatusOr<std::shared_ptr<const Program>> EagerStepper::MakeProgram(
-    const Recording& recording) {
-  SPILLWAY_ASSIGN_OR_RETURN(const MemOffloadStrategy strategy,
-                            MemOffloadStrategy::Create(*recording.graph(), planning_));
-  Program program = Compile(recording.graph(), strategy.plan());
-  program.graph = std::make_shared<const Graph>(WithOnlyPlannedRepeats(program));
-  program.predicted_step_us = strategy.prediction().step_us;
-  ++engine_.table().counters().plans_made;
-  return std::make_shared<const Program>(std::move(program));
-}
-
-std::shared_ptr<const Program> EagerStepper::ProgramOf(KnownStep& step) {
-  if (!step.program) step.program = MakeProgram(step.recording);
-  if (step.program->ok()) return **step.program;
-  engine_.NoteFallback(absl::StrCat("there is no plan: ", step.program->status().message()));
-  if (absl::IsCancelled(step.program->status())) step.program.reset();
-  return nullptr;
+void EagerStepper::ChoosePlan() {
+  plan_ = {};
+  if (expected_.step == nullptr) {
+    if (cache_.last() != nullptr) engine_.NoteFallback("the step's inputs fit no recording");
+    return;
+  }
+  if (!planning_.plans_steps_that_fit && !expected_.step->short_of_room()) return;
+  if (expected_.doubt != nullptr) {
+    engine_.NoteFallback(expected_.doubt);
+    return;
+  }
+  absl::StatusOr<StepPlan> plan =
+      expected_.step->PlanFor(hint_, expected_.entries, planning_, engine_.table().counters());
+  if (plan.ok()) {
+    plan_ = *std::move(plan);
+  } else {
+    engine_.NoteFallback(plan.status().message());
+  }
 }
 
 absl::Status EagerStepper::BeginStep(Stream* stream, std::span<const ManagedTensor> inputs,
@@ -108,21 +102,13 @@ absl::Status EagerStepper::BeginStep(Stream* stream, std::span<const ManagedTens
   SPILLWAY_LOCK_OR_RETURN(engine_);
   SPILLWAY_RETURN_IF_ERROR(engine_.CheckCanBeginStep(stream));
   SPILLWAY_ASSIGN_OR_RETURN(const Entries input_entries, EntriesOfInputs(inputs));
-  const bool anything_recorded = cache_.last() != nullptr;
-  const PlanCache::Choice choice = cache_.Choose(input_entries, hint).value_or(PlanCache::Choice());
-  if (choice.step == nullptr && anything_recorded) {
-    engine_.NoteFallback(cache_.last() != nullptr
-                             ? "the step's inputs fit no recording"
-                             : "a tensor that the recorded step needed from before it is gone");
-  }
-  SPILLWAY_RETURN_IF_ERROR(engine_.BeginStep(
-      stream, recompute_, choice.step ? ProgramOf(*choice.step) : nullptr, choice.entries));
-  expected_ = choice.step;
   hint_ = hint;
+  expected_ = cache_.GuessNext(input_entries, hint);
+  ChoosePlan();
+  SPILLWAY_RETURN_IF_ERROR(engine_.BeginStep(stream, recompute_, plan_.program, expected_.entries));
   trace_.Begin(input_entries);
   timer_.BeginStep(stream);
-  // A GPU loads and tunes its kernels in their first runs, which a recording may have timed.
-  retiming_ = expected_ != nullptr && !expected_->retimed && hint.size == expected_->hint.size &&
+  retiming_ = engine_.follower() != nullptr && expected_.step->WantsRetiming(hint) &&
               stream != nullptr && !engine_.table().device().host_addressable();
   return absl::OkStatus();
 }
@@ -131,13 +117,37 @@ absl::Status EagerStepper::StayOnPlanOrFallBack() {
   PlanFollower* const follower = engine_.follower();
   if (follower == nullptr) return absl::OkStatus();
   const OpIndex op = engine_.next_op();
-  if (const std::optional<std::string> cause = expected_->recording.DepartureAt(trace_, op)) {
+  if (const auto cause = plan_.recording->DepartureAt(trace_, op, expected_.entries)) {
     return engine_.FallBack(*cause);
   }
   for (auto [id, end] = trace_.NewIn(op); id < end; ++id) {
     if (trace_.origins()[id] == Origin::kMade) follower->Adopt(id, trace_.entries()[id]);
   }
   return absl::OkStatus();
+}
+
+void EagerStepper::LookAhead(const Op& op) {
+  if (expected_.step == nullptr || !expected_.step->short_of_room()) return;
+  if (engine_.lookahead() == nullptr) {
+    // The ops so far, if there are any, were on the plan, and so are numbered as it is.
+    const OpIndex next = engine_.next_op();
+    Entries known = expected_.entries;
+    for (const TensorId id : IndexRange(trace_.NewIn(next).first)) {
+      if (next > OpIndex(0) && known.contains(id)) known[id] = trace_.entries()[id];
+    }
+    engine_.LookAhead(expected_.step->Order(engine_.table().arena_bytes()), known, next);
+  }
+  engine_.lookahead()->Reach(trace_.ops().back().name(), op, trace_.entries());
+}
+
+// Timing costs a GPU two events, which a step that is known to fit can do without.
+bool EagerStepper::ShouldTime(OpIndex op) const {
+  if (engine_.follower() != nullptr) return retiming_;
+  if (expected_.step == nullptr) return cache_.capacity() > 0;
+  const Recording& known = expected_.step->recording();
+  return planning_.plans_steps_that_fit || expected_.step->short_of_room() ||
+         engine_.step_was_short_of_room() || !known.graph()->ops.contains(op) ||
+         known.op(op).name() != trace_.ops()[op].name();
 }
 
 absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, const Kernel& recompute) {
@@ -153,6 +163,7 @@ absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, const Kernel& 
   if (!op.pins.empty() || !op.unpins.empty()) SPILLWAY_RETURN_IF_ERROR(pins_.Check(op));
   const Op& traced = trace_.AddOp(op);
   const absl::Status status = StayOnPlanOrFallBack();
+  if (engine_.follower() == nullptr) LookAhead(traced);
   absl::StatusOr<Operands> operands =
       status.ok() ? engine_.BeginOp(traced, trace_.entries()) : status;
   if (!operands.ok()) {
@@ -165,15 +176,16 @@ absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, const Kernel& 
   if (op.allocates) {
     allocator_.emplace(engine_, trace_.ops().back().name());
     if (follower != nullptr) {
-      const TracedOp& recorded = expected_->recording.op(operands->op);
+      const TracedOp& recorded = plan_.recording->op(operands->op);
       allocator_->Follow(recorded.pattern, recorded.parts());
     }
   }
-  timing_op_ = follower != nullptr ? retiming_ : cache_.capacity() > 0;
+  timing_op_ = ShouldTime(operands->op);
   if (timing_op_) {
     timer_.Start();
   } else {
-    timer_.Assume(expected_ ? expected_->recording.graph()->ops[operands->op].time_us : 0);
+    const KnownStep* const known = expected_.step.get();
+    timer_.Assume(known != nullptr ? known->recording().graph()->ops[operands->op].time_us : 0);
   }
   return operands;
 }
@@ -228,6 +240,9 @@ void EagerStepper::StopOp() {
   if (!allocator_) return;
   OpAllocator::Outcome outcome = allocator_->Finish();
   allocator_.reset();
+  if (Lookahead* const lookahead = engine_.lookahead()) {
+    lookahead->NoteMade(trace_.ops().back().writes.size(), outcome.parts);
+  }
   trace_.AddParts(std::move(outcome.pattern), outcome.parts);
 }
 
@@ -254,39 +269,33 @@ bool EagerStepper::MayRecompute() {
   return engine_.follower() != nullptr && engine_.follower()->program().recomputes;
 }
 
-void EagerStepper::Retime(KnownStep& step) {
-  step.retimed = true;
-  const absl::StatusOr<IndexedVector<OpIndex, double>> times_us = timer_.Finish();
-  if (!times_us.ok()) return;
-  double recorded_us = 0;
-  for (const Op& op : step.recording.graph()->ops) recorded_us += op.time_us;
-  if (std::reduce(times_us->begin(), times_us->end()) > kReplanBelowShare * recorded_us) return;
-  step.recording.SetTimes(*times_us);
-  step.program.reset();
-}
-
-void EagerStepper::Remember() {
+void EagerStepper::Remember(bool short_of_room) {
   if (cache_.capacity() == 0 || trace_.ops().empty()) return;
-  if (const PlanFollower* const follower = engine_.follower()) {
-    engine_.table().counters().predicted_step_us = follower->program().predicted_step_us;
-    if (retiming_) Retime(*expected_);
-  }
-  std::shared_ptr<KnownStep> step =
-      engine_.follower() != nullptr ? expected_ : cache_.FindCovering(trace_, hint_);
+  const bool on_plan = engine_.follower() != nullptr;
+  if (on_plan) engine_.table().counters().predicted_step_us = plan_.program->predicted_step_us;
+  std::shared_ptr<KnownStep> step = on_plan ? expected_.step : cache_.FindSame(trace_, hint_);
+  const auto times_us = [this] { return timer_.Finish(); };
   if (step == nullptr) {
     // Without its times the step is not kept, and the next one is timed instead.
-    const absl::StatusOr<IndexedVector<OpIndex, double>> times_us = timer_.Finish();
-    if (!times_us.ok()) return;
-    absl::StatusOr<Recording> recording = Recording::Of(trace_, *times_us);
+    const absl::StatusOr<OpTimes> measured = times_us();
+    if (!measured.ok()) return;
+    absl::StatusOr<Recording> recording = Recording::Of(trace_, *measured);
     if (!recording.ok()) {
       engine_.NoteFallback(absl::StrCat("there is no plan: ", recording.status().message()));
       return;
     }
-    step =
-        std::make_shared<KnownStep>(KnownStep{.recording = *std::move(recording), .hint = hint_});
+    step = cache_.Add(*std::move(recording), trace_, hint_);
+  } else if (on_plan && retiming_) {
+    if (const absl::StatusOr<OpTimes> measured = times_us(); measured.ok()) step->Retime(*measured);
   }
-  step->hint.size = std::max(step->hint.size, hint_.size);
-  cache_.NoteEnded(step);
+  step->NoteRun(trace_, hint_, on_plan, short_of_room, times_us);
+  cache_.NoteEnded(step, trace_);
+}
+
+void EagerStepper::ForgetStep(bool ended) {
+  cache_.NoteSurvivors(trace_, ended);
+  trace_.Clear();
+  expected_ = {};
 }
 
 absl::Status EagerStepper::EndStep() {
@@ -295,13 +304,14 @@ absl::Status EagerStepper::EndStep() {
   SPILLWAY_RETURN_IF_ERROR(engine_.CheckBetweenOps());
   SPILLWAY_RETURN_IF_ERROR(pins_.CheckEmpty());
   if (engine_.follower() != nullptr) {
-    if (const std::optional<std::string> cause = expected_->recording.DepartureAtEnd(trace_)) {
+    if (const std::optional<std::string> cause = plan_.recording->DepartureAtEnd(trace_)) {
       SPILLWAY_RETURN_IF_ERROR(engine_.FallBack(*cause));
     }
   }
+  const bool short_of_room = engine_.step_was_short_of_room();
   SPILLWAY_RETURN_IF_ERROR(engine_.EndStep());
-  Remember();
-  trace_.Clear();
+  Remember(short_of_room);
+  ForgetStep(/*ended=*/true);
   kernels.swap(kernels_);
   return absl::OkStatus();
 }
@@ -312,7 +322,7 @@ absl::Status EagerStepper::AbortStep() {
   StopOp();
   SPILLWAY_RETURN_IF_ERROR(engine_.AbortStep());
   pins_.Abandon(engine_);
-  trace_.Clear();
+  ForgetStep(/*ended=*/false);
   kernels.swap(kernels_);
   return absl::OkStatus();
 }
@@ -324,15 +334,19 @@ absl::Status EagerStepper::AbandonStep() {
   StopOp();
   engine_.AbandonStep();
   pins_.Abandon(engine_);
-  trace_.Clear();
+  ForgetStep(/*ended=*/false);
   kernels.swap(kernels_);
   return absl::OkStatus();
 }
 
 absl::StatusOr<Graph> EagerStepper::RecordedGraph() {
   SPILLWAY_LOCK_OR_RETURN(engine_);
-  if (cache_.last() == nullptr) return absl::FailedPreconditionError("no step has been recorded");
-  return *cache_.last()->recording.graph();
+  return GraphOf(cache_.last());
+}
+
+absl::StatusOr<Graph> EagerStepper::MainGraph() {
+  SPILLWAY_LOCK_OR_RETURN(engine_);
+  return GraphOf(cache_.main());
 }
 
 }  // namespace spillway::offload

@@ -20,14 +20,15 @@
 #include "offload/eager_op.h"
 #include "offload/engine/engine.h"
 #include "offload/operands.h"
-#include "planner/plan_options.h"
+#include "offload/eager/known_step.h"
+#include "proto/hardware.h"
 
 namespace spillway::offload {
 
 class EagerStepper {
  public:
   // The engine outlives it.
-  EagerStepper(Engine& engine, PlanOptions planning, int max_plans);
+  EagerStepper(Engine& engine, PlanningRules planning, int max_plans);
   ~EagerStepper();
 
   absl::Status BeginStep(Stream* stream, std::span<const ManagedTensor> inputs, StepHint hint);
@@ -42,30 +43,34 @@ class EagerStepper {
   absl::Status AbandonStep();
   bool MayRecompute();
   absl::StatusOr<Graph> RecordedGraph();
+  absl::StatusOr<Graph> MainGraph();
+  const Hardware& hardware() const { return planning_.options.hardware; }
 
  private:
   using Kernels = std::map<OpIndex, Kernel>;
 
-  absl::StatusOr<std::shared_ptr<const Program>> MakeProgram(const Recording& recording);
-  std::shared_ptr<const Program> ProgramOf(KnownStep& step);
+  void ChoosePlan();
+  void LookAhead(const Op& op);
+  bool ShouldTime(OpIndex op) const;
   absl::Status StayOnPlanOrFallBack();
   absl::Status Recompute(const Operands& operands);
   absl::Status CheckAllocating() const;
   // All that an op's end and its failure have in common.
   void StopOp();
-  void Retime(KnownStep& step);
-  void Remember();
+  void Remember(bool short_of_room);
+  void ForgetStep(bool ended);
 
   Engine& engine_;
-  PlanOptions planning_;
+  PlanningRules planning_;
   PlanCache cache_;
   const Kernel recompute_;
 
   Trace trace_;
   OpTimer timer_;
   Kernels kernels_;  // Of the ops that the plan repeats.
-  // The step whose plan this one started on.
-  std::shared_ptr<KnownStep> expected_;
+  // What this step is taken for, and the plan that it started on, if any.
+  PlanCache::Guess expected_;
+  StepPlan plan_;
   StepHint hint_;
   // Its ops are timed although it is on a plan.
   bool retiming_ = false;

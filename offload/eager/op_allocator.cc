@@ -126,9 +126,11 @@ OpAllocator::Outcome OpAllocator::Finish() {
       on_plan() ? planned_->scratch_bytes : ScratchBytesOf(events_, outcome.pattern.results);
   if (scratch_bytes == 0) return outcome;
   outcome.pattern.scratch_bytes = scratch_bytes;
-  // Only the trace needs this one, so it has no row.
-  outcome.parts.push_back(std::make_shared<Entry>(
-      Tensor{.name = absl::StrCat(name_, " scratch"), .bytes = scratch_bytes}));
+  // Only the trace needs this one, so it has no row. It has the size that was needed, which may be
+  // less than the plan's.
+  const Bytes needed = on_plan() ? std::max(follower_->scratch_bytes(), kAlignment) : scratch_bytes;
+  outcome.parts.push_back(
+      std::make_shared<Entry>(Tensor{.name = absl::StrCat(name_, " scratch"), .bytes = needed}));
   return outcome;
 }
 

@@ -13,6 +13,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "planner/graph_mem_statistic.h"
+#include <span>
 
 namespace spillway::offload {
 namespace {
@@ -28,7 +29,7 @@ IndexedVector<TensorId, bool> FindWritten(const Trace& trace) {
 TensorKind KindOf(Origin origin, bool written, bool outlives_step) {
   if (origin == Origin::kMade) return outlives_step ? TensorKind::kOutput : TensorKind::kActivation;
   // An input that no op changes stays in the store that it came in.
-  if (origin == Origin::kInput && !(outlives_step && written)) return TensorKind::kInput;
+  if (!outlives_step || (origin == Origin::kInput && !written)) return TensorKind::kInput;
   return written ? TensorKind::kBuffer : TensorKind::kParameter;
 }
 
@@ -58,10 +59,13 @@ absl::Status RecordOp(const TracedOp& op, double time_us, GraphMemStatistic& sta
   return absl::OkStatus();
 }
 
+std::string HeldForLonger(const Entry& entry) {
+  return absl::StrCat(Describe(entry), " is held for longer than was recorded");
+}
+
 }  // namespace
 
-absl::StatusOr<Recording> Recording::Of(const Trace& trace,
-                                        const IndexedVector<OpIndex, double>& times_us) {
+absl::StatusOr<Recording> Recording::Of(const Trace& trace, const OpTimes& times_us) {
   GraphMemStatistic statistic;
   statistic.SetName("recorded step");
   // The executor can read a tensor whenever it has a handle. If the plan has dropped the value by
@@ -96,45 +100,47 @@ Recording::Recording(const Trace& trace, Graph graph,
     : graph_(std::make_shared<const Graph>(std::move(graph))),
       origins_(trace.origins()),
       ops_(trace.ops()),
+      inputs_(static_cast<size_t>(std::ranges::count(origins_, Origin::kInput))),
+      grouped_(trace.entries().size()),
       exact_size_(trace.entries().size()),
       released_before_(std::move(released_before)) {
   for (const TracedOp& op : ops_) {
     for (const ContiguousGroup& group : op.contiguous) {
       for (const TensorId id : group.tensors) {
+        grouped_[id] = true;
         if (group.padded_bytes.empty()) exact_size_[id] = true;
       }
     }
   }
-  for (const TensorId id : origins_.ids()) {
-    const std::shared_ptr<Entry>& entry = trace.entries()[id];
-    if (origins_[id] == Origin::kInput) {
-      ++inputs_;
-      input_bytes_ += entry->tensor.bytes;
+  FitPatternsToGraph();
+}
+
+void Recording::FitPatternsToGraph() {
+  for (TracedOp& op : ops_) {
+    const std::span<const TensorId> parts = op.parts();
+    for (size_t part = 0; part < parts.size(); ++part) {
+      auto& results = op.pattern.results;
+      (part < results.size() ? results[part].bytes : op.pattern.scratch_bytes) =
+          graph_->tensors[parts[part]].bytes;
     }
-    if (origins_[id] == Origin::kLasting) expected_.emplace_back(*entry, ClaimKind::kExpected);
-    lasting_.Add(origins_[id] == Origin::kLasting ? entry : nullptr);
   }
 }
 
-void Recording::SetTimes(const IndexedVector<OpIndex, double>& times_us) {
+Recording Recording::WithSizes(const Sizes& sizes) const {
+  Graph graph = *graph_;
+  for (const TensorId id : sizes.ids()) graph.tensors[id].bytes = sizes[id];
+  Recording resized = *this;
+  resized.graph_ = std::make_shared<const Graph>(std::move(graph));
+  resized.FitPatternsToGraph();
+  return resized;
+}
+
+Recording Recording::WithTimes(const OpTimes& times_us) const {
   Graph graph = *graph_;
   for (const OpIndex index : graph.ops.ids()) graph.ops[index].time_us = times_us[index];
-  graph_ = std::make_shared<const Graph>(std::move(graph));
-}
-
-bool Recording::expired() const {
-  return std::ranges::any_of(lasting_,
-                             [](const auto& entry) { return entry && entry->released(); });
-}
-
-std::optional<Entries> Recording::Bind(const Entries& inputs) const {
-  if (inputs.size() != inputs_) return std::nullopt;
-  Entries entries = lasting_;
-  for (const TensorId id : inputs.ids()) {
-    if (!Fits(*inputs[id], id) || std::ranges::count(lasting_, inputs[id]) > 0) return std::nullopt;
-    entries[id] = inputs[id];
-  }
-  return entries;
+  Recording retimed = *this;
+  retimed.graph_ = std::make_shared<const Graph>(std::move(graph));
+  return retimed;
 }
 
 bool Recording::Fits(const Entry& entry, TensorId id) const {
@@ -143,65 +149,69 @@ bool Recording::Fits(const Entry& entry, TensorId id) const {
          (!exact_size_[id] || AlignUp(entry.tensor.bytes) == AlignUp(recorded));
 }
 
-std::optional<std::string> Recording::DifferenceIn(const Trace& trace, TensorId id) const {
-  const std::shared_ptr<Entry>& entry = trace.entries()[id];
-  const Origin origin = trace.origins()[id];
-  if (origin != origins_[id] || (origin == Origin::kLasting && entry != lasting_[id])) {
-    return absl::StrCat(Describe(*entry), " is not the tensor that was recorded in its place");
-  }
-  if (Fits(*entry, id)) return std::nullopt;
-  return absl::StrCat(Describe(*entry), " has ", entry->tensor.bytes, " bytes, but ",
-                      graph_->tensors[id].bytes, " were recorded");
-}
-
-std::optional<std::string> Recording::StillHeld(const Trace& trace, OpIndex before) const {
+std::optional<TensorId> Recording::StillHeld(const Trace& trace, OpIndex before) const {
   for (const TensorId id : released_before_[before]) {
-    const Entry& entry = *trace.entries()[id];
-    if (const std::optional<OpIndex> op = trace.released_before(id); op && *op <= before) continue;
-    return absl::StrCat(Describe(entry), " is held for longer than was recorded");
+    const std::optional<OpIndex> op = trace.released_before(id);
+    if (!op || *op > before) return id;
   }
   return std::nullopt;
 }
 
-std::optional<std::string> Recording::DepartureAt(const Trace& trace, OpIndex op) const {
-  if (!ops_.contains(op)) return "the step has more ops than were recorded";
+bool Recording::HasSameOperands(const Trace& trace, OpIndex op) const {
   const TracedOp& actual = trace.ops()[op];
   const TracedOp& recorded = ops_[op];
-  if (actual.name() != recorded.name()) {
-    return absl::StrCat("op ", op, " is ", Printable(actual.name()), ", but ",
-                        Printable(recorded.name()), " was recorded");
+  return actual.reads == recorded.reads &&
+         std::ranges::equal(actual.declared_writes(), recorded.declared_writes()) &&
+         actual.contiguous == recorded.contiguous && actual.recomputable == recorded.recomputable &&
+         actual.allocates == recorded.allocates && actual.pins == recorded.pins &&
+         actual.unpins == recorded.unpins;
+}
+
+std::optional<std::string> Recording::DepartureAt(const Trace& trace, OpIndex op,
+                                                  const Entries& bound) const {
+  if (!ops_.contains(op)) return "the step has more ops than were recorded";
+  if (trace.ops()[op].name() != ops_[op].name()) {
+    return absl::StrCat("op ", op, " is ", Printable(trace.ops()[op].name()), ", but ",
+                        Printable(ops_[op].name()), " was recorded");
   }
-  if (actual.reads != recorded.reads ||
-      !std::ranges::equal(actual.declared_writes(), recorded.declared_writes()) ||
-      actual.contiguous != recorded.contiguous || actual.recomputable != recorded.recomputable ||
-      actual.allocates != recorded.allocates || actual.pins != recorded.pins ||
-      actual.unpins != recorded.unpins) {
+  if (!HasSameOperands(trace, op)) {
     return absl::StrCat(Describe(*graph_, op), " is not used as it was recorded");
   }
   for (auto [id, end] = trace.NewIn(op); id < end; ++id) {
-    if (std::optional<std::string> difference = DifferenceIn(trace, id)) return difference;
+    const std::shared_ptr<Entry>& entry = trace.entries()[id];
+    const Origin origin = trace.origins()[id];
+    if (origin != origins_[id] || (origin == Origin::kLasting && entry != bound[id])) {
+      return absl::StrCat(Describe(*entry), " is not the tensor that was recorded in its place");
+    }
+    if (Fits(*entry, id)) continue;
+    return absl::StrCat(Describe(*entry), " has ", entry->tensor.bytes, " bytes, but ",
+                        graph_->tensors[id].bytes, " were recorded");
   }
-  return StillHeld(trace, op);
+  if (const std::optional<TensorId> id = StillHeld(trace, op)) {
+    return HeldForLonger(*trace.entries()[*id]);
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> Recording::DepartureAtEnd(const Trace& trace) const {
-  if (trace.ops().size() < graph_->ops.size()) return "the step has fewer ops than were recorded";
-  return StillHeld(trace, graph_->ops.next_id());
+  if (trace.ops().size() < ops_.size()) return "the step has fewer ops than were recorded";
+  const std::optional<TensorId> id = StillHeld(trace, ops_.next_id());
+  return id ? std::optional(HeldForLonger(*trace.entries()[*id])) : std::nullopt;
 }
 
-bool Recording::Covers(const Trace& trace) const {
-  const auto inputs = std::ranges::count(trace.origins(), Origin::kInput);
-  if (!std::cmp_equal(inputs, inputs_)) return false;
-  for (const TensorId id : IndexRange(TensorId(static_cast<int32_t>(inputs)))) {
-    if (DifferenceIn(trace, id)) return false;
-  }
-  if (trace.ops().size() != graph_->ops.size()) return false;
-  for (const OpIndex op : trace.ops().ids()) {
-    if (!ops_[op].pattern.HasPartsOf(trace.ops()[op].pattern) || DepartureAt(trace, op)) {
+bool Recording::HasShapeOf(const Trace& trace) const {
+  if (trace.ops().size() != ops_.size() || trace.origins() != origins_) return false;
+  for (const OpIndex op : ops_.ids()) {
+    const TracedOp& actual = trace.ops()[op];
+    if (actual.name() != ops_[op].name() || !ops_[op].pattern.HasPartsOf(actual.pattern) ||
+        !HasSameOperands(trace, op) || StillHeld(trace, op)) {
       return false;
     }
   }
-  return !DepartureAtEnd(trace);
+  for (const TensorId id : origins_.ids()) {
+    if (!MayGrow(id) && !Fits(*trace.entries()[id], id)) return false;
+  }
+  return !StillHeld(trace, ops_.next_id());
 }
 
 }  // namespace spillway::offload

@@ -1,4 +1,5 @@
-// One step of an eager executor as a graph, and the test of whether another step is the same.
+// One step of an eager executor as a graph, and the test of whether another step is the same. It
+// names no entry, and never changes, so any thread may read it.
 
 #ifndef SPILLWAY_OFFLOAD_EAGER_RECORDING_H_
 #define SPILLWAY_OFFLOAD_EAGER_RECORDING_H_
@@ -7,55 +8,54 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
-
 #include "absl/status/statusor.h"
+#include "base/bytes.h"
 #include "base/index.h"
 #include "offload/eager/trace.h"
-#include "offload/table/claim.h"
 #include "offload/table/entry.h"
 #include "proto/graph.h"
 
 namespace spillway::offload {
 
+using Sizes = IndexedVector<TensorId, Bytes>;
+using OpTimes = IndexedVector<OpIndex, double>;
+
 class Recording {
  public:
   // Records a step that has ended. The graph keeps every value for as long as it had a handle.
   // Fails if the step is past the limits of a graph.
-  static absl::StatusOr<Recording> Of(const Trace& trace,
-                                      const IndexedVector<OpIndex, double>& times_us);
+  static absl::StatusOr<Recording> Of(const Trace& trace, const OpTimes& times_us);
+  Recording WithSizes(const Sizes& sizes) const;
+  Recording WithTimes(const OpTimes& times_us) const;
 
   const std::shared_ptr<const Graph>& graph() const { return graph_; }
-  void SetTimes(const IndexedVector<OpIndex, double>& times_us);
   const TracedOp& op(OpIndex index) const { return ops_[index]; }
-  // A lasting tensor is gone, so no step can be like this one again.
-  bool expired() const;
-  // Each tensor's entry at the start of a step with these inputs, and null for those that it makes.
-  // None if the inputs do not fit.
-  std::optional<Entries> Bind(const Entries& inputs) const;
-  Bytes input_bytes() const { return input_bytes_; }
+  Origin origin(TensorId id) const { return origins_[id]; }
+  size_t inputs() const { return inputs_; }
+  // False for a member of a group, whose layout depends on its size.
+  bool MayGrow(TensorId id) const { return !grouped_[id]; }
+  // Smaller tensors fit, unless they would leave a gap in a group.
+  bool Fits(const Entry& entry, TensorId id) const;
 
-  // How the trace's op differs, if all before it were the same. Smaller tensors make no difference,
-  // and what the op allocates is not compared.
-  std::optional<std::string> DepartureAt(const Trace& trace, OpIndex op) const;
+  // How the trace's op departs from a plan of this, if all before it were the same. `bound` has the
+  // entries that the plan was started with. What the op allocates is not compared.
+  std::optional<std::string> DepartureAt(const Trace& trace, OpIndex op, const Entries& bound) const;
   std::optional<std::string> DepartureAtEnd(const Trace& trace) const;
-  // For a step that has ended.
-  bool Covers(const Trace& trace) const;
+  // Whether a step that has ended differs at most in sizes, and in its lasting tensors.
+  bool HasShapeOf(const Trace& trace) const;
 
  private:
   Recording(const Trace& trace, Graph graph, IndexedVector<OpIndex, TensorIds> released_before);
 
-  bool Fits(const Entry& entry, TensorId id) const;
-  std::optional<std::string> DifferenceIn(const Trace& trace, TensorId id) const;
-  std::optional<std::string> StillHeld(const Trace& trace, OpIndex before) const;
+  void FitPatternsToGraph();
+  bool HasSameOperands(const Trace& trace, OpIndex op) const;
+  std::optional<TensorId> StillHeld(const Trace& trace, OpIndex before) const;
 
   std::shared_ptr<const Graph> graph_;
   IndexedVector<TensorId, Origin> origins_;
   IndexedVector<OpIndex, TracedOp> ops_;
-  Entries lasting_;  // Null for the others.
-  std::vector<Claim> expected_;
   size_t inputs_ = 0;
-  Bytes input_bytes_ = 0;
+  IndexedVector<TensorId, bool> grouped_;
   // In a group that is not packed, where a smaller one would leave a gap.
   IndexedVector<TensorId, bool> exact_size_;
   // The written tensors whose last handle went before each op began, and before the step ended.

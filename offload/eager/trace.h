@@ -25,7 +25,7 @@ namespace spillway::offload {
 
 enum class Origin : uint8_t {
   kInput,    // Given to BeginStep, and known by its position there.
-  kLasting,  // Had a value from before, and is known by its identity.
+  kLasting,  // Had a value from before. See lasting_tensors.h.
   kMade,     // Gets its first value from an op.
 };
 

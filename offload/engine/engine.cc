@@ -100,9 +100,10 @@ void Engine::ClaimUntilReleased(Entry& entry) {
   claimed_until_released_[&entry] = Claim::OnCopy(entry, MemorySpace::kDevice);
 }
 
+// While half of the host budget is free, the tensors that rest there leave enough for the others.
 bool Engine::IsAtRest(const Entry& entry) const {
-  const bool host_may_spill =
-      table_->has_store(MemorySpace::kDisk) && *table_->options().host_budget_bytes < kMaxBytes;
+  const bool host_may_spill = table_->has_store(MemorySpace::kDisk) &&
+                              table_->counters().host_bytes > *table_->options().host_budget_bytes / 2;
   return entry.stored() && !entry.range() && !entry.planned() && !entry.kept() &&
          !entry.expected() && !(host_may_spill && entry.has_room_in(MemorySpace::kHost));
 }
@@ -129,7 +130,7 @@ absl::Status Engine::CheckInvariants() {
 
 Counters Engine::counters() {
   const Lock lock(*this);
-  return table_->counters();
+  return table_->CountersForCaller();
 }
 
 int64_t Engine::swaps_started() const {
@@ -149,6 +150,10 @@ absl::Status Engine::Follow(const std::shared_ptr<const Program>& program, const
   SPILLWAY_ASSIGN_OR_RETURN(follower_,
                             PlanFollower::Enter(*table_, demand_, program, wanted, first_time));
   return absl::OkStatus();
+}
+
+void Engine::LookAhead(std::shared_ptr<const UseOrder> order, const Entries& known, OpIndex next) {
+  lookahead_ = std::make_unique<Lookahead>(*table_, demand_, std::move(order), known, next);
 }
 
 void Engine::NoteFallback(std::string_view cause) {
@@ -211,8 +216,9 @@ absl::Status Engine::BeginStep(Stream* stream, const Kernel& recompute,
   } else if (const absl::Status status = Follow(program, wanted); !status.ok()) {
     NoteFallback(status.message());
   }
-  step_ = {.stream = stream, .recompute = &recompute};
+  step_ = {.stream = stream, .recompute = &recompute, .shortages_before = demand_.shortages()};
   if (stream != nullptr) step_->stream_ref.emplace(*stream);
+  step_->began_on_plan = follower_ != nullptr;
   if (follower_ != nullptr) follower_->BeginStep(stream);
   return absl::OkStatus();
 }
@@ -253,13 +259,15 @@ absl::Status Engine::OpenOpOnDemand(const Op& op, const Entries& entries,
     }
     request.MergeUses();
   }
-  return CountingStalls([&] {
+  SPILLWAY_RETURN_IF_ERROR(CountingStalls([&] {
     Fences waits;
     SPILLWAY_RETURN_IF_ERROR(demand_.Acquire(request, op_grants_, waits));
     absl::Status status = WaitUntilEnded(waits, step_->stream);
     if (!status.ok()) CancelOp();
     return status;
-  });
+  }));
+  if (lookahead_ != nullptr) lookahead_->Prefetch();
+  return absl::OkStatus();
 }
 
 void Engine::GrantToOp(Entry& entry) {
@@ -323,6 +331,9 @@ absl::Status Engine::EndStep() {
   if (follower_ == nullptr) {
     SPILLWAY_RETURN_IF_ERROR(Settle());
     ++table_->counters().on_demand_steps;
+    if (!step_was_short_of_room()) ++table_->counters().fitting_steps;
+    if (lookahead_ != nullptr) lookahead_->StoreWhatLeaves();
+    lookahead_.reset();
   } else if (absl::Status status = follower_->EndStep(*step_->recompute); !status.ok()) {
     LeavePlan(status.message());
     return status;
@@ -361,6 +372,7 @@ void Engine::AbandonStep() {
 
 void Engine::DropStep(const Entries& transient) {
   recovery_.reset();
+  lookahead_.reset();
   step_.reset();
   for (const std::shared_ptr<Entry>& entry : transient) Kill(*entry);
 }

@@ -32,6 +32,7 @@
 #include "offload/table/grants.h"
 #include "offload/table/stopwatch.h"
 #include "offload/table/table.h"
+#include "offload/policy/lookahead.h"
 
 namespace spillway::offload {
 
@@ -72,6 +73,11 @@ class Engine {
   OnDemand& demand() { return demand_; }
   PlanFollower* follower() { return follower_.get(); }
 
+  // Null unless the step is on demand and has been given an order of uses.
+  Lookahead* lookahead() { return lookahead_.get(); }
+  // For the rest of a step that follows no plan. The arguments are Lookahead's.
+  void LookAhead(std::shared_ptr<const UseOrder> order, const Entries& known, OpIndex next);
+
   // Puts the table in the state in which a step of this program starts.
   absl::Status Follow(const std::shared_ptr<const Program>& program, const Entries& wanted);
   // Makes the arena the on-demand policy's, with every value restored. `cause` is reported if that
@@ -86,6 +92,10 @@ class Engine {
   bool in_step() const { return step_.has_value(); }
   bool in_op() const { return step_ && step_->op_open; }
   OpIndex next_op() const { return step_->next_op; }
+  // Whether anything has been evicted for it, as a plan may have done.
+  bool step_was_short_of_room() const {
+    return step_->began_on_plan || demand_.shortages() > step_->shortages_before;
+  }
   Stream* step_stream() const { return step_->stream; }
 
   absl::Status CheckCanBeginStep(const Stream* stream) const;
@@ -125,16 +135,21 @@ class Engine {
   // The tensor's value will never be read again.
   void Kill(Entry& entry);
 
-  // Runs an on-demand request, and reports it as a stall if it needed copies.
+  // Runs an on-demand request, and reports it as a stall if it needed copies or waited for some.
   template <typename Function>
   absl::Status CountingStalls(Function function);
 
  private:
+  // Booking a request takes far less, so one that takes this long has waited for a copy.
+  static constexpr double kWaitedFromUs = 50;
+
   struct Step {
     Stream* stream = nullptr;
     std::optional<StreamRef> stream_ref;
     const Kernel* recompute = nullptr;
+    int64_t shortages_before = 0;
     OpIndex next_op;
+    bool began_on_plan = false;
     bool op_open = false;
     bool op_needs_plan = false;
     Version planned_version = kNoValue;  // What the open op writes.
@@ -162,6 +177,7 @@ class Engine {
   // At most one of these two exists.
   std::unique_ptr<PlanFollower> follower_;
   std::unique_ptr<Recovery> recovery_;
+  std::unique_ptr<Lookahead> lookahead_;
   std::set<std::weak_ptr<const Program>, std::owner_less<>> entered_;
 
   std::map<const Entry*, Claim> claimed_until_released_;
@@ -177,7 +193,10 @@ absl::Status Engine::CountingStalls(Function function) {
   const int64_t swaps = swaps_started();
   const Stopwatch stopwatch;
   absl::Status status = function();
-  if (swaps_started() != swaps) table_->NoteStall(stopwatch.microseconds());
+  const double took_us = stopwatch.microseconds();
+  if (swaps_started() != swaps || (lookahead_ != nullptr && took_us > kWaitedFromUs)) {
+    table_->NoteStall(took_us);
+  }
   return status;
 }
 

@@ -90,6 +90,12 @@ void GraphStepper::KillValuesOfLastOp() {
   for (const TensorId id : duties_[OpIndex(ops_run - 1)].dying) engine_->Kill(*entries_[id]);
 }
 
+void GraphStepper::LookAheadTo(OpIndex op) {
+  if (order_ == nullptr) order_ = std::make_shared<UseOrder>(graph_, engine_->table().arena_bytes());
+  if (engine_->lookahead() == nullptr) engine_->LookAhead(order_, entries_, op);
+  engine_->lookahead()->Reach(graph_->ops[op].name, graph_->ops[op], entries_);
+}
+
 absl::StatusOr<Operands> GraphStepper::BeginOp(OpIndex op) {
   SPILLWAY_LOCK_OR_RETURN(*engine_);
   SPILLWAY_RETURN_IF_ERROR(engine_->CheckBetweenOps());
@@ -103,6 +109,7 @@ absl::StatusOr<Operands> GraphStepper::BeginOp(OpIndex op) {
   }
   SPILLWAY_RETURN_IF_ERROR(engine_->Settle());
   KillValuesOfLastOp();
+  if (engine_->follower() == nullptr && !steered_) LookAheadTo(op);
   const OpDuties& duties = duties_[op];
   SPILLWAY_ASSIGN_OR_RETURN(const Operands operands,
                             engine_->BeginOp(graph_->ops[op], entries_, duties.pinned));
@@ -158,6 +165,7 @@ absl::Status GraphStepper::CheckHint(std::span<const OpIndex> ops) const {
 absl::Status GraphStepper::Load(OpIndex op) {
   SPILLWAY_LOCK_OR_RETURN(*engine_);
   SPILLWAY_RETURN_IF_ERROR(CheckHint({&op, 1}));
+  steered_ = true;
   Request request;
   for (const TensorId id : graph_->ops[op].reads) {
     if (entries_[id]->has_value()) request.uses.push_back({entries_[id].get(), /*reads=*/true});
@@ -169,6 +177,7 @@ absl::Status GraphStepper::Load(OpIndex op) {
 absl::Status GraphStepper::Evict(std::span<const OpIndex> ops, bool their_operands) {
   SPILLWAY_LOCK_OR_RETURN(*engine_);
   SPILLWAY_RETURN_IF_ERROR(CheckHint(ops));
+  steered_ |= their_operands;
   std::vector<Entry*> operands;
   for (const OpIndex op : ops) {
     for (const TensorId id : graph_->ops[op].reads) operands.push_back(entries_[id].get());

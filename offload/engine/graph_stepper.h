@@ -57,6 +57,7 @@ class GraphStepper {
 
   void NoteDuties(TensorId id, const Liveness& liveness);
   void KillValuesOfLastOp();
+  void LookAheadTo(OpIndex op);
   absl::Status CheckHint(std::span<const OpIndex> ops) const;
 
   const std::shared_ptr<const Graph> graph_;
@@ -68,6 +69,10 @@ class GraphStepper {
   IndexedVector<TensorId, Claim> pins_;
   IndexedVector<OpIndex, OpDuties> duties_;
   std::vector<TensorId> read_from_outside_;
+  // Made when a step first runs without a plan.
+  std::shared_ptr<const UseOrder> order_;
+  // The executor has loaded or unloaded an op's operands itself, and so decides what comes when.
+  bool steered_ = false;
 };
 
 }  // namespace spillway::offload

@@ -168,4 +168,22 @@ absl::StatusOr<Fence> WriteTensor(Engine& engine, Entry& entry, std::span<const 
              {Access::kWrite, nullptr, from.data(), offset, std::ssize(from), mode, when});
 }
 
+absl::Status UseFile(Engine& engine, Entry& entry, const FilePart& part) {
+  SPILLWAY_LOCK_OR_RETURN(engine);
+  entry.Close();
+  SPILLWAY_RETURN_IF_ERROR(CheckNoConflict(entry, Access::kWrite));
+  SPILLWAY_RETURN_IF_ERROR(entry.planned()
+                               ? engine.FallBack(absl::StrCat(Describe(entry), " is given a file"))
+                               : engine.Settle());
+  if (entry.any_copy_claimed()) {
+    return absl::FailedPreconditionError(absl::StrCat(Describe(entry), " is pinned"));
+  }
+  Table& table = engine.table();
+  SPILLWAY_RETURN_IF_ERROR(table.BorrowSlot(entry, part));
+  entry.NoteWritten(MemorySpace::kDisk, table.Tick());
+  engine.demand().Unplace(entry);
+  table.FreeSlot(entry, MemorySpace::kHost);
+  return absl::OkStatus();
+}
+
 }  // namespace spillway::offload

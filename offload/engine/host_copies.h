@@ -31,6 +31,9 @@ absl::StatusOr<Fence> WriteTensor(Engine& engine, Entry& entry, std::span<const 
                                   Bytes offset, CopyMode mode,
                                   WriteWhen when = WriteWhen::kAnyTime);
 
+// Gives the tensor the value that lies in the part.
+absl::Status UseFile(Engine& engine, Entry& entry, const FilePart& part);
+
 }  // namespace spillway::offload
 
 #endif  // SPILLWAY_OFFLOAD_ENGINE_HOST_COPIES_H_

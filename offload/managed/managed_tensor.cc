@@ -71,6 +71,11 @@ absl::StatusOr<Fence> ManagedTensor::WriteAsync(std::span<const std::byte> from,
   return WriteTensor(*handle_->engine, *handle_->entry, from, offset, CopyMode::kAsync);
 }
 
+absl::Status ManagedTensor::UseFile(const FilePart& part) const {
+  if (!handle_) return EmptyHandleError();
+  return offload::UseFile(*handle_->engine, *handle_->entry, part);
+}
+
 absl::Status ManagedTensor::CopyFrom(const ManagedTensor& source) const {
   if (!handle_ || !source) return EmptyHandleError();
   if (source.bytes() != bytes()) {

@@ -37,6 +37,11 @@ bool IsOnlyOnDevice(const Entry& entry) {
   return entry.current(MemorySpace::kDevice) && !entry.stored();
 }
 
+// Such a copy is worth keeping for a later plan, even if this one has no use for it.
+bool TakesNoRoom(const Table& table, const Entry& entry, MemorySpace space) {
+  return space == MemorySpace::kDisk && entry.current(space) && table.IsInCallersFile(entry);
+}
+
 }  // namespace
 
 PlanFollower::PlanFollower(Table& table, OnDemand& demand, std::shared_ptr<const Program> program,
@@ -121,6 +126,14 @@ absl::Status PlanFollower::PrepareAllStores(bool first_time) {
       (entry.has_room_in(MemorySpace::kHost) ? reserved : missing) += AlignUp(entry.tensor.bytes);
     }
   }
+  const auto prepare_the_rest = [this] {
+    for (const TensorId id : step_.entries.ids()) {
+      if (program_->start[id].slot[MemorySpace::kHost]) SPILLWAY_RETURN_IF_ERROR(PrepareStores(id));
+    }
+    return absl::OkStatus();
+  };
+  // The room that it had the last time is most likely still there.
+  if (!first_time && prepare_the_rest().ok()) return absl::OkStatus();
   // A plan may fill the host budget to the byte, which only one unbroken region can serve.
   const bool tight = missing > 0 && 2 * (missing + reserved) > *table_.options().host_budget_bytes;
   if (tight && table_.has_store(MemorySpace::kDisk)) {
@@ -131,16 +144,15 @@ absl::Status PlanFollower::PrepareAllStores(bool first_time) {
     missing += reserved;
   }
   if (first_time || (tight && !table_.HostPoolHasRoomFor(missing))) table_.ReshapeHostPool(missing);
-  for (const TensorId id : step_.entries.ids()) {
-    if (program_->start[id].slot[MemorySpace::kHost]) SPILLWAY_RETURN_IF_ERROR(PrepareStores(id));
-  }
-  return absl::OkStatus();
+  return prepare_the_rest();
 }
 
 absl::Status PlanFollower::PrepareStores(TensorId id) {
   Entry& entry = *step_.entries[id];
   const StartState& start = program_->start[id];
   claims_[id] = Claim(entry, ClaimKind::kPlanned);
+  // The plan takes each copy for what the table says it is.
+  Confirm(entry, MemorySpace::kDisk).IgnoreError();
   for (const MemorySpace space : kStoreSpaces) {
     if (!start.slot[space]) continue;
     SPILLWAY_RETURN_IF_ERROR(ReserveSlot(table_, entry, space, entry.tensor.bytes));
@@ -150,7 +162,7 @@ absl::Status PlanFollower::PrepareStores(TensorId id) {
     if (needed && entry.has_value()) SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, space));
   }
   for (const MemorySpace space : kStoreSpaces) {
-    if (!start.slot[space]) table_.FreeSlot(entry, space);
+    if (!start.slot[space] && !TakesNoRoom(table_, entry, space)) table_.FreeSlot(entry, space);
   }
   return absl::OkStatus();
 }
@@ -198,7 +210,7 @@ bool PlanFollower::IsAtStart(TensorId id) {
     table_.SetRange(entry, std::nullopt);
   }
   const auto lacks_something = [&](MemorySpace space) {
-    return start.slot[space] != entry.has_room_in(space) ||
+    return (start.slot[space] != entry.has_room_in(space) && !TakesNoRoom(table_, entry, space)) ||
            (start.value[space] && entry.has_value() && !entry.current(space));
   };
   if (!lacks_something(MemorySpace::kHost) && !lacks_something(MemorySpace::kDisk)) return true;
@@ -207,9 +219,13 @@ bool PlanFollower::IsAtStart(TensorId id) {
 }
 
 bool PlanFollower::Restart(const Entries& wanted) {
-  for (const TensorId id : wanted.ids()) {
-    if (step_.entries[id] != wanted[id] && !Rebind(id, wanted[id])) return false;
-    if (!IsAtStart(id)) return false;
+  // What the last step made is let go of first, since this one may want it in another place.
+  for (const bool made : {true, false}) {
+    for (const TensorId id : wanted.ids()) {
+      if (made != (wanted[id] == nullptr)) continue;
+      if (step_.entries[id] != wanted[id] && !Rebind(id, wanted[id])) return false;
+      if (!IsAtStart(id)) return false;
+    }
   }
   return true;
 }

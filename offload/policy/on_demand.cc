@@ -115,10 +115,13 @@ void OnDemand::HandOver(Entry& from, Entry& to, MemorySpace space) {
 }
 
 absl::Status OnDemand::Evict(Entry& entry) {
+  // A copy that was started ahead may have failed, and is then made again.
+  Confirm(entry, MemorySpace::kDisk).IgnoreError();
   if (entry.current(MemorySpace::kDevice) && !entry.stored()) {
     SPILLWAY_ASSIGN_OR_RETURN(const MemorySpace store, ChooseStore(table_, entry));
     SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, store));
   }
+  if (advisor_ != nullptr) advisor_->NoteEvicted(entry);
   Unplace(entry);
   return absl::OkStatus();
 }
@@ -178,15 +181,20 @@ std::optional<double> OnDemand::EvictionCost(Entry& entry) const {
   const std::unique_lock lock = entry.Lock();
   if (!Evictable(entry)) return std::nullopt;
   if (!entry.current(MemorySpace::kDevice)) return 0;
-  const double copies = entry.stored() ? 1 : 2;
+  const double copied =
+      (entry.stored() ? 1 : 2) * (kLatencyBytes + static_cast<double>(entry.tensor.bytes));
+  if (const auto advised = advisor_ != nullptr ? advisor_->CostOfEvicting(entry) : std::nullopt) {
+    return copied * *advised;
+  }
   const auto frequency =
       static_cast<double>(std::bit_width(static_cast<uint64_t>(entry.uses()) + 1));
   const auto age = static_cast<double>(std::max<Version>(table_.now() - entry.last_use(), 1));
-  return copies * (kLatencyBytes + static_cast<double>(entry.tensor.bytes)) * frequency / age;
+  return copied * frequency / age;
 }
 
 absl::StatusOr<bool> OnDemand::Clear(ByteRange range) {
   const std::vector<Arena::Tenant> in_the_way = arena_.TenantsOf(range);
+  if (!in_the_way.empty()) ++shortages_;
   for (const Arena::Tenant& tenant : in_the_way) {
     tenant.entry->Close();
     if (!Evictable(*tenant.entry)) return false;
@@ -204,6 +212,17 @@ absl::StatusOr<std::optional<Bytes>> OnDemand::MakeRoom(Bytes room) {
     if (!start) return std::nullopt;
     SPILLWAY_RETURN_IF_ERROR(Clear(ByteRange::At(*start, room)).status());
   }
+}
+
+bool OnDemand::Prefetch(Entry& entry, absl::FunctionRef<std::optional<double>(Entry&)> cost) {
+  const Bytes room = AlignUp(entry.tensor.bytes);
+  std::optional<Bytes> start = arena_.BestFit(room);
+  if (!start) start = arena_.CheapestWindow(room, cost);
+  if (!start || !Clear(ByteRange::At(*start, room)).value_or(false)) return false;
+  Place(entry, ByteRange::At(*start, room));
+  // The op that needs the value tries again, and can report a failure.
+  MakeCurrent(table_, entry, MemorySpace::kDevice).IgnoreError();
+  return true;
 }
 
 absl::StatusOr<bool> OnDemand::PlaceAroundClaimed(const Block& block, Bytes start) {
@@ -301,6 +320,13 @@ absl::Status OnDemand::Acquire(const Request& request, std::vector<Grant>& grant
 absl::Status OnDemand::OutOfMemory(const Request& request) const {
   std::vector<Arena::Tenant> fixed = tenants();
   std::erase_if(fixed, [this](const Arena::Tenant& tenant) { return EvictionCost(*tenant.entry); });
+  // The request's own tensors count in its room.
+  Bytes needed = RoomOf(request);
+  for (const Arena::Tenant& tenant : fixed) {
+    if (std::ranges::count(request.uses, tenant.entry, &Use::entry) == 0) {
+      needed += tenant.range.bytes();
+    }
+  }
   std::ranges::stable_sort(fixed, std::greater(),
                            [](const Arena::Tenant& tenant) { return tenant.range.bytes(); });
   Bytes fixed_bytes = 0;
@@ -317,6 +343,9 @@ absl::Status OnDemand::OutOfMemory(const Request& request) const {
   return absl::ResourceExhaustedError(absl::StrCat(
       "out of device memory: no room for ", FormatBytes(RoomOf(request)), " for ",
       Describe(*largest.entry), request.uses.size() > 1 ? " and the tensors used with it" : "",
+      needed > table_.arena_bytes()
+          ? absl::StrCat(", which needs a budget of at least ", FormatBytes(needed))
+          : "",
       "; budget ", FormatBytes(table_.arena_bytes()), ", live ", FormatBytes(live),
       ", not evictable ", FormatBytes(fixed_bytes), ", free ",
       FormatBytes(table_.arena_bytes() - live), ", largest hole ",

@@ -3,7 +3,7 @@
 //
 // To make room it clears the run of neighbours that leaves a large enough hole at the least cost. A
 // tensor's cost grows with its size and the logarithm of its uses, and falls with the time since
-// its last use. It doubles if the tensor must be stored first.
+// its last use, unless an advisor knows better. It doubles if the tensor must be stored first.
 
 #ifndef SPILLWAY_OFFLOAD_POLICY_ON_DEMAND_H_
 #define SPILLWAY_OFFLOAD_POLICY_ON_DEMAND_H_
@@ -25,8 +25,24 @@
 #include "offload/table/grants.h"
 #include "offload/table/table.h"
 #include "proto/memory_space.h"
+#include <cstdint>
+#include "absl/functional/function_ref.h"
 
 namespace spillway::offload {
+
+// Knows something of when tensors are needed next.
+class EvictionAdvisor {
+ public:
+  EvictionAdvisor() = default;
+  EvictionAdvisor(const EvictionAdvisor&) = delete;
+  EvictionAdvisor& operator=(const EvictionAdvisor&) = delete;
+  virtual ~EvictionAdvisor() = default;
+
+  // For each byte that is copied: about one for a tensor that the next op needs.
+  virtual std::optional<double> CostOfEvicting(const Entry& entry) const = 0;
+  // Just before the entry gives up its range.
+  virtual void NoteEvicted(const Entry& entry) = 0;
+};
 
 class OnDemand {
  public:
@@ -36,6 +52,12 @@ class OnDemand {
   absl::Status Bring(const Request& request);
   // Also opens a grant of each, and collects what their user has to wait for.
   absl::Status Acquire(const Request& request, std::vector<Grant>& grants, Fences& waits);
+
+  // Starts to load a stored entry, if tenants that have a `cost` can make room. It is closed.
+  bool Prefetch(Entry& entry, absl::FunctionRef<std::optional<double>(Entry&)> cost);
+  void set_advisor(EvictionAdvisor* advisor) { advisor_ = advisor; }
+  // How often tensors have had to make room.
+  int64_t shortages() const { return shortages_; }
 
   // The entry is closed, and its copy on the device is not claimed. Its value goes to a store
   // unless one has it.
@@ -77,6 +99,8 @@ class OnDemand {
 
   Table& table_;
   Arena arena_;
+  EvictionAdvisor* advisor_ = nullptr;
+  int64_t shortages_ = 0;
   // What the request being served must not evict.
   absl::flat_hash_set<const Entry*> spared_;
 };

@@ -63,14 +63,12 @@ Fences HazardsOfCopy(Entry& entry, MemorySpace from, MemorySpace to) {
   return fences;
 }
 
-absl::Status Swap(Table& table, Entry& entry, MemorySpace from, MemorySpace to) {
+absl::Status StartSwap(Table& table, Entry& entry, MemorySpace from, MemorySpace to) {
   const Fences after = HazardsOfCopy(entry, from, to);
   SPILLWAY_ASSIGN_OR_RETURN(const Fence fence, to == MemorySpace::kDevice
                                                    ? table.SwapIn(entry, from, after)
                                                    : table.SwapOut(entry, to, after));
   entry.hazards(to).NoteWrite(fence);
-  // The source is given up only once the disk is known to have the value.
-  if (to == MemorySpace::kDisk) return Confirm(entry, to);
   entry.hazards(from).NoteRead(fence);
   return absl::OkStatus();
 }
@@ -119,6 +117,11 @@ absl::Status ReserveSlot(Table& table, Entry& entry, MemorySpace space, Bytes by
 }
 
 absl::StatusOr<MemorySpace> ChooseStore(Table& table, Entry& entry) {
+  // A part of the caller's file is no room for a new value.
+  if (table.IsInCallersFile(entry) && !entry.planned() && !entry.kept() &&
+      !entry.current(MemorySpace::kDisk) && !entry.being_written()) {
+    table.FreeSlot(entry, MemorySpace::kDisk);
+  }
   for (const MemorySpace space : kStoreSpaces) {
     if (entry.has_room_in(space)) return space;
   }
@@ -135,6 +138,7 @@ absl::StatusOr<MemorySpace> ChooseStore(Table& table, Entry& entry) {
 }
 
 absl::Status MakeCurrent(Table& table, Entry& entry, MemorySpace space) {
+  if (space == MemorySpace::kDisk) Confirm(entry, space).IgnoreError();
   if (entry.current(space)) return absl::OkStatus();
   // A prefetch that failed costs nothing but its time: the disk still has the value.
   Confirm(entry, MemorySpace::kDevice).IgnoreError();
@@ -146,12 +150,22 @@ absl::Status MakeCurrent(Table& table, Entry& entry, MemorySpace space) {
     return absl::OkStatus();
   }
   if (*source == MemorySpace::kDevice || space == MemorySpace::kDevice) {
-    return Swap(table, entry, *source, space);
+    SPILLWAY_RETURN_IF_ERROR(StartSwap(table, entry, *source, space));
+    return space == MemorySpace::kDisk ? Confirm(entry, space) : absl::OkStatus();
   }
   return CopyBetweenStores(table, entry, *source, space);
 }
 
+absl::Status StartStoring(Table& table, Entry& entry) {
+  if (!entry.current(MemorySpace::kDevice) || entry.stored() || entry.tensor.bytes == 0) {
+    return absl::OkStatus();
+  }
+  SPILLWAY_ASSIGN_OR_RETURN(const MemorySpace store, ChooseStore(table, entry));
+  return StartSwap(table, entry, MemorySpace::kDevice, store);
+}
+
 absl::Status SpillToDisk(Table& table, Entry& entry) {
+  Confirm(entry, MemorySpace::kDisk).IgnoreError();
   if (Classify(entry) == HostSlotWorth::kOnly) {
     SPILLWAY_RETURN_IF_ERROR(ReserveSlot(table, entry, MemorySpace::kDisk, entry.tensor.bytes));
     SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table, entry, MemorySpace::kDisk));

@@ -30,6 +30,10 @@ absl::StatusOr<MemorySpace> ChooseStore(Table& table, Entry& entry);
 // write to the disk has ended on return; a read from it is left unconfirmed.
 absl::Status MakeCurrent(Table& table, Entry& entry, MemorySpace space);
 
+// Starts to copy a value that is only on the device to a store. A write to the disk is left
+// unconfirmed, so confirm it before the value leaves the device.
+absl::Status StartStoring(Table& table, Entry& entry);
+
 // Frees the host slot, after saving a value that is only there to the disk.
 absl::Status SpillToDisk(Table& table, Entry& entry);
 

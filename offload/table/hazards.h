@@ -33,6 +33,7 @@ class Hazards {
 
   // Whether the last write was file I/O, whose outcome nobody has looked at yet.
   bool unconfirmed() const { return written_ && written_->can_fail(); }
+  bool file_is_busy() const { return unconfirmed() && !written_->Done().value_or(true); }
   // Waits for such a write, and returns its error.
   absl::Status Confirm();
 

@@ -227,6 +227,31 @@ void Table::FreeSlot(Entry& entry, MemorySpace space) {
   copy = {};
 }
 
+absl::Status Table::BorrowSlot(Entry& entry, const FilePart& part) {
+  constexpr MemorySpace kDisk = MemorySpace::kDisk;
+  if (!has_store(kDisk)) {
+    return absl::FailedPreconditionError("a tensor can lie in a file only if there is a swap file");
+  }
+  SPILLWAY_ASSIGN_OR_RETURN(const Slot slot,
+                            store(kDisk).Borrow(part, entry.tensor.bytes, entry.tensor.name));
+  FreeSlot(entry, kDisk);
+  entry.copies_[kDisk].slot = slot;
+  slot_bytes(kDisk) += AlignUp(slot.bytes);
+  return absl::OkStatus();
+}
+
+bool Table::IsInCallersFile(const Entry& entry) const {
+  const std::optional<Slot>& slot = entry.slot(MemorySpace::kDisk);
+  return slot && store(MemorySpace::kDisk).IsBorrowed(*slot);
+}
+
+Counters Table::CountersForCaller() const {
+  Counters counters = counters_;
+  if (has_store(MemorySpace::kDisk)) counters.file_bytes = store(MemorySpace::kDisk).borrowed_bytes();
+  counters.disk_bytes -= counters.file_bytes;
+  return counters;
+}
+
 bool Table::HostPoolHasRoomFor(Bytes wanted) const {
   options_.pinned_pool->WaitForPending().IgnoreError();
   return options_.pinned_pool->stats().largest_hole >= wanted;

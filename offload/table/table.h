@@ -74,6 +74,9 @@ class Table {
 
   absl::Status AllocateSlot(Entry& entry, MemorySpace space, Bytes bytes);
   void FreeSlot(Entry& entry, MemorySpace space);
+  // Puts a part of the caller's file in the place of the entry's slot on the disk.
+  absl::Status BorrowSlot(Entry& entry, const FilePart& part);
+  bool IsInCallersFile(const Entry& entry) const;
   // In one piece, without growing.
   bool HostPoolHasRoomFor(Bytes wanted) const;
   // Makes the private pinned pool take room for this much in one piece, and no more than that.
@@ -96,7 +99,9 @@ class Table {
   };
   absl::StatusOr<Survey> CheckInvariants() const;
 
+  // Here every slot on the disk counts in `disk_bytes`.
   Counters& counters() { return counters_; }
+  Counters CountersForCaller() const;
   void Notify(const Notice& notice) const {
     if (options_.observer) options_.observer(notice);
   }

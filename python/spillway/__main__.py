@@ -1,13 +1,17 @@
-"""Hands the process over to the `spillway` command that ships in this package."""
+"""The `spillway` command. All but `exec` is the work of the program that ships in this package."""
 
 import os
 import signal
 import sys
 
+from spillway import _exec
 from spillway._native import COMMAND_PATH
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["exec"]:
+        _exec.main(sys.argv[2:])
+        return
     # Python ignores SIGPIPE, and the command would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execv(COMMAND_PATH, [str(COMMAND_PATH), *sys.argv[1:]])

@@ -23,7 +23,8 @@ _TORCH = Path(torch.__file__).parent
 
 def cuda_includes() -> list[Path]:
     """The folders of CUDA's headers. None if PyTorch sees no GPU, or they cannot be found."""
-    if not torch.cuda.is_available() or torch.version.cuda is None:
+    # Unlike is_available, this leaves the program free to set $CUDA_VISIBLE_DEVICES.
+    if torch.version.cuda is None or torch.cuda.device_count() == 0:
         return []
     candidates = list(_cuda_candidates(torch.version.cuda.split(".")[0]))
     # The runtime's wheel lacks the compiler's headers, which its own include.

@@ -13,38 +13,14 @@ import torch
 
 from spillway._errors import UnsupportedError
 from spillway.torch._offload import _viewers
+from spillway.torch._offload._addresses import is_exposed_for_now, pointing, serializing, standing_of
 from spillway.torch._offload._exports import early_views
 from spillway.torch._offload._internals import Method, address_of, tensors_of, wrap, wrap_private
 from spillway.torch._offload._library import Standing, library
 from spillway.torch._offload._session import Session
-from spillway.torch._offload._viewers import Lifetime, Memory, Viewer, storage_of
+from spillway.torch._offload._viewers import Memory, Viewer, storage_of
 
 _Memory = TypeVar("_Memory", torch.Tensor, torch.UntypedStorage)
-
-
-class _ThreadState(threading.local):
-    def __init__(self) -> None:
-        self.saves = 0
-        # It goes when its thread ends.
-        self.lifetime = Lifetime()
-
-
-_thread = _ThreadState()
-
-
-def _standing_of(memory: Memory) -> int:
-    standing: int = library().standing(storage_of(memory))
-    return standing
-
-
-def _is_exposed_for_now(standing: int) -> bool:
-    return standing == Standing.EXPOSED and Session.only_this_thread_steps()
-
-
-def _stays_in_place(memory: Memory) -> bool:
-    """Whether its address has its bytes until this thread begins a step."""
-    standing = _standing_of(memory)
-    return standing == Standing.ORDINARY or _is_exposed_for_now(standing)
 
 
 def _read(memory: _Memory, reader: Callable[[_Memory], Any]) -> Any:
@@ -52,14 +28,19 @@ def _read(memory: _Memory, reader: Callable[[_Memory], Any]) -> Any:
     storage = storage_of(memory)
     if storage is None:
         return reader(memory)
-    library().bar(storage)
+    library().bar(storage, b"")
     try:
         standing = library().standing(storage)
         on_cpu = memory.device.type == "cpu"
-        if standing == Standing.ORDINARY or (on_cpu and _is_exposed_for_now(standing)):
+        if standing == Standing.ORDINARY or (on_cpu and is_exposed_for_now(standing)):
             return reader(memory)
     finally:
         library().unbar(storage)
+    if on_cpu and isinstance(memory, torch.UntypedStorage):
+        outside = torch.UntypedStorage(0)  # type: ignore[no-untyped-call]
+        library().copy_outside(storage, address_of(outside))
+        # Another thread may have moved it out meanwhile.
+        return reader(outside) if outside.nbytes() else _read(memory, reader)
     try:
         library().set_visiting(True)
         copy = (memory.detach() if isinstance(memory, torch.Tensor) else memory).clone()  # type: ignore[no-untyped-call]
@@ -79,7 +60,10 @@ def _copying_by_op(method: Method) -> Method:
     def copy(to: torch.UntypedStorage, source: Any, *args: Any, **kwargs: Any) -> Any:
         both = [to, source] if isinstance(source, torch.UntypedStorage) else []
         # An ordinary one may be taken over at any moment, so it is copied by an op too.
-        if not any(each.nbytes() >= _viewers.SMALLEST_MANAGED_BYTES for each in both):
+        if all(
+            each.nbytes() < _viewers.SMALLEST_MANAGED_BYTES and standing_of(each) == Standing.ORDINARY
+            for each in both
+        ):
             return method(to, source, *args, **kwargs)
         if to.nbytes() != source.nbytes():
             raise RuntimeError(f"cannot copy {source.nbytes()} bytes to a storage of {to.nbytes()}")
@@ -102,21 +86,31 @@ def _writing_record(method: Method) -> Method:
     return write
 
 
-def _saving(method: Method) -> Method:
-    def save(*args: Any, **kwargs: Any) -> Any:
-        outer = _thread.saves
+def _reading_record(method: Method) -> Method:
+    def read(*args: Any, **kwargs: Any) -> Any:
+        tensor = method(*args, **kwargs)
+        library().adopt_loaded(address_of(tensor))
+        return tensor
+
+    return read
+
+
+def _allocating_outside(method: Method) -> Method:
+    """For a function that fills what it allocates through its address."""
+
+    def allocate(*args: Any, **kwargs: Any) -> Any:
         try:
-            _thread.saves = outer + 1
+            library().set_visiting(True)
             return method(*args, **kwargs)
         finally:
-            _thread.saves = outer
+            library().set_visiting(False)
 
-    return save
+    return allocate
 
 
 def _asking_if_shared(method: Method) -> Method:
     def is_shared(memory: Memory) -> Any:
-        if _standing_of(memory) == Standing.ORDINARY:
+        if standing_of(memory) == Standing.ORDINARY:
             return method(memory)
         # PyTorch counts all of a GPU's memory as shared.
         return memory.is_cuda
@@ -124,28 +118,11 @@ def _asking_if_shared(method: Method) -> Method:
     return is_shared
 
 
-def _pointing(method: Method) -> Method:
-    """An address is mostly used as an identity, so a tensor leaves its budget only if it must."""
-
-    def point(memory: Memory) -> Any:
-        if _thread.saves and isinstance(memory, torch.UntypedStorage):
-            # torch.save only tells storages apart by it, and takes zero for an empty one.
-            if library().standing(address_of(memory)) != Standing.ORDINARY:
-                return address_of(memory)
-        elif not _stays_in_place(memory):
-            viewer = Viewer(memory)
-            if not Session.this_thread_steps():
-                viewer.end_with(_thread.lifetime)
-        return method(memory)
-
-    return point
-
-
 def _sharing_for_good(method: Method) -> Method:
     """Nothing tells when the other side has let go."""
 
     def share(memory: Memory, *args: Any, **kwargs: Any) -> Any:
-        Viewer(memory)
+        Viewer(memory, "another library or process was given its address")
         return method(memory, *args, **kwargs)
 
     return share
@@ -184,16 +161,18 @@ def _changing_in_place(method: Method) -> Method:
 def _saving_script(method: Method) -> Method:
     def save(module: object, *args: Any, **kwargs: Any) -> Any:
         tensors = tensors_of(module)
-        with _viewing(each for each in tensors if not _is_exposed_for_now(_standing_of(each))):
+        with _viewing(each for each in tensors if not is_exposed_for_now(standing_of(each))):
             return method(module, *args, **kwargs)
 
     return save
 
 
-def _starting_profiler(method: Method) -> Method:
-    def start() -> Any:
+def _relaxing_seals(method: Method) -> Method:
+    """For what compares addresses from now on."""
+
+    def start(*args: Any) -> Any:
         library().relax_seals()
-        return method()
+        return method(*args)
 
     return start
 
@@ -213,7 +192,7 @@ def _refusing(replay: Method) -> Method:
 def _wrap_all() -> None:
     for owner in torch.Tensor, torch.UntypedStorage:
         wrap(owner, "is_shared", _asking_if_shared)
-        wrap(owner, "data_ptr", _pointing)
+        wrap(owner, "data_ptr", pointing)
     for name in "apply_", "map_", "map2_":
         wrap(torch.Tensor, name, _changing_in_place)
     for name in "resize_", "byteswap", "fill_", "__setitem__":
@@ -226,11 +205,13 @@ def _wrap_all() -> None:
         {
             "send a CUDA storage to a process": _sharing_for_good,
             "move a storage to shared memory": _changing_in_place,
-            "save": _saving,
+            "save or load": serializing,
+            "read a record of an archive": _reading_record,
+            "compare the ranks' parameters": _allocating_outside,
             "save a script module": _saving_script,
             "write a storage to a file": _reading,
             "write a record of an archive": _writing_record,
-            "start a profiler": _starting_profiler,
+            "start a profiler or a process group": _relaxing_seals,
         }
     )
 

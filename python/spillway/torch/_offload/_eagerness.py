@@ -20,7 +20,8 @@ class _Eagerness:
         self._before: object = None
 
     def begin(self, caller: int) -> None:
-        if not may_have_compiled_code():
+        """May be repeated."""
+        if caller in self._callers or not may_have_compiled_code():
             return
         with self._lock:
             if not self._callers:

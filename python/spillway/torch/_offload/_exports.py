@@ -23,6 +23,8 @@ from spillway.torch._offload._library import library
 from spillway.torch._offload._viewers import Lifetime, Memory, Viewer, storage_of
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_VIEWED = "an array, a DLPack view or a slice of its storage sees its memory"
+_SUSPECTED = "something outside PyTorch has referred to it since before Spillway was imported"
 
 
 class _EarlyViews:
@@ -53,7 +55,7 @@ class _EarlyViews:
             if first:
                 for owner, viewed in list(self.exported.items()):
                     if (memory := viewed()) is not None:
-                        Viewer(memory).end_with(owner)
+                        Viewer(memory, _VIEWED).end_with(owner)
                 for storage in self._once_resizable:
                     library().make_resizable_once_unbarred(storage_of(storage))
             changed = any(
@@ -82,7 +84,7 @@ class _EarlyViews:
         for known, owners, viewer in suspects:
             # An array's own tensor has no owner in C++, and goes with the array.
             if (tensor := known()) is not None and (id(tensor) in still or owners == 0):
-                self._suspects.append((known, owners_in_cpp(tensor), viewer or Viewer(tensor)))
+                self._suspects.append((known, owners_in_cpp(tensor), viewer or Viewer(tensor, _SUSPECTED)))
             elif viewer is not None:
                 viewer.end()
                 Viewer.ended += 1
@@ -187,7 +189,7 @@ def _watch(owner: object, memory: Memory) -> None:
             early_views.note_if_resizable(memory.untyped_storage())
     # Another thread may have declared them in between.
     if early_views.declared:
-        Viewer(memory).end_with(owner)
+        Viewer(memory, _VIEWED).end_with(owner)
 
 
 def _watch_exports() -> None:

@@ -51,6 +51,14 @@ def tensors_of(script_module: Any) -> list[torch.Tensor]:
     return [each for each in leaves if isinstance(each, torch.Tensor)]
 
 
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def call_once_cuda_is_used(action: Callable[[], None]) -> None:
+    torch.cuda._lazy_call(action)  # type: ignore[no-untyped-call]
+
+
 def may_have_compiled_code() -> bool:
     return "torch._dynamo" in sys.modules
 
@@ -82,15 +90,24 @@ def wrap_private(wrappers: dict[str, Callable[[Method], Method]]) -> None:
             (torch.UntypedStorage, "_share_fd_cpu_"),
             (torch.UntypedStorage, "_share_filename_cpu_"),
         ],
-        "save": [(torch.serialization, "_save"), (torch.serialization, "_legacy_save")],
+        "save or load": [(torch.serialization, name) for name in ("_save", "_legacy_save", "_load")],
+        "read a record of an archive": [(torch._C.PyTorchFileReader, "get_storage_from_record")],
+        "compare the ranks' parameters": [],
         "save a script module": [
             (torch._C.ScriptModule, name)
             for name in ("save", "save_to_buffer", "_save_for_mobile", "_save_to_buffer_for_mobile")
         ],
         "write a storage to a file": [(torch.UntypedStorage, "_write_file")],
         "write a record of an archive": [(torch._C.PyTorchFileWriter, "write_record")],
-        "start a profiler": [(torch.autograd.profiler, "_run_on_profiler_start")],
+        "start a profiler or a process group": [(torch.autograd.profiler, "_run_on_profiler_start")],
     }
+    if torch.distributed.is_available():
+        functions["compare the ranks' parameters"].append(
+            (torch.distributed, "_verify_params_across_processes")
+        )
+        functions["start a profiler or a process group"].append(
+            (torch.distributed.distributed_c10d, "_update_default_pg")
+        )
     for job, wrapper in wrappers.items():
         for owner, name in functions[job]:
             wrap(owner, name, wrapper)

@@ -12,9 +12,14 @@ from typing import Any, NoReturn
 
 import torch
 
+from spillway._errors import BudgetError
 from spillway._native import check, exception_for
+from spillway._stats import OffloadStats
 from spillway.torch._offload._build import built_library
-from spillway.torch._offload._stats import OffloadStats
+
+
+class OutOfBudgetError(BudgetError, torch.OutOfMemoryError):
+    """An op does not fit. Code that handles PyTorch's lack of memory handles this too."""
 
 
 class SessionOptions(ctypes.Structure):
@@ -26,6 +31,7 @@ class SessionOptions(ctypes.Structure):
         ("hardware", c_char_p),
         ("smallest_bytes", c_int64),
         ("recompute", c_bool),
+        ("whole_program", c_bool),
     )
 
 
@@ -56,26 +62,40 @@ class Library:
         self.create = self._checked("create", POINTER(SessionOptions), POINTER(c_void_p))
         self.destroy = self._plain("destroy", None, session)
         self.usage = self._checked("usage", session, POINTER(Usage))
-        self.save_graph = self._checked("save_graph", session, c_char_p)
+        self.outsider = self._plain(
+            "outsider", c_char_p, session, c_size_t, POINTER(c_char_p), POINTER(c_size_t)
+        )
+        self.fallback = self._plain("fallback", c_char_p, session)
+        self.save_graph = self._checked("save_graph", session, c_bool, c_char_p)
+        self.save_hardware = self._checked("save_hardware", session, c_char_p)
         self.is_inside = self._checked("is_inside", session, answer)
         self.is_helping = self._plain("is_helping", c_bool)
-        self.enter = self._checked(
-            "enter", session, caller, c_void_p, c_size_t, c_int64, c_int64, c_bool
-        )
-        self.leave = self._checked("leave", session, caller, c_bool, POINTER(c_char_p))
+        step = c_void_p, c_size_t, c_int64, c_int64, c_bool
+        self.enter = self._checked("enter", session, caller, *step)
+        self.take_in_threads = self._checked("take_in_threads", session, caller)
+        self.leave = self._checked("leave", session, caller, c_bool)
+        self.begin_limit = self._checked("begin_limit", session, caller, c_bool)
+        self.end_limit = self._checked("end_limit", session)
+        self.cut = self._checked("cut", session, *step)
+        self.take_cut = self._checked("take_cut", session)
+        self.take_back_cut = self._plain("take_back_cut", c_bool, session)
+        self.forget_step = self._plain("forget_step", None, session)
+        self.name = self._checked("name", session, tensor, c_char_p)
+        self.adopt_loaded = self._checked("adopt_loaded", tensor)
         self.note_parameter = self._checked("note_parameter", session, tensor)
         self.can_adopt = self._checked("can_adopt", session, tensor, c_bool, answer)
         self.adopt = self._checked("adopt", session, tensor, c_bool, c_char_p)
         self.move_all_out = self._checked("move_all_out", session)
         self.relax_seals = self._checked("relax_seals")
         self.storage_of = self._plain("storage_of", storage, tensor, c_size_t)
-        self.bar = self._plain("bar", None, storage)
+        self.bar = self._plain("bar", None, storage, c_char_p)
         self.unbar = self._plain("unbar", None, storage)
         self.make_resizable_once_unbarred = self._plain(
             "make_resizable_once_unbarred", None, storage
         )
         self.standing = self._plain("standing", ctypes.c_uint8, storage)
         self.move_out = self._checked("move_out", storage)
+        self.copy_outside = self._checked("copy_outside", storage, storage)
         self.set_visiting = self._plain("set_visiting", None, c_bool)
 
         install = ctypes.PyDLL(path).spillway_pytorch_install  # It keeps the GIL.
@@ -104,7 +124,8 @@ class Library:
 
 
 def _raise_error(code: int, message: str) -> NoReturn:
-    raise exception_for(code, message)
+    error = exception_for(code, message)
+    raise OutOfBudgetError(message) if isinstance(error, BudgetError) else error
 
 
 _loading = threading.Lock()

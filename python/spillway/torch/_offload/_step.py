@@ -4,42 +4,38 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
-import os
-import tempfile
 import types
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import torch
 
 from spillway._errors import InvalidArgumentError, UnsupportedError
 from spillway._files import StrPath
-from spillway._graph import Graph, load
-from spillway._hardware import Hardware, HardwareLike, source_of
-from spillway._sizes import Size, bytes_for
+from spillway._graph import Graph
+from spillway._hardware import HardwareLike
+from spillway._settings import AUTO, Settings
+from spillway._sizes import Size
+from spillway._stats import OffloadStats
 from spillway.torch._offload import _bypasses, _viewers
-from spillway.torch._offload._discovery import reachable
+from spillway.torch._offload._addresses import end_finished_saves
+from spillway.torch._offload._discovery import named_state, reachable
 from spillway.torch._offload._exports import early_views
+from spillway.torch._offload._finder import declared_step, is_nested, kinds
 from spillway.torch._offload._internals import untraced
-from spillway.torch._offload._session import Call, Options, Session
-from spillway.torch._offload._stats import OffloadStats
-from spillway.torch._offload._takeover import device_of, supported, take_over
+from spillway.torch._offload._seals import explain_seal
+from spillway.torch._offload._session import Call, Session
+from spillway.torch._offload._summary import outsiders_text, size_text
+from spillway.torch._offload._takeover import check_device, device_of, manage, supported, take_over
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
-# What PyTorch says when it is asked for the bytes of a sealed storage.
-_SEALED = ("Cannot access data pointer", "its data is not allocated yet")
-
-_kinds = itertools.count()
-
 
 def offload(
     step: Callable[_P, _R],
-    budget: Size,
+    budget: Size = AUTO,
     *,
     host_budget: Size | None = None,
     swap_dir: StrPath | None = None,
@@ -52,90 +48,45 @@ def offload(
     On CUDA tensors wait in pinned memory, up to `host_budget`, and then in a file in `swap_dir`. On
     the CPU they wait in that file, which by default is in $TMPDIR or /var/tmp. The device is by
     default that of the step's parameters, and plans are made for its measured speeds unless
-    `hardware` gives others.
+    `hardware` gives others. For a module, the result can stand in for it.
     """
     if not callable(step):
         raise InvalidArgumentError(f"the step must be callable, not {type(step).__name__}")
-    budget_bytes = bytes_for("budget", budget, None)
-    if budget_bytes < _viewers.SMALLEST_MANAGED_BYTES:
-        raise InvalidArgumentError(f"a budget of {budget_bytes} bytes has room for no tensor")
-    if swap_dir is not None and not Path(swap_dir).expanduser().is_dir():
-        raise InvalidArgumentError(f"swap_dir {os.fspath(swap_dir)!r} is not a folder")
-    options = functools.partial(
-        _options_for,
-        budget=budget_bytes,
-        host_budget=None if host_budget is None else bytes_for("host_budget", host_budget, None),
-        swap_dir=None if swap_dir is None else str(Path(swap_dir).expanduser().resolve()),
-        hardware=None if hardware is None else source_of(Hardware(hardware)),
-        recompute=recompute,
-    )
-    return Offloaded(step, None if device is None else supported(torch.device(device)), options)
+    settings = Settings.checked(budget, host_budget, swap_dir, hardware, recompute)
+    runner = _Runner(step, None if device is None else supported(torch.device(device)), settings)
+    if isinstance(step, torch.nn.Module):
+        return _stand_in_for(step, runner)
+    offloaded: Offloaded[_P, _R] = Offloaded()
+    functools.update_wrapper(offloaded, step, updated=())
+    offloaded._runner = runner  # noqa: SLF001
+    return offloaded
 
 
 class Offloaded(Generic[_P, _R]):
     """A step that runs within a budget. Call it as the step was called."""
 
-    def __init__(
-        self,
-        step: Callable[_P, _R],
-        device: torch.device | None,
-        options_for: Callable[[torch.device], Options],
-    ) -> None:
-        functools.update_wrapper(self, step, updated=())
-        self._step, self._device, self._options_for = step, device, options_for
-        self._session: Session | None = None
-        self._kind = next(_kinds)
-        self._modules: list[torch.nn.Module] = []
-        # While steps follow a plan there is no new state to look for. This is Viewer.ended then.
-        self._settled_at: int | None = None
-        self._warned = False
+    _runner: _Runner
 
-    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         # The flag may be the whole process's, so it can still be set once tracing has been left.
-        run = untraced(self._run) if torch.compiler.is_compiling() else self._run
-        return run(*args, **kwargs)
-
-    def _run(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        given = list(reachable([*args, *kwargs.values()]))
-        if self._session is not None:
-            early_views.declare()
-        settled = self._settled_at == _viewers.Viewer.ended
-        found = given if settled else [*reachable([self._step]), *given]
-        session = self._session_for(found)
-        if session.is_inside():
-            return self._step(*args, **kwargs)
-        if not settled:
-            self._modules = [each for each in found if isinstance(each, torch.nn.Module)]
-            take_over(session, found, forced=False, in_step=False)
-        inputs = [each for each in given if isinstance(each, torch.Tensor)]
-        flags = [each for each in given if isinstance(each, bool)]
-        flags.append(torch.is_grad_enabled())
-        # A frozen TorchScript module has no mode.
-        flags += [getattr(module, "training", False) for module in self._modules]
-        size = sum(tensor.numel() for tensor in inputs)
-        call = Call(inputs, abs(hash((self._kind, *flags))), size)
-        before = session.usage()
-        with _explaining_seals():
-            result = session.run(call, lambda: self._step(*args, **kwargs))
-        after = session.usage()
-        self._settled_at = (
-            _viewers.Viewer.ended if after.planned_steps > before.planned_steps else None
-        )
-        outside_bytes = after.unmanaged_bytes + after.overflow_bytes - before.overflow_bytes
-        self._warn_of(outside_bytes, session.options.budget)
-        return result
+        call = untraced(self._runner.call) if torch.compiler.is_compiling() else self._runner.call
+        return cast("_R", call(args, kwargs))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """So that it can stand for a method."""
-        return self if instance is None else types.MethodType(self, instance)
+        binds = instance is not None and not isinstance(self, torch.nn.Module)
+        return types.MethodType(self, instance) if binds else self
 
-    def __reduce__(self) -> NoReturn:
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        if isinstance(self, torch.nn.Module):
+            # A copy is a plain module, which loads without Spillway.
+            return cast, (None, self._runner.step)
         raise UnsupportedError("an offloaded step cannot be copied or pickled, but its model can")
 
     @contextlib.contextmanager
     def managing(self) -> Iterator[None]:
-        """Runs a block within the budget, on demand: to build, load or evaluate a model."""
-        session = self._session_for(list(reachable([self._step])))
+        """Runs a block within the budget: to build, load or evaluate a model."""
+        session = self._runner.session_for(list(reachable([self._runner.step])))
         if session.is_inside():
             yield
             return
@@ -145,65 +96,131 @@ class Offloaded(Generic[_P, _R]):
     def manage(self, *state: torch.nn.Module | torch.optim.Optimizer | torch.Tensor) -> None:
         """Moves these into the budget now, even if they share memory with an array or a file."""
         found = list(reachable(state))
-        session = self._session_for(found)
-        take_over(session, found, forced=True, in_step=session.is_inside())
+        manage(self._runner.session_for(found), found)
 
     def stats(self) -> OffloadStats:
-        if (session := self._session) is None:
-            return OffloadStats()
-        usage = session.usage()
-        counts = {field[0]: getattr(usage, field[0]) for field in usage._fields_}
-        return OffloadStats(**counts, last_fallback=session.last_fallback)
+        session = self._runner.session
+        return OffloadStats() if session is None else session.stats()
 
     def graph(self) -> Graph:
         """The last step as it was recorded and timed, for `spillway.plan` and `spillway.sweep`."""
-        if (session := self._session) is None:
+        if (session := self._runner.session) is None:
             raise InvalidArgumentError("the step has not run yet")
-        with tempfile.TemporaryDirectory(prefix="spillway-") as folder:
-            session.save_graph(Path(folder, "step.pb"))
-            return load(Path(folder, "step.pb"))
+        return session.graph(main=False)
 
     def close(self) -> None:
         """Moves every tensor back to PyTorch's own memory. Calling the step again starts afresh."""
-        if (session := self._session) is not None:
+        self._runner.close()
+
+
+def _stand_in_for(module: torch.nn.Module, runner: _Runner) -> Any:
+    """Of a subclass, and with the very same attributes, so that only its calls differ."""
+    kind = type(module)
+    bases = (kind,) if isinstance(module, Offloaded) else (Offloaded, kind)
+    names = {"_runner": runner, "__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    subclass = types.new_class(kind.__name__, bases, exec_body=lambda body: body.update(names))
+    stand_in: object = object.__new__(subclass)
+    object.__setattr__(stand_in, "__dict__", vars(module))
+    return stand_in
+
+
+class _Runner:
+    """The state of an Offloaded, kept apart since a module's stand-in has none of its own."""
+
+    def __init__(
+        self, step: Callable[..., Any], device: torch.device | None, settings: Settings
+    ) -> None:
+        self.step = step
+        self.session: Session | None = None
+        self._device, self._settings = device, settings
+        self._kind = next(kinds)
+        self._modules: list[torch.nn.Module] = []
+        # While steps follow a plan there is no new state to look for. This is Viewer.ended then.
+        self._settled_at: int | None = None
+        self._warned = False
+
+    def call(self, args: Sequence[object], kwargs: dict[str, object]) -> Any:
+        result = self._run([*args, *kwargs.values()], lambda: self.step(*args, **kwargs))
+        return self._resuming(result) if isinstance(result, types.GeneratorType) else result
+
+    def _resuming(self, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        """Each piece of its body is a step."""
+        resume: Callable[[], Any] = functools.partial(generator.send, None)
+        while True:
+            try:
+                item = self._run([], resume, resumes=True)
+            except StopIteration as end:
+                return end.value
+            try:
+                resume = functools.partial(generator.send, (yield item))
+            except GeneratorExit:
+                self._run([], generator.close, resumes=True)
+                raise
+            except BaseException as error:
+                resume = functools.partial(generator.throw, error)
+
+    def _run(self, arguments: list[object], body: Callable[[], _R], resumes: bool = False) -> _R:
+        given = list(reachable(arguments))
+        if self.session is not None:
+            early_views.declare()
+            end_finished_saves()
+        settled = self._settled_at == _viewers.Viewer.ended
+        found = given if settled else [*reachable([self.step]), *given]
+        session = self.session_for(found)
+        inside = session.is_inside()
+        if inside and is_nested():
+            return body()
+        run = session.run_inside if inside else session.run
+        before = session.usage()
+        if not settled:
+            self._modules = [each for each in found if isinstance(each, torch.nn.Module)]
+            check_device(session, found)
+            take_over(session, found, False, lambda adopt: run(Call(), adopt))
+        inputs = [each for each in given if isinstance(each, torch.Tensor)]
+        flags = [each for each in given if isinstance(each, bool)]
+        flags += [resumes, torch.is_grad_enabled()]
+        # A frozen TorchScript module has no mode.
+        flags += [getattr(module, "training", False) for module in self._modules]
+        size = sum(tensor.numel() for tensor in inputs)
+        with _explaining_seals(), declared_step():
+            result = run(Call(inputs, abs(hash((self._kind, *flags))), size), body)
+        after = session.usage()
+        planned = after.planned_steps > before.planned_steps
+        self._settled_at = _viewers.Viewer.ended if planned else None
+        outside_bytes = max(before.unmanaged_bytes, after.unmanaged_bytes)
+        self._warn_of(outside_bytes + after.overflow_bytes - before.overflow_bytes, session)
+        return result
+
+    def session_for(self, found: Sequence[object]) -> Session:
+        """Under a limit for its device, a step runs in that budget."""
+        limited = Session.limited
+        if limited is not None and self.session is not limited:
+            has_state = self._device or next(named_state(found, bare_tensors=True), None)
+            if not has_state or (self._device or device_of(found)) == limited.device:
+                self.session = limited
+        if (session := self.session) is None:
+            session = Session.shared(self._device or device_of(found), self._settings)
+            _bypasses.install()
+            self.session = session
+        return session
+
+    def close(self) -> None:
+        if (session := self.session) is not None and session is not Session.limited:
             if session.is_inside():
                 raise UnsupportedError("a step cannot be closed while it runs")
             session.move_all_out()
-        self._session = self._settled_at = None
+        self.session = self._settled_at = None
 
-    def _session_for(self, found: Sequence[object]) -> Session:
-        if (session := self._session) is None:
-            session = Session.shared(self._options_for(self._device or device_of(found)))
-            _bypasses.install()
-            self._session = session
-        return session
-
-    def _warn_of(self, outside_bytes: int, budget: int) -> None:
-        if outside_bytes > budget / 4 and not self._warned:
-            self._warned = True
-            warnings.warn(
-                f"the step used {outside_bytes / 2**20:.1f} MiB outside its budget: see stats(). "
-                "manage() moves in what shares memory with an array or a file, or is only read",
-                stacklevel=4,
-            )
-
-
-def _options_for(
-    device: torch.device,
-    *,
-    budget: int,
-    host_budget: int | None,
-    swap_dir: str | None,
-    hardware: str | None,
-    recompute: bool,
-) -> Options:
-    if device.type == "cpu":
-        # /tmp is often in memory.
-        swap_dir = swap_dir or os.environ.get("TMPDIR") or "/var/tmp"
-        host_budget = host_budget or 0
-    return Options(
-        device, budget, host_budget, swap_dir, hardware, recompute, _viewers.SMALLEST_MANAGED_BYTES
-    )
+    def _warn_of(self, outside_bytes: int, session: Session) -> None:
+        if outside_bytes <= session.budget_bytes / 4 or self._warned:
+            return
+        self._warned = True
+        largest = "".join(f"; {line}" for line in outsiders_text(session.stats()))
+        warnings.warn(
+            f"the step used {size_text(outside_bytes)} outside its budget{largest}. manage() moves "
+            "in what shares memory or is only read, and spillway.torch.limit covers a whole program",
+            stacklevel=5,
+        )
 
 
 @contextlib.contextmanager
@@ -211,10 +228,5 @@ def _explaining_seals() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if not any(words in str(error) for words in _SEALED):
-            raise
-        raise UnsupportedError(
-            "C++ code reached a tensor's memory without a PyTorch op, which cannot be offloaded: "
-            "the traceback above ends at its call. Make that call between steps or in a custom op, "
-            "or first call the tensor's data_ptr(), which moves it out of the budget"
-        ) from error
+        explain_seal(error)
+        raise

@@ -1,6 +1,6 @@
 """Chooses the device for the state that a step reaches, and moves that state into its budget."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -38,19 +38,24 @@ def _devices(found: Sequence[object], bare_tensors: bool) -> set[torch.device]:
     return {device for device in devices if device.type != "meta"}
 
 
-def take_over(session: Session, found: Sequence[object], forced: bool, in_step: bool) -> None:
-    device, devices = session.options.device, _devices(found, bare_tensors=False)
+def check_device(session: Session, found: Sequence[object]) -> None:
+    device, devices = session.device, _devices(found, bare_tensors=False)
     if device not in devices and any(each.type != "cpu" for each in devices):
         raise InvalidArgumentError(
             f"the budget is for {device}, but the model is on {max(map(str, devices))}: set device="
         )
+
+
+def take_over(
+    session: Session, found: Sequence[object], forced: bool, run: Callable[[Callable[[], None]], None]
+) -> None:
+    """`run` runs its argument inside the session, if there is anything to move."""
     for module in found:
         if isinstance(module, torch.nn.Module):
             _prepare(module)
     state = list(named_state(found, bare_tensors=forced))
-    for _, tensor in state:
-        if isinstance(tensor, torch.nn.Parameter):
-            session.note_parameter(tensor)
+    for name, tensor in state:
+        session.note_state(name, tensor)
     if forced:
         early_views.clear([tensor for _, tensor in state])
 
@@ -58,12 +63,17 @@ def take_over(session: Session, found: Sequence[object], forced: bool, in_step: 
         for name, tensor in state:
             session.adopt(name, tensor, forced)
 
-    if not any(session.can_adopt(tensor, forced) for _, tensor in state):
-        return
-    if in_step:
-        adopt_all()
+    if any(session.can_adopt(tensor, forced) for _, tensor in state):
+        run(adopt_all)
+
+
+def manage(session: Session, found: Sequence[object]) -> None:
+    """For state that the user hands over."""
+    check_device(session, found)
+    if session.is_inside():
+        take_over(session, found, True, lambda adopt: adopt())
     else:
-        session.run(Call(), adopt_all)
+        take_over(session, found, True, lambda adopt: session.run(Call(), adopt))
 
 
 def _prepare(model: torch.nn.Module) -> None:
@@ -75,4 +85,4 @@ def _prepare(model: torch.nn.Module) -> None:
         if isinstance(module, torch.nn.RNNBase):
             for parameter in module.parameters():
                 if parameter.is_cuda:
-                    Viewer(parameter)
+                    Viewer(parameter, "cuDNN needs a recurrent layer's weights at fixed addresses")

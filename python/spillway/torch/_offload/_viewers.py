@@ -27,19 +27,19 @@ class Lifetime:
 
 
 class Viewer:
-    """From its making until `end`, the memory is PyTorch's own."""
+    """From its making until `end`, the memory is PyTorch's own. The reason is for the user."""
 
     # How many have ended, each of which may let a storage come back.
     ended: ClassVar[int] = 0
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, reason: str = "") -> None:
         self._storage = storage_of(memory)
         if self._storage is not None:
             # The tensor itself may be given another storage.
             viewed = memory.untyped_storage() if isinstance(memory, torch.Tensor) else memory
             self._viewed = weakref.ref(viewed)
         self._library = library()
-        self._library.bar(self._storage)
+        self._library.bar(self._storage, reason.encode(errors="replace"))
         self._moved = self._library.standing(self._storage) != Standing.ORDINARY
         try:
             if self._moved:

@@ -1,0 +1,122 @@
+#include "offload/eager/lasting_tensors.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <vector>
+#include "absl/container/flat_hash_set.h"
+#include <utility>
+
+namespace spillway::offload {
+namespace {
+
+// Four steps, with what was made before each. Samplers and prefetchers look back this far.
+constexpr size_t kGenerations = 9;
+// A program may keep any number of results, but a step takes over only so many.
+constexpr size_t kMostInGeneration = 1 << 16;
+
+}  // namespace
+
+void YoungEntries::ForgetReleased() {
+  births_.reset();
+  claims_.clear();
+  for (auto& generation : generations_) {
+    std::erase_if(generation, [](const auto& entry) { return entry->released(); });
+  }
+}
+
+void YoungEntries::NoteSurvivors(const Trace& trace, bool step_ended) {
+  births_.reset();
+  claims_.clear();
+  if (step_ended) generations_.emplace_front();
+  auto& generation = generations_.front();
+  for (const TensorId id : trace.entries().ids()) {
+    if (trace.origins()[id] == Origin::kMade && !trace.entries()[id]->released()) {
+      generation.push_back(trace.entries()[id]);
+    }
+  }
+  if (generation.size() > kMostInGeneration) {
+    generation.erase(generation.begin(), generation.end() - kMostInGeneration);
+  }
+  if (step_ended) generations_.emplace_front();
+  generations_.resize(std::min(generations_.size(), kGenerations));
+}
+
+void YoungEntries::Expect(bool expected) {
+  claims_.clear();
+  if (!expected) return;
+  for (const auto& generation : generations_) {
+    for (const auto& entry : generation) claims_.emplace_back(*entry, ClaimKind::kExpected);
+  }
+}
+
+std::shared_ptr<Entry> YoungEntries::At(Birth birth) const {
+  if (birth.generation >= generations_.size()) return nullptr;
+  const auto& generation = generations_[birth.generation];
+  return birth.rank < generation.size() ? generation[generation.size() - 1 - birth.rank] : nullptr;
+}
+
+std::optional<Birth> YoungEntries::BirthOf(const Entry& entry) {
+  if (!births_) {
+    births_.emplace();
+    for (Birth birth; birth.generation < generations_.size(); ++birth.generation) {
+      for (birth.rank = 0; birth.rank < generations_[birth.generation].size(); ++birth.rank) {
+        births_->emplace(At(birth).get(), birth);
+      }
+    }
+  }
+  const auto found = births_->find(&entry);
+  return found == births_->end() ? std::nullopt : std::optional(found->second);
+}
+
+LastingTensors::LastingTensors(const Trace& trace, YoungEntries& young) {
+  for (const TensorId id : trace.origins().ids()) {
+    if (trace.origins()[id] == Origin::kLasting) all_.push_back({.id = id});
+  }
+  Learn(trace, young);
+}
+
+bool LastingTensors::AreThoseOf(const Trace& trace, YoungEntries& young) const {
+  return std::ranges::all_of(all_, [&](const Lasting& lasting) {
+    const std::shared_ptr<Entry>& used = trace.entries()[lasting.id];
+    return used == lasting.entry || lasting.entry->released() || young.BirthOf(*used);
+  });
+}
+
+void LastingTensors::Learn(const Trace& trace, YoungEntries& young) {
+  for (Lasting& lasting : all_) {
+    const std::shared_ptr<Entry>& used = trace.entries()[lasting.id];
+    if (used == lasting.entry) {
+      lasting.changes_in_a_row = 0;
+      continue;
+    }
+    lasting.claim = Claim(*used, ClaimKind::kExpected);
+    lasting.entry = used;
+    lasting.birth = young.BirthOf(*used);
+    if (lasting.changes_in_a_row < 2) ++lasting.changes_in_a_row;
+  }
+}
+
+bool LastingTensors::Guess(const YoungEntries& young, Entries& entries) const {
+  // The entries so far are the inputs. None may stand in two places.
+  absl::flat_hash_set<const Entry*> taken;
+  for (const std::shared_ptr<Entry>& input : entries) {
+    if (input == nullptr) break;
+    taken.insert(input.get());
+  }
+  bool complete = true;
+  for (const Lasting& lasting : all_) {
+    std::shared_ptr<Entry> entry = lasting.carried() ? young.At(*lasting.birth) : lasting.entry;
+    if (entry != nullptr && !entry->released() && taken.insert(entry.get()).second) {
+      entries[lasting.id] = std::move(entry);
+    } else {
+      complete = false;
+    }
+  }
+  return complete;
+}
+
+bool LastingTensors::any_carried() const { return std::ranges::any_of(all_, &Lasting::carried); }
+
+}  // namespace spillway::offload

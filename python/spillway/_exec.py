@@ -1,0 +1,191 @@
+"""`spillway exec`: runs a Python program in this process, under a limit.
+
+The limit begins when the program has imported PyTorch, and not before, so that the variables which
+it sets for PyTorch have their effect.
+"""
+
+from __future__ import annotations
+
+import argparse
+import atexit
+import builtins
+import dataclasses
+import importlib
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import json
+import os
+import re
+import runpy
+import sys
+import types
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from spillway._errors import Error, InvalidArgumentError
+from spillway._settings import AUTO, Settings
+from spillway._stats import OffloadStats
+
+if TYPE_CHECKING:
+    from spillway.torch import Limit
+
+_SIZE_FLAGS = ("--budget", "--host-budget")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"spillway: {message}; see 'spillway exec --help'\n")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(
+        prog="spillway exec",
+        usage="spillway exec [OPTIONS] (SCRIPT | -m MODULE) [ARGUMENTS...]",
+        description="Run a PyTorch program, unchanged, within a memory budget.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--budget", metavar="SIZE", default=AUTO, help="20GiB, 50%% of the device, or auto (default)")
+    add("--host-budget", metavar="SIZE", help="Host memory for swapped tensors")
+    add("--swap-dir", metavar="DIR", help="The folder of the file that takes the rest")
+    add("--device", help="cpu, cuda or cuda:N; by default the GPU, if there is one")
+    add("--no-recompute", action="store_true", help="Never run an op a second time")
+    add("--hardware", metavar="FILE|PRESET", help="Plan for these speeds, not for measured ones")
+    add("--stats", metavar="FILE.json", type=_output, help="Write the counts at the end")
+    add("--report", metavar="FILE.html", type=_output, help="Write a page about the main step")
+    add("--quiet", action="store_true", help="Print no summary")
+    add("-m", dest="is_module", action="store_true", help="Run a module, as python -m does")
+    add("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    return parser
+
+
+def _output(text: str) -> Path:
+    """Checked now, since it is written only when all the work is done."""
+    path = Path(text).expanduser().absolute()
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"cannot write {text!r}")
+    rank = os.environ.get("RANK", "0")
+    return path if rank == "0" else path.with_suffix(f".rank{rank}{path.suffix}")
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = _parser()
+    arguments = parser.parse_args(words)
+    # An unquoted `--budget 8 GB` leaves its unit where the script should be.
+    start = len(words) - len(arguments.program)
+    if arguments.program and re.fullmatch("[kmgt]?i?b|[kmgt]i?", arguments.program[0].lower()):
+        before = " ".join(words[max(start - 2, 0) : start])
+        if re.search(rf"({'|'.join(_SIZE_FLAGS)})[ =][\d.]+$", before):
+            return _parse([*words[: start - 1], words[start - 1] + words[start], *words[start + 1 :]])
+    if arguments.program[:1] == ["--"]:
+        del arguments.program[0]
+    if not arguments.program:
+        parser.error("a script is required")
+    if not arguments.is_module and not Path(arguments.program[0]).is_file():
+        hint = " (give the script without the interpreter)" * arguments.program[0].startswith("python")
+        parser.error(f"there is no script {arguments.program[0]!r}{hint}")
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", arguments.device or "cpu"):
+        parser.error(f"--device: {arguments.device!r} is not cpu, cuda or cuda:N")
+    try:
+        arguments.settings = Settings.checked(
+            arguments.budget,
+            arguments.host_budget,
+            arguments.swap_dir,
+            arguments.hardware,
+            not arguments.no_recompute,
+        )
+    except InvalidArgumentError as error:
+        parser.error(str(error))
+    return arguments
+
+
+class _AfterImport(importlib.abc.MetaPathFinder):
+    """Calls an action once a module has been imported."""
+
+    def __init__(self, name: str, action: Callable[[], None]) -> None:
+        self._name, self._action = name, action
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name != self._name:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
+        if spec is None or (loader := spec.loader) is None:
+            return spec
+        execute = loader.exec_module
+
+        def execute_and_act(module: types.ModuleType) -> None:
+            execute(module)
+            if self in sys.meta_path and module.__name__ == name:
+                sys.meta_path.remove(self)
+                self._action()
+
+        loader.exec_module = execute_and_act  # type: ignore[method-assign]
+        return spec
+
+
+class _Run:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._arguments = arguments
+        self._process = os.getpid()
+        self._limit: Limit | None = None
+
+    def begin_limit(self) -> None:
+        if os.getpid() != self._process:
+            return
+        arguments = self._arguments
+        try:
+            limit = importlib.import_module("spillway.torch._offload._limit").Limit
+            self._limit = limit(arguments.settings, arguments.device, arguments.quiet)
+        except Error as error:
+            # The program may take any ordinary exception for the lack of PyTorch.
+            sys.exit(f"spillway: {error}")
+
+    def write_files(self) -> None:
+        if os.getpid() != self._process:
+            return
+        arguments, limit = self._arguments, self._limit
+        if limit is None and not arguments.quiet:
+            print("spillway: the program did not import PyTorch", file=sys.stderr)
+        try:
+            if arguments.stats is not None:
+                stats = dataclasses.asdict(OffloadStats() if limit is None else limit.stats())
+                arguments.stats.write_text(json.dumps(stats, indent=2) + "\n")
+            if arguments.report is not None and limit is not None:
+                limit.report(arguments.report)
+        except (Error, OSError) as error:
+            print(f"spillway: {error}", file=sys.stderr)
+
+
+def _run_script(path: str) -> None:
+    """runpy would put the old `__main__` back, which threads and exit handlers may still need."""
+    script = Path(path).absolute()
+    sys.path[0] = str(script.resolve().parent)
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    loader = importlib.machinery.SourceFileLoader("__main__", str(script))
+    vars(module).update(__file__=str(script), __loader__=loader, __builtins__=builtins)
+    exec(compile(script.read_bytes(), script, "exec", dont_inherit=True), vars(module))
+
+
+def _run_module(name: str) -> None:
+    sys.path[0] = str(Path.cwd())
+    if importlib.util.find_spec(name.partition(".")[0]) is None:
+        _parser().error(f"there is no module {name!r}")
+    runpy.run_module(name, run_name="__main__", alter_sys=True)
+
+
+def main(words: Sequence[str]) -> None:
+    arguments = _parse(words)
+    run = _Run(arguments)
+    # Handlers run in reverse, so this comes after the program's own and the limit's.
+    atexit.register(run.write_files)
+    if "torch" in sys.modules:
+        run.begin_limit()
+    else:
+        sys.meta_path.insert(0, _AfterImport("torch", run.begin_limit))
+    sys.argv = arguments.program
+    (_run_module if arguments.is_module else _run_script)(arguments.program[0])

@@ -1,0 +1,118 @@
+"""Answers `data_ptr()`. A tensor leaves its budget for that only if its address may be used."""
+
+import itertools
+import sys
+import threading
+import types
+import weakref
+from typing import Any
+
+import torch
+
+from spillway.torch._offload._internals import Method, address_of
+from spillway.torch._offload._library import Standing, library
+from spillway.torch._offload._session import Session
+from spillway.torch._offload._viewers import Lifetime, Memory, Viewer, storage_of
+
+# These compare addresses to find tied weights, and never look behind one.
+_COMPARING = frozenset({"accelerate", "diffusers", "huggingface_hub", "peft", "transformers"})
+# It also reads host memory through them, but keeps none once it has returned.
+_SAVING = "safetensors"
+
+# Each storage gets this much of a range in which no address is valid.
+_FIRST_TOKEN, _TOKEN_BYTES, _TOKENS = 1 << 62, 1 << 40, 1 << 22
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.serializes = False
+        # It goes when its thread ends.
+        self.lifetime = Lifetime()
+
+
+_thread = _ThreadState()
+_token_numbers = itertools.count()
+_tokens: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
+# By the thread that is saving.
+_lent_for_saving: dict[int, list[Viewer]] = {}
+
+
+def standing_of(memory: Memory) -> int:
+    standing: int = library().standing(storage_of(memory))
+    return standing
+
+
+def is_exposed_for_now(standing: int) -> bool:
+    """Whether its address has its bytes until this thread begins a step."""
+    return standing == Standing.EXPOSED and Session.only_this_thread_steps()
+
+
+def serializing(method: Method) -> Method:
+    """For torch.save and torch.load, which only tell storages apart, and empty ones from others."""
+
+    def serialize(*args: Any, **kwargs: Any) -> Any:
+        outer = _thread.serializes
+        try:
+            _thread.serializes = True
+            return method(*args, **kwargs)
+        finally:
+            _thread.serializes = outer
+
+    return serialize
+
+
+def pointing(method: Method) -> Method:
+    def point(memory: Memory) -> Any:
+        storage = storage_of(memory)
+        standing = library().standing(storage)
+        if _thread.serializes and isinstance(memory, torch.UntypedStorage):
+            return method(memory) if standing == Standing.ORDINARY else address_of(memory)
+        # Under a limit any op may take an ordinary storage over, and the program cannot know when.
+        is_steady = standing == Standing.ORDINARY and (storage is None or Session.limited is None)
+        if is_steady or is_exposed_for_now(standing):
+            return method(memory)
+        asker = sys._getframe(1)  # noqa: SLF001
+        package = _package_of(asker)
+        if package == _SAVING and memory.device.type == "cpu":
+            _lent_for_saving.setdefault(threading.get_ident(), []).append(Viewer(memory))
+        elif package in _COMPARING or package == _SAVING:
+            return method(memory) if standing == Standing.ORDINARY else _token_for(memory)
+        else:
+            place = f"{asker.f_code.co_filename}:{asker.f_lineno}"
+            viewer = Viewer(memory, f"data_ptr() gave its address away, at {place}")
+            if Session.limited is None and not Session.this_thread_steps():
+                viewer.end_with(_thread.lifetime)
+        return method(memory)
+
+    return point
+
+
+def end_finished_saves() -> bool:
+    """Lets the tensors that safetensors has done with come back. False if there were none."""
+    if not _lent_for_saving:
+        return False
+    frames = sys._current_frames()  # noqa: SLF001
+    finished = [each for each in list(_lent_for_saving) if not _is_saving(frames.get(each))]
+    for thread in finished:
+        for viewer in _lent_for_saving.pop(thread, ()):
+            viewer.end()
+    return bool(finished)
+
+
+def _package_of(frame: types.FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _is_saving(frame: types.FrameType | None) -> bool:
+    while frame is not None and _package_of(frame) != _SAVING:
+        frame = frame.f_back
+    return frame is not None
+
+
+def _token_for(memory: Memory) -> int:
+    if isinstance(memory, torch.Tensor):
+        offset = int(memory.storage_offset()) * memory.element_size()
+        return _token_for(memory.untyped_storage()) + offset
+    if memory not in _tokens:
+        _tokens[memory] = _FIRST_TOKEN + next(_token_numbers) % _TOKENS * _TOKEN_BYTES
+    return _tokens[memory]

@@ -1,0 +1,55 @@
+// Keeps a step's ops the same while its sizes vary. Small storages are left to PyTorch, so one that
+// is small in some steps would come and go, and no plan would serve them all. A site remembers which
+// of its allocations have ever been large, and those stay managed.
+//
+// A site is the n-th call of an op in the steps of one kind. All needs the op lock.
+
+#ifndef SPILLWAY_PYTORCH_SITES_H_
+#define SPILLWAY_PYTORCH_SITES_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <vector>
+#include "pytorch/call.h"
+#include <memory>
+
+namespace spillway::pytorch {
+
+struct Site {
+  // A bit for each allocation, in their order.
+  uint32_t large_allocations = 0;
+  // It has read a large tensor that is outside the budget, and so cannot be repeated.
+  bool reads_outside = false;
+  // What else must be the same for a call to be at this site.
+  uint16_t signature = 0;
+};
+
+class Sites {
+ public:
+  // Kinds that share their sites are only a little slower to settle.
+  void BeginStep(uint64_t kind) {
+    current_ = &by_kind_[kind % by_kind_.size()];
+    ++step_;
+  }
+  // The result is never destroyed.
+  Site& Next(const Call& call);
+
+ private:
+  struct Calls {
+    std::deque<Site> sites;
+    size_t next = 0;
+    int64_t step = 0;
+  };
+  using ByOperator = std::vector<std::unique_ptr<Calls>>;
+
+  std::array<ByOperator, 251> by_kind_;
+  ByOperator* current_ = by_kind_.data();
+  int64_t step_ = 0;
+  Site forgetful_;
+};
+
+}  // namespace spillway::pytorch
+
+#endif  // SPILLWAY_PYTORCH_SITES_H_
