@@ -24,6 +24,7 @@
 #include "pytorch/limit.h"
 #include <optional>
 #include <utility>
+#include "pytorch/between_steps.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -128,6 +129,12 @@ spillway_error* spillway_pytorch_usage(const Handle* session, Usage* usage) {
     if (!(*session)->inherited()) (*session)->EndOrphanedExposures();
     *usage = (*session)->usage();
   });
+}
+
+// Whether more than this has been updated outside the budget since the last step, and is still there.
+bool spillway_pytorch_has_updated_outside(const Handle* session, size_t bytes) {
+  const OpLock lock;
+  return (*session)->outsiders().TakeMoreThan(bytes, kUpdatedOutside);
 }
 
 // Null past the last. The strings last until this thread calls it again.

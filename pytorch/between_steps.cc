@@ -191,7 +191,7 @@ void NoteStateOutside(const Call& call) {
   call.ForEachOperand([&](const at::Tensor& tensor, uint8_t /*role*/) {
     const c10::StorageImpl* const storage = StorageOf(tensor);
     if (storage != nullptr && session->IsLarge(*storage) && !Block::MayHaveOne(*storage)) {
-      NoteOutsider(*session, tensor, "it is a part of an update that runs outside the step");
+      NoteOutsider(*session, tensor, kUpdatedOutside);
     }
   });
 }

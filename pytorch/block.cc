@@ -94,12 +94,13 @@ void BlockOwner::EndOrphanedExposures() {
 }
 
 Block::Block(std::shared_ptr<BlockOwner> owner, const Storage& storage,
-             c10::Allocator* own_allocator, TensorHandle tensor)
+             c10::Allocator* own_allocator, TensorHandle tensor, size_t lead)
     : owner_(std::move(owner)),
       weak_storage_(storage),
       storage_(*storage),
       own_allocator_(own_allocator),
-      tensor_(std::move(tensor)) {}
+      tensor_(std::move(tensor)),
+      lead_(lead) {}
 
 c10::Allocator* Block::Mark(c10::StorageImpl& storage) {
   Registry& registry = Registry::Get();
@@ -109,8 +110,8 @@ c10::Allocator* Block::Mark(c10::StorageImpl& storage) {
 }
 
 Block& Block::Attach(std::shared_ptr<BlockOwner> owner, const Storage& storage,
-                     c10::Allocator* own_allocator, TensorHandle tensor, void* address) {
-  auto* const block = new Block(std::move(owner), storage, own_allocator, std::move(tensor));
+                     c10::Allocator* own_allocator, TensorHandle tensor, void* address, size_t lead) {
+  auto* const block = new Block(std::move(owner), storage, own_allocator, std::move(tensor), lead);
   {
     const std::lock_guard lock(Registry::Get().mutex);
     block->List(/*resting=*/false);

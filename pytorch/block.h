@@ -75,9 +75,9 @@ class Block {
   // Sends every op that begins from now on with this storage to the op lock. Returns the storage's
   // own allocator, which undoes that if it is put back.
   static c10::Allocator* Mark(c10::StorageImpl& storage);
-  // Takes the place of a marked storage's memory, which is freed. The block is then open.
+  // Takes the place of a marked storage's memory, which is freed. The block is then open, at `address`.
   static Block& Attach(std::shared_ptr<BlockOwner> owner, const Storage& storage,
-                       c10::Allocator* own_allocator, TensorHandle tensor, void* address);
+                       c10::Allocator* own_allocator, TensorHandle tensor, void* address, size_t lead = 0);
 
   // Safe without the lock, and true of every storage that has a block.
   static bool MayHaveOne(const c10::StorageImpl& storage);
@@ -89,6 +89,8 @@ class Block {
 
   const std::shared_ptr<BlockOwner>& owner() const { return owner_; }
   spillway_tensor* tensor() const { return tensor_.get(); }
+  // Where the storage starts in the tensor. See lead.h.
+  size_t lead() const { return lead_; }
 
   spillway_tensor_state state() const;
 
@@ -134,7 +136,7 @@ class Block {
   friend class BlockOwner;
 
   Block(std::shared_ptr<BlockOwner> owner, const Storage& storage, c10::Allocator* own_allocator,
-        TensorHandle tensor);
+        TensorHandle tensor, size_t lead);
 
   static void Destroy(void* context);
   static void DestroyExposed(void* address);
@@ -148,6 +150,7 @@ class Block {
   c10::StorageImpl& storage_;  // Whoever calls a method keeps it alive.
   c10::Allocator* const own_allocator_;
   const TensorHandle tensor_;
+  const size_t lead_;
   const int64_t born_in_ = owner_->step_number();
   size_t place_in_owner_ = 0;
   bool pinned_ = false;

@@ -9,6 +9,7 @@
 #include "pytorch/errors.h"
 #include "pytorch/session.h"
 #include "pytorch/streams.h"
+#include "pytorch/lead.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -63,7 +64,7 @@ void Exposures::ExposeAll() {
   for (size_t position = 0; position < together.size(); ++position) {
     const auto [block, mapped] = together[position];
     if (addresses[position] != nullptr)
-      block->Expose({addresses[position], exposure, position, mapped});
+      block->Expose({PastLead(addresses[position], block->lead()), exposure, position, mapped});
   }
 }
 
@@ -73,7 +74,7 @@ void Exposures::ExposeAlone(Block& block, bool mapped) {
   spillway_exposure* exposure = nullptr;
   Check(spillway_eager_expose(session_.eager(), session_.runtime_stream(), &tensor, 1, &address,
                               &exposure));
-  block.Expose({address, exposure, 0, mapped});
+  block.Expose({PastLead(address, block.lead()), exposure, 0, mapped});
   block.Rest(ExposureHandle(exposure));
 }
 
@@ -142,7 +143,7 @@ void Exposures::SaveWrites() {
 void ReadSealed(const Block& block, void* to, size_t bytes) {
   const Session& session = Session::Of(block);
   std::vector<std::byte> buffer(bytes);
-  Check(spillway_tensor_read(block.tensor(), 0, buffer.data(), std::ssize(buffer)));
+  Check(spillway_tensor_read(block.tensor(), static_cast<int64_t>(block.lead()), buffer.data(), std::ssize(buffer)));
   session.platform().Copy(session.device(), to, buffer.data(), bytes);
 }
 
@@ -150,7 +151,7 @@ void WriteSealed(const Block& block, const void* from, size_t bytes) {
   const Session& session = Session::Of(block);
   std::vector<std::byte> buffer(bytes);
   session.platform().Copy(session.device(), buffer.data(), from, bytes);
-  Check(spillway_tensor_write(block.tensor(), 0, buffer.data(), std::ssize(buffer)));
+  Check(spillway_tensor_write(block.tensor(), static_cast<int64_t>(block.lead()), buffer.data(), std::ssize(buffer)));
 }
 
 }  // namespace spillway::pytorch

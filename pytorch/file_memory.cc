@@ -76,11 +76,11 @@ bool HasNoWrittenPage(uintptr_t address, size_t bytes) {
 }
 
 // A write past the limit on a file's size would raise SIGXFSZ.
-bool WriteWhole(int file, const void* from, size_t bytes) {
+bool WriteWhole(int file, const void* from, size_t bytes, size_t offset) {
   rlimit limit = {};
-  if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes > limit.rlim_cur) return false;
+  if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || offset + bytes > limit.rlim_cur) return false;
   for (size_t done = 0; done < bytes;) {
-    const ssize_t written = write(file, static_cast<const std::byte*>(from) + done, bytes - done);
+    const ssize_t written = pwrite(file, static_cast<const std::byte*>(from) + done, bytes - done, static_cast<off_t>(offset + done));
     if (written <= 0) return false;
     done += static_cast<size_t>(written);
   }
@@ -119,16 +119,16 @@ void DropPages(void* memory, size_t bytes) {
           MADV_DONTNEED);
 }
 
-c10::DataPtr CopyToFile(const std::string& folder, const void* from, size_t bytes) {
+c10::DataPtr CopyToFile(const std::string& folder, const void* from, size_t bytes, size_t lead) {
   if (copies_in_files >= kMostCopiesInFiles) return {};
   const int file = open(folder.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR);
   if (file < 0) return {};
   const auto closing = c10::make_scope_exit([&] { close(file); });
-  if (!WriteWhole(file, from, bytes)) return {};
-  void* const address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
+  if (!WriteWhole(file, from, bytes, lead)) return {};
+  void* const address = mmap(nullptr, lead + bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
   if (address == MAP_FAILED) return {};
   ++copies_in_files;
-  return {address, new CopyInFile{address, bytes}, &UnmapCopy, c10::kCPU};
+  return {static_cast<std::byte*>(address) + lead, new CopyInFile{address, lead + bytes}, &UnmapCopy, c10::kCPU};
 }
 
 bool IsCopyInFile(const c10::DataPtr& memory) { return memory.get_deleter() == &UnmapCopy; }

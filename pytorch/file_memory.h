@@ -25,7 +25,7 @@ std::optional<PlaceInFile> FindUnwrittenFile(const void* memory, size_t bytes);
 void DropPages(void* memory, size_t bytes);
 
 // A private mapping of a nameless copy in the folder. Null if that cannot be had.
-c10::DataPtr CopyToFile(const std::string& folder, const void* from, size_t bytes);
+c10::DataPtr CopyToFile(const std::string& folder, const void* from, size_t bytes, size_t lead);
 bool IsCopyInFile(const c10::DataPtr& memory);
 
 }  // namespace spillway::pytorch

@@ -11,6 +11,7 @@
 
 #include "pytorch/errors.h"
 #include "pytorch/session.h"
+#include "pytorch/lead.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -55,7 +56,8 @@ OpenOp::OpenOp(Session& session, const Options& options, const OperandList& oper
   given_ = step_.BeginOp(op);
   open_ = true;
   ForEachAddress(operands, given_, [](c10::StorageImpl& storage, void* address) {
-    Block::InStep(storage)->Open(address);
+    Block& block = *Block::InStep(storage);
+    block.Open(PastLead(address, block.lead()));
   });
 }
 

@@ -14,6 +14,7 @@
 #include "pytorch/bystanders.h"
 #include "pytorch/errors.h"
 #include "pytorch/platform.h"
+#include "pytorch/lead.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -27,9 +28,9 @@ Storage StorageOver(c10::DataPtr memory, size_t bytes) {
                                                /*allocator=*/nullptr, /*resizable=*/false);
 }
 
-c10::DataPtr CopyOfBytes(c10::Device device, const void* from, size_t bytes) {
+c10::DataPtr CopyOfBytes(c10::Device device, const void* from, size_t bytes, size_t lead = 0) {
   Platform& platform = Platform::Of(device);
-  c10::DataPtr copy = platform.ordinary().allocate(bytes);
+  c10::DataPtr copy = AllocateWithLead(platform.ordinary(), bytes, lead);
   platform.Copy(device, copy.get(), from, bytes);
   return copy;
 }
@@ -65,6 +66,7 @@ Repeat::Repeat(const Call& call, const OperandList& managed, c10::Device device,
     : op_(call.op()), route_(call.route()), device_(device), large_allocations_(site.large_allocations) {
   for (const Operand& operand : managed) {
     Storage twin = StorageOver({nullptr, device}, operand.storage->nbytes());
+    leads_.push_back(static_cast<uint8_t>(LeadOf(*operand.storage)));
     twins_.push_back({std::move(twin), operand.read, operand.written});
   }
   arguments_.assign(call.arguments().begin(), call.arguments().end());
@@ -96,7 +98,7 @@ c10::IValue Repeat::TwinOf(const c10::IValue& value, uint8_t role,
   c10::DataPtr memory =
       (role & kUnread) != 0
           ? c10::DataPtr(reinterpret_cast<void*>(kNeverRead), tensor.device())
-          : CopyOfBytes(tensor.device(), MemoryOf(storage).get(), storage.nbytes());
+          : CopyOfBytes(tensor.device(), MemoryOf(storage).get(), storage.nbytes(), LeadOf(storage));
   return ShapedLike(tensor, StorageOver(std::move(memory), storage.nbytes()));
 }
 
@@ -111,8 +113,9 @@ void Repeat::Run(const spillway_operands& operands, OpMemory::Options memory) {
   if (std::exchange(unfinished_, true) && updates) {
     throw Failure(SPILLWAY_INTERNAL, op_.name + " failed when it was recomputed");
   }
-  ForEachAddress(twins_, operands, [this](c10::StorageImpl& twin, void* address) {
-    SetMemory(twin, {address, device_});
+  const uint8_t* lead = leads_.data();
+  ForEachAddress(twins_, operands, [&](c10::StorageImpl& twin, void* address) {
+    SetMemory(twin, {PastLead(address, *lead++), device_});
   });
   // No other thread may see the settings or the generator's state that are borrowed here.
   std::optional<Solitude> alone;

@@ -57,6 +57,7 @@ class Repeat {
   // With the sizes of the first run, it picks the allocations that were served then.
   uint32_t large_allocations_;
   OperandList twins_;
+  c10::SmallVector<uint8_t, 8> leads_;
   c10::Stack arguments_;
   std::vector<Result> results_;
   // As it was before the first run.

@@ -16,6 +16,7 @@
 #include "pytorch/open_op.h"
 #include "pytorch/file_memory.h"
 #include <optional>
+#include "pytorch/lead.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -48,7 +49,7 @@ void CopyBytes(c10::StorageImpl& storage, void* to) {
 
 c10::DataPtr CopyToMemory(const Session& session, c10::StorageImpl& storage) {
   const c10::DeviceGuard on_device(session.device());
-  c10::DataPtr memory = session.platform().ordinary().allocate(storage.nbytes());
+  c10::DataPtr memory = AllocateWithLead(session.platform().ordinary(), storage.nbytes(), LeadOf(storage));
   CopyBytes(storage, memory.get());
   return memory;
 }
@@ -59,7 +60,7 @@ c10::DataPtr CopyToFileOrMemory(Session& session, c10::StorageImpl& storage) {
   const void* const from = MemoryOf(storage).get();
   if (session.device().is_cpu() && from != nullptr && bytes >= kLeastBytesForAFile &&
       (bytes > allowance || session.outsiders().TakeMoreThan(allowance - bytes))) {
-    if (c10::DataPtr copy = CopyToFile(session.swap_directory(), from, bytes)) return copy;
+    if (c10::DataPtr copy = CopyToFile(session.swap_directory(), from, bytes, LeadOf(storage))) return copy;
   }
   return CopyToMemory(session, storage);
 }
@@ -106,11 +107,14 @@ TensorHandle TensorInItsFile(Session& session, c10::StorageImpl& storage, const 
   void* const memory = MemoryOf(storage).get();
   const std::optional<PlaceInFile> place = FindUnwrittenFile(memory, storage.nbytes());
   if (!place) return nullptr;
+  const size_t lead = LeadOf(storage);
   spillway_tensor* made = nullptr;
-  Check(spillway_tensor_create(session.eager(), name, RoomFor(storage.nbytes()), &made));
+  Check(spillway_tensor_create(session.eager(), name, RoomFor(lead + storage.nbytes()), &made));
   TensorHandle tensor(made);
-  const auto bytes = static_cast<int64_t>(storage.nbytes());
-  if (Error(spillway_tensor_use_file(made, place->path.c_str(), place->offset, bytes))) return nullptr;
+  const Error unreadable(spillway_tensor_use_file(made, place->path.c_str(),
+                                                  place->offset - static_cast<int64_t>(lead),
+                                                  static_cast<int64_t>(lead + storage.nbytes())));
+  if (unreadable) return nullptr;
   DropPages(memory, storage.nbytes());
   return tensor;
 }
@@ -140,9 +144,10 @@ void Adopt(Session& session, c10::StorageImpl& storage, const char* name) {
   // Whoever comes after the mark waits for the op lock. Whoever came before is done, or has a bar.
   WaitForBystanders();
   if (foreign == nullptr && IsBarred(storage)) return;
+  const size_t lead = LeadOf(storage);
   const auto attach = [&](TensorHandle tensor, void* address) {
     unmark.release();
-    Block::Attach(session.shared_from_this(), Retain(storage), own_allocator, std::move(tensor), address)
+    Block::Attach(session.shared_from_this(), Retain(storage), own_allocator, std::move(tensor), PastLead(address, lead), lead)
         .Seal(session.step()->seals_strictly());
   };
   if (TensorHandle tensor = foreign == nullptr ? TensorInItsFile(session, storage, name) : nullptr) {
@@ -152,8 +157,8 @@ void Adopt(Session& session, c10::StorageImpl& storage, const char* name) {
   const OperandList none;
   OpenOp op(session, {.name = name, .allocates = true}, none);
   void* address = nullptr;
-  Check(spillway_eager_allocate(session.eager(), RoomFor(storage.nbytes()), &address));
-  CopyBytes(storage, address);
+  Check(spillway_eager_allocate(session.eager(), RoomFor(lead + storage.nbytes()), &address));
+  CopyBytes(storage, PastLead(address, lead));
   // The old memory is freed while that copy is pending, and may be another stream's.
   if (foreign == nullptr && session.stream()) {
     session.platform().RecordUse(MemoryOf(storage), *session.stream());
@@ -175,6 +180,8 @@ void AdoptAndTrim(Session& session, c10::StorageImpl& storage, const char* name)
 
 void NoteOutsider(Session& session, const at::Tensor& tensor, const char* otherwise) {
   c10::StorageImpl& storage = *StorageOf(tensor);
+  // A checkpoint that is being loaded, for one, only passes by.
+  if (session.step() != nullptr && !session.step()->recorded() && !IsUnshared(session, storage)) return;
   session.outsiders().Note(storage, [&] {
     std::string reason = ReasonOfBar(storage);
     if (reason.empty() && Block::Of(storage) != nullptr) reason = "it is in another budget";
@@ -189,8 +196,9 @@ void NoteOutsider(Session& session, const at::Tensor& tensor, const char* otherw
 void MoveOut(c10::StorageImpl& storage) {
   WithBytesInReach(storage, [&](Session& session, Block& block) {
     block.Detach(CopyToFileOrMemory(session, storage));
+    // It takes no memory there, unless a step goes on to use it.
+    if (IsCopyInFile(MemoryOf(storage))) return;
     const std::string reason = ReasonOfBar(storage);
-    if (reason.empty() && IsCopyInFile(MemoryOf(storage))) return;
     session.outsiders().Note(storage, [&] {
       return Outsider{.name = "a tensor", .reason = reason.empty() ? "it was read directly" : reason};
     });

@@ -66,10 +66,12 @@ void Arena::SetTenant(ByteRange range, Entry& entry) {
   if (range.bytes() > 0) tenants_[range.begin].entry = &entry;
 }
 
-std::optional<Bytes> Arena::BestFit(Bytes room) const {
+std::optional<Bytes> Arena::BestFit(Bytes room, ByteRange avoided) const {
   if (room == 0) return 0;
-  const auto hole = holes_.lower_bound({room, 0});
-  return hole == holes_.end() ? std::nullopt : std::optional(hole->second);
+  for (auto hole = holes_.lower_bound({room, 0}); hole != holes_.end(); ++hole) {
+    if (!ByteRange::At(hole->second, room).Overlaps(avoided)) return hole->second;
+  }
+  return std::nullopt;
 }
 
 std::optional<Bytes> Arena::CheapestWindow(

@@ -33,8 +33,8 @@ class Arena {
   void GiveUp(ByteRange range, const Hazards& hazards);
   void SetTenant(ByteRange range, Entry& entry);
 
-  // The aligned start of the smallest hole that is large enough.
-  std::optional<Bytes> BestFit(Bytes room) const;
+  // The aligned start of the smallest hole that is large enough, and does not reach into `avoided`.
+  std::optional<Bytes> BestFit(Bytes room, ByteRange avoided = {}) const;
   // The aligned start of the run of neighbours and holes that is cheapest to clear. A tenant that
   // has no cost cannot be evicted.
   std::optional<Bytes> CheapestWindow(Bytes room,

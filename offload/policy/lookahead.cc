@@ -152,6 +152,11 @@ std::optional<double> Lookahead::CostOfEvicting(const Entry& entry) const {
   return 1 / std::sqrt(outlook.gap.next_use - now_);
 }
 
+bool Lookahead::ShouldStay(const Entry& entry) const {
+  const std::optional<TensorId> id = IdOf(entry);
+  return id && outlooks_[*id].gap.needs_value && !IsLeaving(outlooks_[*id]);
+}
+
 void Lookahead::NoteEvicted(const Entry& entry) {
   const std::optional<TensorId> id = IdOf(entry);
   if (!id || !outlooks_[*id].gap.needs_value) return;

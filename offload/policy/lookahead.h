@@ -42,6 +42,7 @@ class Lookahead final : public EvictionAdvisor {
   void StoreWhatLeaves();
 
   std::optional<double> CostOfEvicting(const Entry& entry) const override;
+  bool ShouldStay(const Entry& entry) const override;
   void NoteEvicted(const Entry& entry) override;
 
  private:

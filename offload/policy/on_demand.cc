@@ -18,6 +18,7 @@
 #include "base/text.h"
 #include "offload/table/copies.h"
 #include "proto/memory_space.h"
+#include <limits>
 
 namespace spillway::offload {
 namespace {
@@ -25,6 +26,9 @@ namespace {
 // A copy's latency, as the bytes that take as long.
 constexpr double kLatencyBytes = 64 * kKiB;
 constexpr size_t kOwnersNamed = 3;
+// A tensor that takes at least this part of the arena is a giant. See ChooseStart.
+constexpr Bytes kMostGiants = 8;
+constexpr double kWorthOfOrderPerByte = 0.05;
 
 ByteRange RangeIn(const Block::Member& member, Bytes start) {
   return {start + member.range.begin, start + member.range.end};
@@ -199,25 +203,56 @@ absl::StatusOr<bool> OnDemand::Clear(ByteRange range) {
     tenant.entry->Close();
     if (!Evictable(*tenant.entry)) return false;
   }
-  for (const Arena::Tenant& tenant : in_the_way) SPILLWAY_RETURN_IF_ERROR(Evict(*tenant.entry));
+  for (const Arena::Tenant& tenant : in_the_way) {
+    SPILLWAY_RETURN_IF_ERROR(Displace(*tenant.entry, range));
+  }
   return true;
+}
+
+absl::Status OnDemand::Displace(Entry& tenant, ByteRange range) {
+  if (advisor_ == nullptr || !advisor_->ShouldStay(tenant)) return Evict(tenant);
+  const Bytes room = AlignUp(tenant.tensor.bytes);
+  const std::optional<Bytes> hole = arena_.BestFit(room, /*avoided=*/range);
+  return hole ? Move(tenant, ByteRange::At(*hole, room)) : Evict(tenant);
+}
+
+// An op may need as many giants as the arena has room for. One that starts at a multiple of its size
+// leaves room for the others, which is worth a few evictions.
+std::optional<Bytes> OnDemand::ChooseStart(Bytes room, Cost cost) const {
+  std::optional<Bytes> start = arena_.BestFit(room);
+  if (!start) start = arena_.CheapestWindow(room, cost);
+  if (!start || advisor_ == nullptr || room <= table_.arena_bytes() / kMostGiants) return start;
+  const auto cost_at = [&](Bytes begin) {
+    double sum = 0;
+    for (const Arena::Tenant& tenant : arena_.TenantsOf(ByteRange::At(begin, room))) {
+      sum += cost(*tenant.entry).value_or(std::numeric_limits<double>::infinity());
+    }
+    return sum;
+  };
+  double least = cost_at(*start) + (kWorthOfOrderPerByte * static_cast<double>(room));
+  for (Bytes begin = 0; begin + room <= table_.arena_bytes(); begin += AlignUp(room)) {
+    if (const double sum = cost_at(begin); sum < least) {
+      least = sum;
+      start = begin;
+    }
+  }
+  return start;
 }
 
 absl::StatusOr<std::optional<Bytes>> OnDemand::MakeRoom(Bytes room) {
   // Another thread may claim a tenant after it was chosen. It is closed then, so this ends.
   while (true) {
-    if (const std::optional<Bytes> hole = arena_.BestFit(room)) return hole;
     const std::optional<Bytes> start =
-        arena_.CheapestWindow(room, [this](Entry& entry) { return EvictionCost(entry); });
+        ChooseStart(room, [this](Entry& entry) { return EvictionCost(entry); });
     if (!start) return std::nullopt;
-    SPILLWAY_RETURN_IF_ERROR(Clear(ByteRange::At(*start, room)).status());
+    SPILLWAY_ASSIGN_OR_RETURN(const bool cleared, Clear(ByteRange::At(*start, room)));
+    if (cleared) return start;
   }
 }
 
 bool OnDemand::Prefetch(Entry& entry, absl::FunctionRef<std::optional<double>(Entry&)> cost) {
   const Bytes room = AlignUp(entry.tensor.bytes);
-  std::optional<Bytes> start = arena_.BestFit(room);
-  if (!start) start = arena_.CheapestWindow(room, cost);
+  const std::optional<Bytes> start = ChooseStart(room, cost);
   if (!start || !Clear(ByteRange::At(*start, room)).value_or(false)) return false;
   Place(entry, ByteRange::At(*start, room));
   // The op that needs the value tries again, and can report a failure.

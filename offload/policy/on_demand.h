@@ -40,6 +40,8 @@ class EvictionAdvisor {
 
   // For each byte that is copied: about one for a tensor that the next op needs.
   virtual std::optional<double> CostOfEvicting(const Entry& entry) const = 0;
+  // Whether it would be on the device at its next use, if all went as advised.
+  virtual bool ShouldStay(const Entry& entry) const = 0;
   // Just before the entry gives up its range.
   virtual void NoteEvicted(const Entry& entry) = 0;
 };
@@ -85,6 +87,10 @@ class OnDemand {
  private:
   bool Evictable(const Entry& entry) const;
   std::optional<double> EvictionCost(Entry& entry) const;
+  using Cost = absl::FunctionRef<std::optional<double>(Entry&)>;
+  std::optional<Bytes> ChooseStart(Bytes room, Cost cost) const;
+  // Evicts a tenant of the range, unless it is wanted soon and there is a hole for it elsewhere.
+  absl::Status Displace(Entry& tenant, ByteRange range);
   // These return false if tensors that cannot be evicted are in the way.
   absl::StatusOr<bool> Clear(ByteRange range);
   absl::StatusOr<std::optional<Bytes>> MakeRoom(Bytes room);

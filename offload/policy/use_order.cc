@@ -16,7 +16,7 @@ namespace spillway::offload {
 namespace {
 
 // The rest of the arena is for the holes between tensors, and for copies that are under way.
-constexpr double kFilledShare = 0.9;
+constexpr double kFilledShare = 0.97;
 // Bounds the work for a long step. Fetching earlier than this hides nothing more.
 constexpr int32_t kMostOpsAhead = 512;
 

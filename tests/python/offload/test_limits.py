@@ -203,7 +203,7 @@ def test_a_full_disk_loses_nothing():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"budget": "50%"}, "50%"),
+        ({"budget": "150%"}, "more than all"),
         ({"budget": -1}, "-1"),
         ({"budget": 8}, "8 bytes"),
         ({"budget": "1MiB", "host_budget": "lots"}, "lots"),

@@ -65,6 +65,7 @@ class Library:
         self.outsider = self._plain(
             "outsider", c_char_p, session, c_size_t, POINTER(c_char_p), POINTER(c_size_t)
         )
+        self.has_updated_outside = self._plain("has_updated_outside", c_bool, session, c_size_t)
         self.fallback = self._plain("fallback", c_char_p, session)
         self.save_graph = self._checked("save_graph", session, c_bool, c_char_p)
         self.save_hardware = self._checked("save_hardware", session, c_char_p)

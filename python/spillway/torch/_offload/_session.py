@@ -133,6 +133,10 @@ class Session:
             largest_unmanaged=tuple(largest),
         )
 
+    def has_updated_outside(self, size: int) -> bool:
+        """Whether ops between steps have updated more than this, outside the budget."""
+        return bool(self._library.has_updated_outside(self._handle, size))
+
     def note_fallback(self) -> None:
         if cause := self._library.fallback(self._handle):
             self._last_fallback = decode(cause)

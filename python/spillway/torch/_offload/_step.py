@@ -172,6 +172,8 @@ class _Runner:
             return body()
         run = session.run_inside if inside else session.run
         before = session.usage()
+        if not self._warned and session.has_updated_outside(session.budget_bytes // 4):
+            self._warn_of(before.unmanaged_bytes, session)
         if not settled:
             self._modules = [each for each in found if isinstance(each, torch.nn.Module)]
             check_device(session, found)
@@ -187,8 +189,7 @@ class _Runner:
         after = session.usage()
         planned = after.planned_steps > before.planned_steps
         self._settled_at = _viewers.Viewer.ended if planned else None
-        outside_bytes = max(before.unmanaged_bytes, after.unmanaged_bytes)
-        self._warn_of(outside_bytes + after.overflow_bytes - before.overflow_bytes, session)
+        self._warn_of(after.unmanaged_bytes + after.overflow_bytes - before.overflow_bytes, session)
         return result
 
     def session_for(self, found: Sequence[object]) -> Session:

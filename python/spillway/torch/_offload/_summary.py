@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from spillway._stats import OffloadStats
 
-# Less than these is not worth a word.
+# Less than this is not worth a word.
 _NOTABLE_SHARE = 0.1
-_NOTABLE_BYTES = 1 << 20
 _MOST_NAMED = 3
 
 
@@ -35,7 +34,7 @@ def summary(stats: OffloadStats, device: str, seconds: float, peak_bytes: int | 
         share = stats.planned_steps / steps
         yield f"{stats.planned_steps} of {steps} steps ({share:.0%}) followed a plan{fitting}"
     yield f"stalled for {stats.stall_us / 1e6:.1f} s of {seconds:.1f} s"
-    if stats.peak_unmanaged_bytes >= min(_NOTABLE_BYTES, _NOTABLE_SHARE * stats.budget_bytes):
+    if stats.peak_unmanaged_bytes:
         yield f"up to {size_text(stats.peak_unmanaged_bytes)} stayed outside the budget, such as"
         yield from (f"  {line}" for line in outsiders_text(stats))
     if stats.overflow_bytes:
@@ -57,4 +56,4 @@ def _advice(stats: OffloadStats, device: str, seconds: float, peak_bytes: int | 
     if stalls and stats.disk_bytes:
         yield "a faster disk" if device == "cpu" else "a larger host budget, or a faster disk"
     if stats.peak_unmanaged_bytes > _NOTABLE_SHARE * stats.budget_bytes:
-        yield "a clone() of each tensor above in its place, where nothing needs its memory"
+        yield "bringing the tensors above into the budget, by a clone() or manage()"
