@@ -50,7 +50,7 @@ absl::StatusOr<Graph> GraphOf(const KnownStep* step) {
 EagerStepper::EagerStepper(Engine& engine, PlanningRules planning, int max_plans)
     : engine_(engine),
       planning_(std::move(planning)),
-      cache_(static_cast<size_t>(max_plans)),
+      cache_(static_cast<size_t>(max_plans), engine.table().arena_bytes()),
       recompute_([this](const Operands& operands) { return Recompute(operands); }) {
   const Table& table = engine.table();
   PlanOptions& options = planning_.options;
@@ -103,6 +103,7 @@ absl::Status EagerStepper::BeginStep(Stream* stream, std::span<const ManagedTens
   SPILLWAY_RETURN_IF_ERROR(engine_.CheckCanBeginStep(stream));
   SPILLWAY_ASSIGN_OR_RETURN(const Entries input_entries, EntriesOfInputs(inputs));
   hint_ = hint;
+  substituted_bytes_ = 0;
   expected_ = cache_.GuessNext(input_entries, hint);
   ChoosePlan();
   SPILLWAY_RETURN_IF_ERROR(engine_.BeginStep(stream, recompute_, plan_.program, expected_.entries));
@@ -117,11 +118,19 @@ absl::Status EagerStepper::StayOnPlanOrFallBack() {
   PlanFollower* const follower = engine_.follower();
   if (follower == nullptr) return absl::OkStatus();
   const OpIndex op = engine_.next_op();
-  if (const auto cause = plan_.recording->DepartureAt(trace_, op, expected_.entries)) {
+  if (const auto cause = plan_.recording->DepartureAt(trace_, op)) {
     return engine_.FallBack(*cause);
   }
   for (auto [id, end] = trace_.NewIn(op); id < end; ++id) {
-    if (trace_.origins()[id] == Origin::kMade) follower->Adopt(id, trace_.entries()[id]);
+    const std::shared_ptr<Entry>& entry = trace_.entries()[id];
+    if (trace_.origins()[id] == Origin::kMade) {
+      follower->Adopt(id, entry);
+    } else if (entry != expected_.entries[id]) {
+      substituted_bytes_ += entry->tensor.bytes;
+      if (substituted_bytes_ > cache_.most_unforeseen_bytes() || !follower->Substitute(id, entry).ok()) {
+        return engine_.FallBack(NotAsRecorded(*entry));
+      }
+    }
   }
   return absl::OkStatus();
 }

@@ -72,6 +72,7 @@ class EagerStepper {
   PlanCache::Guess expected_;
   StepPlan plan_;
   StepHint hint_;
+  Bytes substituted_bytes_ = 0;
   // Its ops are timed although it is on a plan.
   bool retiming_ = false;
   bool timing_op_ = false;

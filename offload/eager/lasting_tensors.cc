@@ -77,11 +77,14 @@ LastingTensors::LastingTensors(const Trace& trace, YoungEntries& young) {
   Learn(trace, young);
 }
 
-bool LastingTensors::AreThoseOf(const Trace& trace, YoungEntries& young) const {
-  return std::ranges::all_of(all_, [&](const Lasting& lasting) {
+Bytes LastingTensors::BytesOfStrangers(const Trace& trace, YoungEntries& young) const {
+  Bytes bytes = 0;
+  for (const Lasting& lasting : all_) {
     const std::shared_ptr<Entry>& used = trace.entries()[lasting.id];
-    return used == lasting.entry || lasting.entry->released() || young.BirthOf(*used);
-  });
+    if (used == lasting.entry || lasting.entry->released() || young.BirthOf(*used)) continue;
+    bytes = std::min(bytes + used->tensor.bytes, kMaxBytes);
+  }
+  return bytes;
 }
 
 void LastingTensors::Learn(const Trace& trace, YoungEntries& young) {
@@ -93,28 +96,36 @@ void LastingTensors::Learn(const Trace& trace, YoungEntries& young) {
     }
     lasting.claim = Claim(*used, ClaimKind::kExpected);
     lasting.entry = used;
-    lasting.birth = young.BirthOf(*used);
+    const std::optional<Birth> birth = young.BirthOf(*used);
+    // The first step of a loop takes over from another kind of step, so one difference is usual.
+    const bool differs = lasting.birth && birth != lasting.birth;
+    lasting.birth_varies = std::exchange(lasting.birth_differed, differs) && differs;
+    lasting.birth = birth;
     if (lasting.changes_in_a_row < 2) ++lasting.changes_in_a_row;
   }
 }
 
-bool LastingTensors::Guess(const YoungEntries& young, Entries& entries) const {
+Bytes LastingTensors::Guess(const YoungEntries& young, Entries& entries) const {
   // The entries so far are the inputs. None may stand in two places.
   absl::flat_hash_set<const Entry*> taken;
   for (const std::shared_ptr<Entry>& input : entries) {
     if (input == nullptr) break;
     taken.insert(input.get());
   }
-  bool complete = true;
-  for (const Lasting& lasting : all_) {
-    std::shared_ptr<Entry> entry = lasting.carried() ? young.At(*lasting.birth) : lasting.entry;
-    if (entry != nullptr && !entry->released() && taken.insert(entry.get()).second) {
-      entries[lasting.id] = std::move(entry);
-    } else {
-      complete = false;
+  Bytes unknown_bytes = 0;
+  for (const bool staying : {true, false}) {
+    for (const Lasting& lasting : all_) {
+      if (lasting.stays() != staying) continue;
+      std::shared_ptr<Entry> entry = staying ? lasting.entry : nullptr;
+      if (lasting.carried()) entry = young.At(*lasting.birth);
+      if (entry != nullptr && !entry->released() && taken.insert(entry.get()).second) {
+        entries[lasting.id] = std::move(entry);
+      } else {
+        unknown_bytes = std::min(unknown_bytes + lasting.entry->tensor.bytes, kMaxBytes);
+      }
     }
   }
-  return complete;
+  return unknown_bytes;
 }
 
 bool LastingTensors::any_carried() const { return std::ranges::any_of(all_, &Lasting::carried); }

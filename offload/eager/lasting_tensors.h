@@ -2,7 +2,8 @@
 // same entry each time. A cache that each step makes anew for the next, or a batch, is another one
 // each time, but has the same birth: so many steps ago, and so many from the newest then.
 //
-// A wrong guess only takes the step off its plan. All needs the engine's lock.
+// One that is picked from a list, say, cannot be guessed. It is substituted when the step first uses
+// it, and so is one that was guessed wrongly. All needs the engine's lock.
 
 #ifndef SPILLWAY_OFFLOAD_EAGER_LASTING_TENSORS_H_
 #define SPILLWAY_OFFLOAD_EAGER_LASTING_TENSORS_H_
@@ -22,6 +23,8 @@
 namespace spillway::offload {
 
 struct Birth {
+  friend bool operator==(Birth, Birth) = default;
+
   size_t generation = 0;  // From the youngest.
   size_t rank = 0;        // Among those that are left of it, from the newest.
 };
@@ -51,23 +54,27 @@ class LastingTensors {
  public:
   LastingTensors(const Trace& trace, YoungEntries& young);
 
-  // Whether a step of the same shape used these or their successors, and not another model's.
-  bool AreThoseOf(const Trace& trace, YoungEntries& young) const;
+  // Of the entries that a step of the same shape used, which are neither these nor their successors.
+  Bytes BytesOfStrangers(const Trace& trace, YoungEntries& young) const;
   void Learn(const Trace& trace, YoungEntries& young);
-  // Fills in their entries. False if some are left null.
-  bool Guess(const YoungEntries& young, Entries& entries) const;
+  // Fills in their entries, and returns the size of those that it leaves null.
+  Bytes Guess(const YoungEntries& young, Entries& entries) const;
   // Whether any is known by its birth.
   bool any_carried() const;
 
  private:
   struct Lasting {
     // An entry that changes only now and then is likelier to stay than to have the same birth.
-    bool carried() const { return birth && (entry->released() || changes_in_a_row > 1); }
+    bool stays() const { return changes_in_a_row < 2 && !entry->released(); }
+    bool carried() const { return !stays() && birth && !birth_varies; }
 
     TensorId id;
     std::shared_ptr<Entry> entry;  // In the last step.
     Claim claim;
     std::optional<Birth> birth;
+    // From the one before: the last time, and the last two times.
+    bool birth_differed = false;
+    bool birth_varies = false;
     uint8_t changes_in_a_row = 0;
   };
 

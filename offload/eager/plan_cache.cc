@@ -14,8 +14,12 @@ constexpr int kMostTrust = 3;
 constexpr int kLeastTrust = -2;
 constexpr int kMostPreference = 2;
 constexpr size_t kSizesRemembered = 64;
+constexpr Bytes kUnforeseenPartsInArena = 4;
 
 }  // namespace
+
+PlanCache::PlanCache(size_t capacity, Bytes arena_bytes)
+    : capacity_(capacity), most_unforeseen_bytes_(arena_bytes / kUnforeseenPartsInArena) {}
 
 const KnownStep* PlanCache::main() const {
   const auto most = std::ranges::max_element(steps_, {}, &KnownStep::compute_us);
@@ -55,7 +59,7 @@ PlanCache::Guess PlanCache::GuessNext(const Entries& inputs, StepHint hint) {
     Guess guess = {step, Entries(step->recording().graph()->tensors.size())};
     const bool takes_inputs = step->recording().inputs() == inputs.size();
     if (takes_inputs) std::ranges::copy(inputs, guess.entries.begin());
-    if (!step->lasting().Guess(young_, guess.entries)) {
+    if (step->lasting().Guess(young_, guess.entries) > most_unforeseen_bytes_) {
       guess.doubt = "a tensor that the recorded step needed from before it is gone";
     }
     if (!takes_inputs) guess.doubt = "the step's inputs fit no recording";
@@ -76,7 +80,7 @@ PlanCache::Guess PlanCache::GuessNext(const Entries& inputs, StepHint hint) {
 std::shared_ptr<KnownStep> PlanCache::FindSame(const Trace& trace, StepHint hint) {
   for (const std::shared_ptr<KnownStep>& step : steps_) {
     if (step->kind() == hint.kind && step->recording().HasShapeOf(trace) &&
-        step->lasting().AreThoseOf(trace, young_)) {
+        step->lasting().BytesOfStrangers(trace, young_) <= most_unforeseen_bytes_) {
       return step;
     }
   }

@@ -23,15 +23,18 @@ class PlanCache {
  public:
   struct Guess {
     std::shared_ptr<KnownStep> step;
-    // Null for the tensors that the step makes, and for lasting ones that are gone.
+    // Null for the tensors that the step makes, and for lasting ones that cannot be guessed.
     Entries entries;
     // Why its plan should not be tried, if so. Its order of uses is still the best guide.
     const char* doubt = nullptr;
   };
 
-  explicit PlanCache(size_t capacity) : capacity_(capacity) {}
+  PlanCache(size_t capacity, Bytes arena_bytes);
 
   size_t capacity() const { return capacity_; }
+  // A plan takes in this much of lasting tensors that were not guessed. Each holds the step up while
+  // it is loaded, and more of them are likelier to be another model, which deserves its own plan.
+  Bytes most_unforeseen_bytes() const { return most_unforeseen_bytes_; }
   // The last step that ended, and the one that has taken the most time. Null if none is kept.
   const KnownStep* last() const { return steps_.empty() ? nullptr : steps_.front().get(); }
   const KnownStep* main() const;
@@ -67,6 +70,7 @@ class PlanCache {
   const Guess* BySize(const std::vector<Guess>& candidates, const Habits& habits) const;
 
   const size_t capacity_;
+  const Bytes most_unforeseen_bytes_;
   std::vector<std::shared_ptr<KnownStep>> steps_;  // The most recent first.
   int64_t last_serial_ = 0;
   StepForecast forecast_;

@@ -65,6 +65,10 @@ std::string HeldForLonger(const Entry& entry) {
 
 }  // namespace
 
+std::string NotAsRecorded(const Entry& entry) {
+  return absl::StrCat(Describe(entry), " is not the tensor that was recorded in its place");
+}
+
 absl::StatusOr<Recording> Recording::Of(const Trace& trace, const OpTimes& times_us) {
   GraphMemStatistic statistic;
   statistic.SetName("recorded step");
@@ -167,8 +171,7 @@ bool Recording::HasSameOperands(const Trace& trace, OpIndex op) const {
          actual.unpins == recorded.unpins;
 }
 
-std::optional<std::string> Recording::DepartureAt(const Trace& trace, OpIndex op,
-                                                  const Entries& bound) const {
+std::optional<std::string> Recording::DepartureAt(const Trace& trace, OpIndex op) const {
   if (!ops_.contains(op)) return "the step has more ops than were recorded";
   if (trace.ops()[op].name() != ops_[op].name()) {
     return absl::StrCat("op ", op, " is ", Printable(trace.ops()[op].name()), ", but ",
@@ -179,10 +182,7 @@ std::optional<std::string> Recording::DepartureAt(const Trace& trace, OpIndex op
   }
   for (auto [id, end] = trace.NewIn(op); id < end; ++id) {
     const std::shared_ptr<Entry>& entry = trace.entries()[id];
-    const Origin origin = trace.origins()[id];
-    if (origin != origins_[id] || (origin == Origin::kLasting && entry != bound[id])) {
-      return absl::StrCat(Describe(*entry), " is not the tensor that was recorded in its place");
-    }
+    if (trace.origins()[id] != origins_[id]) return NotAsRecorded(*entry);
     if (Fits(*entry, id)) continue;
     return absl::StrCat(Describe(*entry), " has ", entry->tensor.bytes, " bytes, but ",
                         graph_->tensors[id].bytes, " were recorded");

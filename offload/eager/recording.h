@@ -20,6 +20,8 @@ namespace spillway::offload {
 using Sizes = IndexedVector<TensorId, Bytes>;
 using OpTimes = IndexedVector<OpIndex, double>;
 
+std::string NotAsRecorded(const Entry& entry);
+
 class Recording {
  public:
   // Records a step that has ended. The graph keeps every value for as long as it had a handle.
@@ -37,9 +39,9 @@ class Recording {
   // Smaller tensors fit, unless they would leave a gap in a group.
   bool Fits(const Entry& entry, TensorId id) const;
 
-  // How the trace's op departs from a plan of this, if all before it were the same. `bound` has the
-  // entries that the plan was started with. What the op allocates is not compared.
-  std::optional<std::string> DepartureAt(const Trace& trace, OpIndex op, const Entries& bound) const;
+  // How the trace's op departs from a plan of this, if all before it were the same. What the op
+  // allocates is not compared, and neither is which entry a lasting tensor is.
+  std::optional<std::string> DepartureAt(const Trace& trace, OpIndex op) const;
   std::optional<std::string> DepartureAtEnd(const Trace& trace) const;
   // Whether a step that has ended differs at most in sizes, and in its lasting tensors.
   bool HasShapeOf(const Trace& trace) const;

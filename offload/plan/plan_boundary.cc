@@ -51,7 +51,8 @@ PlanFollower::PlanFollower(Table& table, OnDemand& demand, std::shared_ptr<const
       program_(std::move(program)),
       queues_(table, *program_),
       step_{.graph = program_->graph, .entries = wanted},
-      claims_(wanted.size()) {
+      claims_(wanted.size()),
+      loaded_(wanted.size()) {
   step_.at_start.resize(wanted.size());
   for (const TensorId id : wanted.ids()) {
     if (wanted[id] == nullptr) step_.entries[id] = table.Add(program_->graph->tensors[id]);
@@ -174,6 +175,60 @@ absl::Status PlanFollower::JoinPendingWork() {
   return queues_.OrderAllAfter(joined);
 }
 
+absl::Status PlanFollower::OrderAllAfterUsersOf(Entry& entry) {
+  Fences pending;
+  for (const MemorySpace space : kMemorySpaces) entry.hazards(space).Collect(Access::kWrite, pending);
+  for (const Fence& fence : pending) SPILLWAY_RETURN_IF_ERROR(queues_.OrderAllAfter(fence));
+  return absl::OkStatus();
+}
+
+// Makes sure that an entry which is to leave the plan needs no range.
+absl::Status PlanFollower::SetAside(Entry& entry) {
+  SPILLWAY_RETURN_IF_ERROR(Confirm(entry, MemorySpace::kDevice));
+  SPILLWAY_RETURN_IF_ERROR(Confirm(entry, MemorySpace::kDisk));
+  if (entry.released()) {
+    for (const MemorySpace space : kStoreSpaces) table_.FreeSlot(entry, space);
+  } else if (IsOnlyOnDevice(entry)) {
+    entry.hazards(MemorySpace::kDevice).NoteWrite(queues_.Join());
+    SPILLWAY_ASSIGN_OR_RETURN(const MemorySpace store, ChooseStore(table_, entry));
+    SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, store));
+    return OrderAllAfterUsersOf(entry);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PlanFollower::Substitute(TensorId id, const std::shared_ptr<Entry>& entry) {
+  const std::shared_ptr<Entry> old = step_.entries[id];
+  entry->Close();
+  if (entry->planned() || entry->any_copy_claimed() || old->any_copy_claimed()) {
+    return absl::FailedPreconditionError("it is in use");
+  }
+  SPILLWAY_RETURN_IF_ERROR(SetAside(*old));
+  {
+    // So that one of its slots is not taken away for the other.
+    const Claim kept(*entry, ClaimKind::kKept);
+    for (const MemorySpace space : kStoreSpaces) {
+      if (!program_->start[id].slot[space]) continue;
+      SPILLWAY_RETURN_IF_ERROR(ReserveSlot(table_, *entry, space, entry->tensor.bytes));
+      SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, *entry, space));
+    }
+  }
+  const std::optional<ByteRange> range = old->range();
+  Fences users;
+  old->hazards(MemorySpace::kDevice).Collect(Access::kWrite, users);
+  SPILLWAY_RETURN_IF_ERROR(queues_.ComputeFrontier(users));
+  table_.SetRange(*old, std::nullopt);
+  table_.SetRange(*entry, range);
+  Bind(id, entry);
+  step_.at_start[id] = entry->latest();
+  if (loaded_[id]) {
+    for (const Fence& user : users) entry->hazards(MemorySpace::kDevice).NoteRead(user);
+    SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, *entry, MemorySpace::kDevice));
+    SPILLWAY_RETURN_IF_ERROR(Confirm(*entry, MemorySpace::kDevice));
+  }
+  return OrderAllAfterUsersOf(*entry);
+}
+
 bool PlanFollower::Rebind(TensorId id, const std::shared_ptr<Entry>& wanted) {
   Entry& old = *step_.entries[id];
   if (old.released()) old.RevertTo(kNoValue);
@@ -184,18 +239,15 @@ bool PlanFollower::Rebind(TensorId id, const std::shared_ptr<Entry>& wanted) {
   }
   if (wanted != nullptr) {
     wanted->Close();
-    if (wanted->planned()) return false;
-    Fences pending;
-    for (const MemorySpace space : kMemorySpaces) {
-      wanted->hazards(space).Collect(Access::kWrite, pending);
-    }
-    for (const Fence& fence : pending) {
-      if (!queues_.OrderAllAfter(fence).ok()) return false;
-    }
+    if (wanted->planned() || !OrderAllAfterUsersOf(*wanted).ok()) return false;
   }
-  if (old.range()) table_.SetRange(old, std::nullopt);
+  const std::optional<ByteRange> range = old.range();
+  if (range) table_.SetRange(old, std::nullopt);
   Bind(id, wanted != nullptr ? wanted : table_.Add(program_->graph->tensors[id]));
-  return true;
+  if (wanted != nullptr || !range || range != program_->start[id].resident) return true;
+  // What stands in for a resident needs nothing loaded.
+  table_.SetRange(*step_.entries[id], range);
+  return PrepareStores(id).ok();
 }
 
 bool PlanFollower::IsAtStart(TensorId id) {

@@ -16,7 +16,10 @@ void PlanFollower::BeginStep(Stream* stream) {
   next_event_ = EventIndex(0);
   step_.ops_run = OpIndex(0);
   step_.first_version = table_.Tick(std::ssize(program_->graph->ops));
-  for (const TensorId id : step_.entries.ids()) step_.at_start[id] = step_.entries[id]->latest();
+  for (const TensorId id : step_.entries.ids()) {
+    step_.at_start[id] = step_.entries[id]->latest();
+    loaded_[id] = step_.entries[id]->range().has_value();
+  }
 }
 
 void PlanFollower::Adopt(TensorId id, std::shared_ptr<Entry> entry) {
@@ -76,6 +79,8 @@ absl::Status PlanFollower::Run(const Instruction& instruction, const Kernel& rec
   const PlanEvent& event = instruction.event;
   if (event.type == EventType::kCompute) return Recompute(event.op, recompute);
   Entry& entry = *step_.entries[event.tensor];
+  if (event.type == EventType::kSwapIn) loaded_[event.tensor] = true;
+  if (event.type == EventType::kFree) loaded_[event.tensor] = false;
   if (event.type == EventType::kSwapIn || event.type == EventType::kSwapOut) {
     return queues_.Swap(next_event_, entry);
   }

@@ -30,7 +30,8 @@ namespace spillway::offload {
 class PlanFollower {
  public:
   // Takes the arena over from `demand`: evicts what the plan has no place for, loads the residents
-  // and reserves every slot. `wanted` has each tensor's entry, or null if the step will make one.
+  // and reserves every slot. `wanted` has each tensor's entry, or null if the step will make one or
+  // substitute one.
   //
   // Page-locking is slow, and undoing it waits for the device. So the host pool is cut to size only
   // the `first_time`, and keeps what programs that take turns need.
@@ -53,6 +54,10 @@ class PlanFollower {
   // A quicker way to the same end, if what stands in is the last step's tensor and is of this size:
   // it becomes a new tensor, with no value and no handle yet. Otherwise this returns null.
   std::shared_ptr<Entry> Revive(TensorId id, Bytes bytes);
+  // Puts an entry that has a value in the place of the one that was wanted, before the step first
+  // uses that. What the plan has loaded already is loaded again, and ops wait for it. After a failure
+  // the plan must be left.
+  absl::Status Substitute(TensorId id, const std::shared_ptr<Entry>& entry);
   ByteRange RangeOf(TensorId id) const { return *step_.entries[id]->range(); }
   // Runs the events before the next op and waits for its operands. Returns the version it writes.
   absl::StatusOr<Version> BeginOp(const Kernel& recompute);
@@ -68,6 +73,8 @@ class PlanFollower {
   absl::Status PrepareAllStores(bool first_time);
   absl::Status PrepareStores(TensorId id);
   absl::Status JoinPendingWork();
+  absl::Status OrderAllAfterUsersOf(Entry& entry);
+  absl::Status SetAside(Entry& entry);
   bool Rebind(TensorId id, const std::shared_ptr<Entry>& wanted);
   bool IsAtStart(TensorId id);
   // Takes the place of whatever entry the tensor had.
@@ -84,6 +91,8 @@ class PlanFollower {
   PlannedQueues queues_;
   StepHistory step_;
   IndexedVector<TensorId, Claim> claims_;
+  // Whether the plan has put a tensor's value from before the step in its range.
+  IndexedVector<TensorId, bool> loaded_;
   EventIndex next_event_;
   OperandBuffer operands_;
 };
