@@ -119,7 +119,10 @@ using namespace spillway::c;  // NOLINT(google-build-using-namespace)
 
 void spillway_eager_options_init(spillway_eager_options* options, size_t size) {
   const EagerOptions defaults;
-  InitOptions(options, size, {.max_plans = defaults.max_plans, .waits_for_search = defaults.waits_for_search, .plans_steps_that_fit = defaults.plans_steps_that_fit});
+  InitOptions(options, size,
+              {.max_plans = defaults.max_plans,
+               .waits_for_search = defaults.waits_for_search,
+               .plans_steps_that_fit = defaults.plans_steps_that_fit});
 }
 
 spillway_error* spillway_eager_create(spillway_device* device,

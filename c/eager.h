@@ -79,10 +79,10 @@ void spillway_tensor_destroy(spillway_tensor* tensor);
 
 // ---- Steps
 
-// `inputs` have values, and may be other tensors in each step. Those that one of the last four steps
-// made need not be listed. Any other tensor that has a value when the step first uses it should be
-// the same each time. A step starts only on the plan of a step of the same `kind`, which has room
-// for its `size`, in any unit. The stream may be null.
+// `inputs` have values, and may be other tensors in each step. Those that one of the last four
+// steps made need not be listed. Any other tensor that has a value when the step first uses it
+// should be the same each time. A step starts only on the plan of a step of the same `kind`, which
+// has room for its `size`, in any unit. The stream may be null.
 spillway_error* spillway_eager_begin_step(spillway_eager* eager, spillway_stream* stream,
                                           spillway_tensor* const* inputs, size_t input_count,
                                           int64_t kind, int64_t size);

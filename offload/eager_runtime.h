@@ -44,8 +44,8 @@ struct EagerOptions {
   // The most recordings, with their plans, that are kept. With zero, every step runs on demand. The
   // one that has gone unused for longest is dropped first.
   int max_plans = 4;
-  // Plans are made on another thread. If this is false, or the step has grown, it waits only for the
-  // first plan that is found, and a better one takes that one's place in a later step.
+  // Plans are made on another thread. If this is false, or the step has grown, it waits only for
+  // the first plan that is found, and a better one takes that one's place in a later step.
   bool waits_for_search = true;
   // If false, a step stays on demand for as long as nothing has to be evicted for it. A plan would
   // store its outputs, and all the tensors that it does not use.

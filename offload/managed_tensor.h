@@ -61,10 +61,10 @@ class ManagedTensor {
   // the fence completes.
   absl::StatusOr<Fence> ReadAsync(std::span<std::byte> to, Bytes offset = 0) const;
   absl::StatusOr<Fence> WriteAsync(std::span<const std::byte> from, Bytes offset = 0) const;
-  // Gives it the value that lies in a file, such as a checkpoint, and reads nothing yet. Until an op
-  // changes it, it is loaded from there and takes no room in a store. The file is never written,
-  // and loading fails with DataLoss once it has changed. If the part is shorter than the tensor, the
-  // other bytes are unspecified and an exposure must not touch them. Needs a swap file.
+  // Gives it the value that lies in a file, such as a checkpoint, and reads nothing yet. Until an
+  // op changes it, it is loaded from there and takes no room in a store. The file is never written,
+  // and loading fails with DataLoss once it has changed. If the part is shorter than the tensor,
+  // the other bytes are unspecified and an exposure must not touch them. Needs a swap file.
   absl::Status UseFile(const FilePart& part) const;
   // From a tensor of the same size, of any manager on a device of the same back end. It goes from
   // device to device, and does not wait.

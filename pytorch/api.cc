@@ -5,26 +5,26 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <thread>
+#include <utility>
 
 #include "pytorch/bars.h"
+#include "pytorch/between_steps.h"
 #include "pytorch/bystanders.h"
 #include "pytorch/errors.h"
 #include "pytorch/forks.h"
 #include "pytorch/interception.h"
 #include "pytorch/internals.h"
 #include "pytorch/interpreter.h"
+#include "pytorch/limit.h"
 #include "pytorch/loan.h"
 #include "pytorch/op_lock.h"
 #include "pytorch/routing.h"
 #include "pytorch/session.h"
 #include "pytorch/takeover.h"
-#include "pytorch/limit.h"
-#include <optional>
-#include <utility>
-#include "pytorch/between_steps.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -67,11 +67,13 @@ Standing StandingOf(c10::StorageImpl& storage) {
 }
 
 // Without `strictly`, and while a profiler needs it, seals are relaxed. See Block::Seal.
-StepOptions StepOptionsOf(std::span<const c10::TensorImpl* const> inputs, int64_t kind, int64_t size,
-                          bool strictly) {
-  StepOptions options = {.kind = kind, .size = size, .seals_strictly = strictly && !ProfilerReadsAddresses()};
+StepOptions StepOptionsOf(std::span<const c10::TensorImpl* const> inputs, int64_t kind,
+                          int64_t size, bool strictly) {
+  StepOptions options = {
+      .kind = kind, .size = size, .seals_strictly = strictly && !ProfilerReadsAddresses()};
   for (const c10::TensorImpl* const input : inputs) {
-    if (c10::StorageImpl* const storage = StorageOf(*input)) options.inputs.emplace_back(Retain(*storage));
+    if (c10::StorageImpl* const storage = StorageOf(*input))
+      options.inputs.emplace_back(Retain(*storage));
   }
   return options;
 }
@@ -131,7 +133,8 @@ spillway_error* spillway_pytorch_usage(const Handle* session, Usage* usage) {
   });
 }
 
-// Whether more than this has been updated outside the budget since the last step, and is still there.
+// Whether more than this has been updated outside the budget since the last step, and is still
+// there.
 bool spillway_pytorch_has_updated_outside(const Handle* session, size_t bytes) {
   const OpLock lock;
   return (*session)->outsiders().TakeMoreThan(bytes, kUpdatedOutside);
@@ -162,7 +165,8 @@ const char* spillway_pytorch_fallback(const Handle* session) {
 spillway_error* spillway_pytorch_save_graph(const Handle* session, bool main, const char* path) {
   return Locked([&] {
     spillway_graph* graph = nullptr;
-    Check((main ? spillway_eager_get_main_graph : spillway_eager_get_graph)((*session)->eager(), &graph));
+    Check((main ? spillway_eager_get_main_graph : spillway_eager_get_graph)((*session)->eager(),
+                                                                            &graph));
     const Owned<spillway_graph, spillway_graph_destroy> owned(graph);
     Check(spillway_graph_save(graph, path));
   });
@@ -214,7 +218,8 @@ spillway_error* spillway_pytorch_leave(const Handle* session, CallerId caller, b
   return Locked([&] { (*session)->Leave(caller, abort); });
 }
 
-spillway_error* spillway_pytorch_begin_limit(const Handle* session, CallerId caller, bool strictly) {
+spillway_error* spillway_pytorch_begin_limit(const Handle* session, CallerId caller,
+                                             bool strictly) {
   return Locked([&] { (*session)->BeginLimit(caller, strictly && !ProfilerReadsAddresses()); });
 }
 
@@ -226,9 +231,7 @@ spillway_error* spillway_pytorch_end_limit(const Handle* session) {
 spillway_error* spillway_pytorch_cut(const Handle* session, const c10::TensorImpl* const* inputs,
                                      size_t count, int64_t kind, int64_t size, bool strictly) {
   if (IsInKernel()) return nullptr;
-  return Locked([&] {
-    (*session)->Cut(StepOptionsOf({inputs, count}, kind, size, strictly));
-  });
+  return Locked([&] { (*session)->Cut(StepOptionsOf({inputs, count}, kind, size, strictly)); });
 }
 
 spillway_error* spillway_pytorch_take_cut(const Handle* session) {

@@ -37,7 +37,8 @@ struct BarredStorages {
 }  // namespace
 
 void Bar(c10::StorageImpl& storage, std::string_view reason) {
-  const BarredStorages::Bars first = {.storage = WeakStorage(Retain(storage)), .resizable = storage.resizable()};
+  const BarredStorages::Bars first = {.storage = WeakStorage(Retain(storage)),
+                                      .resizable = storage.resizable()};
   auto& [mutex, all] = BarredStorages::Get();
   const std::lock_guard lock(mutex);
   if (all.size() == all.bucket_count()) {

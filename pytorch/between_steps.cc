@@ -18,8 +18,8 @@
 #include "pytorch/operand_list.h"
 #include "pytorch/pieces.h"
 #include "pytorch/session.h"
-#include "pytorch/transfers.h"
 #include "pytorch/takeover.h"
+#include "pytorch/transfers.h"
 
 namespace spillway::pytorch {
 namespace {

@@ -10,7 +10,8 @@ namespace spillway::pytorch {
 void RunBetweenSteps(const Call& call);
 
 // The reason of the outsiders that such calls have updated, or used in an update.
-inline constexpr const char* kUpdatedOutside = "it is a part of an update that runs outside the step";
+inline constexpr const char* kUpdatedOutside =
+    "it is a part of an update that runs outside the step";
 
 }  // namespace spillway::pytorch
 

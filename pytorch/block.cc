@@ -110,7 +110,8 @@ c10::Allocator* Block::Mark(c10::StorageImpl& storage) {
 }
 
 Block& Block::Attach(std::shared_ptr<BlockOwner> owner, const Storage& storage,
-                     c10::Allocator* own_allocator, TensorHandle tensor, void* address, size_t lead) {
+                     c10::Allocator* own_allocator, TensorHandle tensor, void* address,
+                     size_t lead) {
   auto* const block = new Block(std::move(owner), storage, own_allocator, std::move(tensor), lead);
   {
     const std::lock_guard lock(Registry::Get().mutex);

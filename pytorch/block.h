@@ -75,9 +75,11 @@ class Block {
   // Sends every op that begins from now on with this storage to the op lock. Returns the storage's
   // own allocator, which undoes that if it is put back.
   static c10::Allocator* Mark(c10::StorageImpl& storage);
-  // Takes the place of a marked storage's memory, which is freed. The block is then open, at `address`.
+  // Takes the place of a marked storage's memory, which is freed. The block is then open, at
+  // `address`.
   static Block& Attach(std::shared_ptr<BlockOwner> owner, const Storage& storage,
-                       c10::Allocator* own_allocator, TensorHandle tensor, void* address, size_t lead = 0);
+                       c10::Allocator* own_allocator, TensorHandle tensor, void* address,
+                       size_t lead = 0);
 
   // Safe without the lock, and true of every storage that has a block.
   static bool MayHaveOne(const c10::StorageImpl& storage);
@@ -98,7 +100,9 @@ class Block {
   bool pinned() const { return pinned_; }
   void set_pinned(bool pinned) { pinned_ = pinned; }
   // True once, for a block that has outlived a step.
-  bool TakeFirstReuse() { return born_in_ != owner_->step_number() && !std::exchange(reused_, true); }
+  bool TakeFirstReuse() {
+    return born_in_ != owner_->step_number() && !std::exchange(reused_, true);
+  }
   void Open(void* address);
   // Without `strictly`, PyTorch may still compare storages, but a read through a constant pointer
   // is then a crash instead of an exception.

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "pytorch/errors.h"
+#include "pytorch/lead.h"
 #include "pytorch/session.h"
 #include "pytorch/streams.h"
-#include "pytorch/lead.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -143,7 +143,8 @@ void Exposures::SaveWrites() {
 void ReadSealed(const Block& block, void* to, size_t bytes) {
   const Session& session = Session::Of(block);
   std::vector<std::byte> buffer(bytes);
-  Check(spillway_tensor_read(block.tensor(), static_cast<int64_t>(block.lead()), buffer.data(), std::ssize(buffer)));
+  Check(spillway_tensor_read(block.tensor(), static_cast<int64_t>(block.lead()), buffer.data(),
+                             std::ssize(buffer)));
   session.platform().Copy(session.device(), to, buffer.data(), bytes);
 }
 
@@ -151,7 +152,8 @@ void WriteSealed(const Block& block, const void* from, size_t bytes) {
   const Session& session = Session::Of(block);
   std::vector<std::byte> buffer(bytes);
   session.platform().Copy(session.device(), buffer.data(), from, bytes);
-  Check(spillway_tensor_write(block.tensor(), static_cast<int64_t>(block.lead()), buffer.data(), std::ssize(buffer)));
+  Check(spillway_tensor_write(block.tensor(), static_cast<int64_t>(block.lead()), buffer.data(),
+                              std::ssize(buffer)));
 }
 
 }  // namespace spillway::pytorch

@@ -3,9 +3,10 @@
 #include <c10/util/ScopeExit.h>
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cinttypes>
@@ -16,8 +17,8 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 #include <utility>
+#include <vector>
 
 namespace spillway::pytorch {
 namespace {
@@ -68,7 +69,8 @@ bool HasNoWrittenPage(uintptr_t address, size_t bytes) {
   const uintptr_t first = address / PageBytes();
   std::vector<uint64_t> pages(((address + bytes - 1) / PageBytes()) - first + 1);
   const size_t wanted = pages.size() * sizeof(uint64_t);
-  const ssize_t got = pread(pagemap, pages.data(), wanted, static_cast<off_t>(first * sizeof(uint64_t)));
+  const ssize_t got =
+      pread(pagemap, pages.data(), wanted, static_cast<off_t>(first * sizeof(uint64_t)));
   close(pagemap);
   return std::cmp_equal(got, wanted) && std::ranges::all_of(pages, [](uint64_t page) {
            return (page & (kPresent | kSwapped)) == 0 || (page & kOfAFile) != 0;
@@ -80,7 +82,8 @@ bool WriteWhole(int file, const void* from, size_t bytes, size_t offset) {
   rlimit limit = {};
   if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || offset + bytes > limit.rlim_cur) return false;
   for (size_t done = 0; done < bytes;) {
-    const ssize_t written = pwrite(file, static_cast<const std::byte*>(from) + done, bytes - done, static_cast<off_t>(offset + done));
+    const ssize_t written = pwrite(file, static_cast<const std::byte*>(from) + done, bytes - done,
+                                   static_cast<off_t>(offset + done));
     if (written <= 0) return false;
     done += static_cast<size_t>(written);
   }
@@ -128,7 +131,8 @@ c10::DataPtr CopyToFile(const std::string& folder, const void* from, size_t byte
   void* const address = mmap(nullptr, lead + bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
   if (address == MAP_FAILED) return {};
   ++copies_in_files;
-  return {static_cast<std::byte*>(address) + lead, new CopyInFile{address, lead + bytes}, &UnmapCopy, c10::kCPU};
+  return {static_cast<std::byte*>(address) + lead, new CopyInFile{address, lead + bytes},
+          &UnmapCopy, c10::kCPU};
 }
 
 bool IsCopyInFile(const c10::DataPtr& memory) { return memory.get_deleter() == &UnmapCopy; }

@@ -5,6 +5,7 @@
 #define SPILLWAY_PYTORCH_FILE_MEMORY_H_
 
 #include <c10/core/Allocator.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>

@@ -26,10 +26,10 @@
 #include "pytorch/errors.h"
 #include "pytorch/internals.h"
 #include "pytorch/interpreter.h"
+#include "pytorch/limit.h"
 #include "pytorch/operator.h"
 #include "pytorch/routing.h"
 #include "pytorch/session.h"
-#include "pytorch/limit.h"
 
 namespace spillway::pytorch {
 namespace {

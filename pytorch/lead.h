@@ -1,6 +1,6 @@
-// Some kernels of the CPU round differently if an operand is not aligned, as the tensors in a mapped
-// checkpoint often are not. So a storage keeps its lead, the bytes by which it starts past an aligned
-// address, wherever it is moved or copied.
+// Some kernels of the CPU round differently if an operand is not aligned, as the tensors in a
+// mapped checkpoint often are not. So a storage keeps its lead, the bytes by which it starts past
+// an aligned address, wherever it is moved or copied.
 
 #ifndef SPILLWAY_PYTORCH_LEAD_H_
 #define SPILLWAY_PYTORCH_LEAD_H_
@@ -8,8 +8,10 @@
 #include <c10/core/Allocator.h>
 #include <c10/core/StorageImpl.h>
 #include <c10/core/alignment.h>
+
 #include <cstddef>
 #include <cstdint>
+
 #include "pytorch/internals.h"
 
 namespace spillway::pytorch {

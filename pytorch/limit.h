@@ -1,8 +1,8 @@
 // A limit puts the ops of every thread in one session, whose step then lasts as long as the limit.
 // Python finds where the program's steps begin and end, and cuts it there.
 //
-// Another thread's op comes at no fixed place in a step, and would take it off its plan. So while one
-// thread leads, by running steps, the others work beside it: outside the budget, if they use no
+// Another thread's op comes at no fixed place in a step, and would take it off its plan. So while
+// one thread leads, by running steps, the others work beside it: outside the budget, if they use no
 // managed tensor and keep little.
 //
 // Reading is safe without the op lock, and changing needs it.
@@ -11,9 +11,10 @@
 #define SPILLWAY_PYTORCH_LIMIT_H_
 
 #include <c10/core/Device.h>
+
 #include <atomic>
-#include <thread>
 #include <cstddef>
+#include <thread>
 
 namespace spillway::pytorch {
 

@@ -63,7 +63,8 @@ bool OpMemory::IsOpenOnThisThread() { return memory_of_this_thread != nullptr; }
 
 void* OpMemory::AllocateIfInOp(c10::Device device, size_t bytes) {
   OpMemory* const memory = memory_of_this_thread;
-  const bool ours = memory != nullptr && device == memory->options_.device && memory->IsToServe(bytes);
+  const bool ours =
+      memory != nullptr && device == memory->options_.device && memory->IsToServe(bytes);
   return ours ? memory->Allocate(bytes) : nullptr;
 }
 

@@ -39,8 +39,8 @@ class OpMemory {
     kOverflow,     // PyTorch serves it, outside the budget.
     kFail,         // The op fails, even if its kernel recovers from the error.
     kOutOfMemory,  // cuDNN answers this one by choosing another algorithm, with other bits.
-    // There is no op in the runtime, and so no room at all. The kernel is only tried, to see whether
-    // it needs any. If it does, its results must be dropped.
+    // There is no op in the runtime, and so no room at all. The kernel is only tried, to see
+    // whether it needs any. If it does, its results must be dropped.
     kTrial,
   };
 

@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "pytorch/errors.h"
-#include "pytorch/session.h"
 #include "pytorch/lead.h"
+#include "pytorch/session.h"
 
 namespace spillway::pytorch {
 namespace {

@@ -139,7 +139,8 @@ Operator::Operator(const c10::OperatorHandle& handle, size_t number)
     if (Mentions(argument, "Generator")) generator_argument = position;
     if (argument.name() == "dropout_p") dropout_argument = position;
     if (argument.name() == "async_op") async_argument = position;
-    if (argument.name() == "dtype" && (schema.name.starts_with("empty") || schema.name == "zeros")) {
+    if (argument.name() == "dtype" &&
+        (schema.name.starts_with("empty") || schema.name == "zeros")) {
       unset_type_argument = position;
     }
     has_out |= argument.is_out();

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+
 #include "pytorch/block.h"
 
 namespace spillway::pytorch {
@@ -44,7 +45,8 @@ void Outsiders::Clear() {
 
 // A look takes time for each, so among many there is one only when they have grown by an eighth.
 bool Outsiders::IsWorthALook() const {
-  return noted_.size() < kFewOutsiders || noted_.size() > count_at_last_look_ + (count_at_last_look_ / 8);
+  return noted_.size() < kFewOutsiders ||
+         noted_.size() > count_at_last_look_ + (count_at_last_look_ / 8);
 }
 
 void Outsiders::ForgetPast() {

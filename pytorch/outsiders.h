@@ -6,14 +6,16 @@
 
 #include <c10/core/StorageImpl.h>
 #include <c10/util/FunctionRef.h>
+
 #include <cstddef>
 #include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
-#include <vector>
-#include "pytorch/internals.h"
 #include <utility>
+#include <vector>
+
+#include "pytorch/internals.h"
 
 namespace spillway::pytorch {
 

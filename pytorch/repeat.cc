@@ -13,8 +13,8 @@
 
 #include "pytorch/bystanders.h"
 #include "pytorch/errors.h"
-#include "pytorch/platform.h"
 #include "pytorch/lead.h"
+#include "pytorch/platform.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -63,7 +63,10 @@ bool Repeat::CanMirror(const at::Tensor& tensor) {
 }
 
 Repeat::Repeat(const Call& call, const OperandList& managed, c10::Device device, const Site& site)
-    : op_(call.op()), route_(call.route()), device_(device), large_allocations_(site.large_allocations) {
+    : op_(call.op()),
+      route_(call.route()),
+      device_(device),
+      large_allocations_(site.large_allocations) {
   for (const Operand& operand : managed) {
     Storage twin = StorageOver({nullptr, device}, operand.storage->nbytes());
     leads_.push_back(static_cast<uint8_t>(LeadOf(*operand.storage)));
@@ -95,10 +98,10 @@ c10::IValue Repeat::TwinOf(const c10::IValue& value, uint8_t role,
   for (size_t place = 0; place < managed.size(); ++place) {
     if (managed[place].storage.get() == &storage) return ShapedLike(tensor, twins_[place].storage);
   }
-  c10::DataPtr memory =
-      (role & kUnread) != 0
-          ? c10::DataPtr(reinterpret_cast<void*>(kNeverRead), tensor.device())
-          : CopyOfBytes(tensor.device(), MemoryOf(storage).get(), storage.nbytes(), LeadOf(storage));
+  c10::DataPtr memory = (role & kUnread) != 0
+                            ? c10::DataPtr(reinterpret_cast<void*>(kNeverRead), tensor.device())
+                            : CopyOfBytes(tensor.device(), MemoryOf(storage).get(),
+                                          storage.nbytes(), LeadOf(storage));
   return ShapedLike(tensor, StorageOver(std::move(memory), storage.nbytes()));
 }
 

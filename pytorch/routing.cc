@@ -16,12 +16,12 @@
 #include "pytorch/block.h"
 #include "pytorch/errors.h"
 #include "pytorch/interpreter.h"
+#include "pytorch/kernel_scope.h"
+#include "pytorch/limit.h"
 #include "pytorch/loan.h"
 #include "pytorch/op_lock.h"
 #include "pytorch/session.h"
 #include "pytorch/step_ops.h"
-#include "pytorch/limit.h"
-#include "pytorch/kernel_scope.h"
 #include "pytorch/takeover.h"
 
 namespace spillway::pytorch {
@@ -85,7 +85,8 @@ Standpoint StandpointOf(const Call& call) {
   if (!in_a_step && Limit::session() == nullptr) return Standpoint::kOutside;
   // PyTorch excludes the Python key where it fills a new tensor through its pointer, as
   // torch.tensor does.
-  if (Visit::Covers(call.op()) || c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::Python)) {
+  if (Visit::Covers(call.op()) ||
+      c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::Python)) {
     return Standpoint::kOutside;
   }
   if (in_a_step) return Standpoint::kInside;
@@ -101,7 +102,8 @@ void NoteResultsBeside(const Call& call) {
   for (const c10::IValue& value : call.results()) {
     ForEachTensor(value, [&](const at::Tensor& tensor) {
       const c10::StorageImpl* const storage = StorageOf(tensor);
-      if (storage != nullptr && storage->nbytes() >= Limit::smallest_bytes()) results.push_back(tensor);
+      if (storage != nullptr && storage->nbytes() >= Limit::smallest_bytes())
+        results.push_back(tensor);
     });
   }
   if (results.empty() || !call.op().makes_tensors || KernelScope::AnyIsForeign()) return;

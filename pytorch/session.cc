@@ -9,8 +9,8 @@
 
 #include "pytorch/internals.h"
 #include "pytorch/interpreter.h"
-#include "pytorch/transfers.h"
 #include "pytorch/limit.h"
+#include "pytorch/transfers.h"
 
 namespace spillway::pytorch {
 namespace {

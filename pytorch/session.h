@@ -1,6 +1,6 @@
-// One budget: an eager runtime, and the blocks that live in it. Between Enter and Leave, and under a
-// limit, it has a step, and its blocks are sealed. At other times they are exposed. All needs the op
-// lock.
+// One budget: an eager runtime, and the blocks that live in it. Between Enter and Leave, and under
+// a limit, it has a step, and its blocks are sealed. At other times they are exposed. All needs the
+// op lock.
 
 #ifndef SPILLWAY_PYTORCH_SESSION_H_
 #define SPILLWAY_PYTORCH_SESSION_H_
@@ -19,6 +19,7 @@
 #include <string>
 #include <thread>
 #include <unordered_set>
+#include <utility>
 
 #include "pytorch/block.h"
 #include "pytorch/callers.h"
@@ -26,12 +27,11 @@
 #include "pytorch/exposures.h"
 #include "pytorch/internals.h"
 #include "pytorch/op_memory.h"
+#include "pytorch/outsiders.h"
 #include "pytorch/parameters.h"
 #include "pytorch/platform.h"
-#include "pytorch/step.h"
-#include "pytorch/outsiders.h"
 #include "pytorch/sites.h"
-#include <utility>
+#include "pytorch/step.h"
 
 namespace spillway::pytorch {
 

@@ -1,6 +1,7 @@
 #include "pytorch/sites.h"
 
 #include <c10/core/ScalarType.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <memory>

@@ -1,6 +1,6 @@
 // Keeps a step's ops the same while its sizes vary. Small storages are left to PyTorch, so one that
-// is small in some steps would come and go, and no plan would serve them all. A site remembers which
-// of its allocations have ever been large, and those stay managed.
+// is small in some steps would come and go, and no plan would serve them all. A site remembers
+// which of its allocations have ever been large, and those stay managed.
 //
 // A site is the n-th call of an op in the steps of one kind. All needs the op lock.
 
@@ -11,9 +11,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <vector>
-#include "pytorch/call.h"
 #include <memory>
+#include <vector>
+
+#include "pytorch/call.h"
 
 namespace spillway::pytorch {
 

@@ -4,16 +4,16 @@
 
 #include <cstdint>
 #include <memory>
+#include <thread>
 #include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "pytorch/errors.h"
+#include "pytorch/limit.h"
 #include "pytorch/op_lock.h"
 #include "pytorch/open_op.h"
 #include "pytorch/session.h"
-#include "pytorch/limit.h"
-#include <thread>
 
 namespace spillway::pytorch {
 namespace {
@@ -91,7 +91,8 @@ void Step::End(bool abort) {
   Check(failed.release());
 }
 
-Repeat& Step::AddRepeat(int32_t op, const Call& call, const OperandList& managed, const Site& site) {
+Repeat& Step::AddRepeat(int32_t op, const Call& call, const OperandList& managed,
+                        const Site& site) {
   return repeats_.try_emplace(op, call, managed, session_.device(), site).first->second;
 }
 

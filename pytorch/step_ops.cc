@@ -125,8 +125,10 @@ bool CanRepeatWithCopyOf(const Session& session, const c10::StorageImpl& storage
 Request Describe(Session& session, const Call& call, bool own, Site* site) {
   const Operator& op = call.op();
   const bool collective = call.traits().has(kCollective);
-  Request request = {.options = {.name = op.name.c_str(), .allocates = site != nullptr}, .site = site};
-  bool repeatable = site != nullptr && !site->reads_outside && session.MayRepeat(op) && !op.has_out &&
+  Request request = {.options = {.name = op.name.c_str(), .allocates = site != nullptr},
+                     .site = site};
+  bool repeatable = site != nullptr && !site->reads_outside && session.MayRepeat(op) &&
+                    !op.has_out &&
                     call.traits().has(session.stream() ? kRepeatableElsewhere : kRepeatableOnCpu);
   call.ForEachOperand([&](const at::Tensor& tensor, uint8_t role) {
     if (own) CheckLayout(op, tensor);
@@ -134,8 +136,8 @@ Request Describe(Session& session, const Call& call, bool own, Site* site) {
     if (collective) role = kWritten;
     repeatable = repeatable && Repeat::CanMirror(tensor);
     request.writes |= (role & kWritten) != 0;
-    request.has_large_operand |=
-        !own || std::cmp_greater_equal(tensor.numel() * tensor.itemsize(), session.smallest_bytes());
+    request.has_large_operand |= !own || std::cmp_greater_equal(tensor.numel() * tensor.itemsize(),
+                                                                session.smallest_bytes());
     c10::StorageImpl* const storage = StorageOf(tensor);
     if (storage == nullptr || (role & kUnread) != 0) return;
     if ((own ? ManageOwnOperand(session, tensor, role) : session.OwnBlock(*storage)) != nullptr) {
@@ -173,9 +175,10 @@ void Attempt(Session& session, const Call& call, const Request& request,
   // The kernel must draw from the very state that its repeat notes.
   std::optional<Solitude> alone;
   if (op.given().may_repeat && call.draws_numbers()) alone.emplace(Solitude::From::kRandomOps);
-  Repeat* const repeat = op.given().may_repeat
-                             ? &session.step()->AddRepeat(op.given().op, call, request.operands, *request.site)
-                             : nullptr;
+  Repeat* const repeat =
+      op.given().may_repeat
+          ? &session.step()->AddRepeat(op.given().op, call, request.operands, *request.site)
+          : nullptr;
   if (request.options.allocates) op.ServeAllocations(shortage, *request.site);
   const bool uses_onednn = at::globalContext().userEnabledMkldnn();
   try {
@@ -221,7 +224,8 @@ bool MayMakeLargeTensor(const Session& session, const Call& call) {
 // An op that has nothing to do with the budget is no part of the step, so that logging and the like
 // do not take that off its plan. Returns false, and must be run again, if it needs room after all.
 bool TryOutside(Session& session, const Call& call, Site& site) {
-  if (session.stream()) session.platform().PrepareThread(*session.platform().CurrentStream(session.device()));
+  if (session.stream())
+    session.platform().PrepareThread(*session.platform().CurrentStream(session.device()));
   const KernelScope scope(call.op());
   const OpMemory watch(session.MemoryOptions(OpMemory::Shortage::kTrial, &site.large_allocations));
   const bool uses_onednn = at::globalContext().userEnabledMkldnn();
@@ -272,7 +276,8 @@ void RunWithRetry(Session& session, const Call& call, bool own) {
     // Handlers that halve the batch know such an error by PyTorch's words for it.
     const char* const usual_words =
         session.stream() ? "CUDA out of memory." : "DefaultCPUAllocator: can't allocate memory";
-    throw Failure(failure.code(), c10::str(call.op().name, " does not fit: ", failure.what(), " (", usual_words, ")"));
+    throw Failure(failure.code(), c10::str(call.op().name, " does not fit: ", failure.what(), " (",
+                                           usual_words, ")"));
   }
 }
 
@@ -307,7 +312,8 @@ void Communicate(Session& session, const Call& call, bool own) {
 // They are no operands of the ops that use them.
 void LeaveScalesToPyTorch(const at::Tensor& result) {
   if (!result.is_quantized() || result.qscheme() == c10::kPerTensorAffine) return;
-  for (const at::Tensor& part : {result.q_per_channel_scales(), result.q_per_channel_zero_points()}) {
+  for (const at::Tensor& part :
+       {result.q_per_channel_scales(), result.q_per_channel_zero_points()}) {
     LeaveToPyTorch(*StorageOf(part), "it is a part of a quantized tensor");
   }
 }

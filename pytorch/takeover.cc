@@ -8,15 +8,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "pytorch/bystanders.h"
 #include "pytorch/errors.h"
-#include "pytorch/open_op.h"
 #include "pytorch/file_memory.h"
-#include <optional>
 #include "pytorch/lead.h"
+#include "pytorch/open_op.h"
 
 namespace spillway::pytorch {
 namespace {
@@ -49,7 +49,8 @@ void CopyBytes(c10::StorageImpl& storage, void* to) {
 
 c10::DataPtr CopyToMemory(const Session& session, c10::StorageImpl& storage) {
   const c10::DeviceGuard on_device(session.device());
-  c10::DataPtr memory = AllocateWithLead(session.platform().ordinary(), storage.nbytes(), LeadOf(storage));
+  c10::DataPtr memory =
+      AllocateWithLead(session.platform().ordinary(), storage.nbytes(), LeadOf(storage));
   CopyBytes(storage, memory.get());
   return memory;
 }
@@ -60,7 +61,8 @@ c10::DataPtr CopyToFileOrMemory(Session& session, c10::StorageImpl& storage) {
   const void* const from = MemoryOf(storage).get();
   if (session.device().is_cpu() && from != nullptr && bytes >= kLeastBytesForAFile &&
       (bytes > allowance || session.outsiders().TakeMoreThan(allowance - bytes))) {
-    if (c10::DataPtr copy = CopyToFile(session.swap_directory(), from, bytes, LeadOf(storage))) return copy;
+    if (c10::DataPtr copy = CopyToFile(session.swap_directory(), from, bytes, LeadOf(storage)))
+      return copy;
   }
   return CopyToMemory(session, storage);
 }
@@ -97,7 +99,8 @@ bool IsUnshared(const Session& session, c10::StorageImpl& storage) {
   const c10::DataPtr& memory = MemoryOf(storage);
   // NumPy's view of a storage makes it lose its resizability. One from torch.load never had any,
   // but has no allocator either.
-  return (memory.get_deleter() == session.platform().ordinary().raw_deleter() || IsCopyInFile(memory)) &&
+  return (memory.get_deleter() == session.platform().ordinary().raw_deleter() ||
+          IsCopyInFile(memory)) &&
          (storage.resizable() || storage.allocator() == nullptr);
 }
 
@@ -147,10 +150,12 @@ void Adopt(Session& session, c10::StorageImpl& storage, const char* name) {
   const size_t lead = LeadOf(storage);
   const auto attach = [&](TensorHandle tensor, void* address) {
     unmark.release();
-    Block::Attach(session.shared_from_this(), Retain(storage), own_allocator, std::move(tensor), PastLead(address, lead), lead)
+    Block::Attach(session.shared_from_this(), Retain(storage), own_allocator, std::move(tensor),
+                  PastLead(address, lead), lead)
         .Seal(session.step()->seals_strictly());
   };
-  if (TensorHandle tensor = foreign == nullptr ? TensorInItsFile(session, storage, name) : nullptr) {
+  if (TensorHandle tensor =
+          foreign == nullptr ? TensorInItsFile(session, storage, name) : nullptr) {
     attach(std::move(tensor), nullptr);
     return;
   }
@@ -181,7 +186,8 @@ void AdoptAndTrim(Session& session, c10::StorageImpl& storage, const char* name)
 void NoteOutsider(Session& session, const at::Tensor& tensor, const char* otherwise) {
   c10::StorageImpl& storage = *StorageOf(tensor);
   // A checkpoint that is being loaded, for one, only passes by.
-  if (session.step() != nullptr && !session.step()->recorded() && !IsUnshared(session, storage)) return;
+  if (session.step() != nullptr && !session.step()->recorded() && !IsUnshared(session, storage))
+    return;
   session.outsiders().Note(storage, [&] {
     std::string reason = ReasonOfBar(storage);
     if (reason.empty() && Block::Of(storage) != nullptr) reason = "it is in another budget";
@@ -200,7 +206,8 @@ void MoveOut(c10::StorageImpl& storage) {
     if (IsCopyInFile(MemoryOf(storage))) return;
     const std::string reason = ReasonOfBar(storage);
     session.outsiders().Note(storage, [&] {
-      return Outsider{.name = "a tensor", .reason = reason.empty() ? "it was read directly" : reason};
+      return Outsider{.name = "a tensor",
+                      .reason = reason.empty() ? "it was read directly" : reason};
     });
   });
 }

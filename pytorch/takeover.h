@@ -35,7 +35,8 @@ void NoteOutsider(Session& session, const at::Tensor& tensor, const char* otherw
 
 // These may let go of the op lock.
 
-// Moves a storage out of its budget, if it has a block. On the CPU it goes to a file if much memory is outside already.
+// Moves a storage out of its budget, if it has a block. On the CPU it goes to a file if much memory
+// is outside already.
 void MoveOut(c10::StorageImpl& storage);
 // The same for good, and to PyTorch's own memory.
 void GiveBack(c10::StorageImpl& storage);

@@ -1,4 +1,4 @@
-"""Fine-tunes a pretrained model with transformers' Trainer: stops halfway, resumes and evaluates."""
+"""Fine-tunes a pretrained model with Trainer: stops halfway, resumes and evaluates."""
 
 import gc
 import tempfile

@@ -45,8 +45,8 @@ FileChannel::Chunk FileChannel::ChunkAt(const FileRange& range, Bytes index) con
           .offset_in_range = begin - range.position};
 }
 
-absl::Status FileChannel::StartCopy(const FileRange& range, Bytes index, CopyKind kind, std::byte* to,
-                                    const std::byte* from) {
+absl::Status FileChannel::StartCopy(const FileRange& range, Bytes index, CopyKind kind,
+                                    std::byte* to, const std::byte* from) {
   const Bytes bytes = ChunkAt(range, index).bytes;
   // A lone chunk has nothing to overlap with, so it is not worth waking another thread.
   if (parts_.copier == nullptr || (parts_.host_reaches_memory && CountChunks(range) == 1)) {
@@ -100,10 +100,10 @@ absl::Status FileChannel::ReadStaged(const FileRange& range, std::byte* to) {
   for (Bytes index = 0; index < CountChunks(range); ++index) {
     SPILLWAY_RETURN_IF_ERROR(CopyOf(index).Wait());
     const Chunk chunk = ChunkAt(range, index);
-    SPILLWAY_RETURN_IF_ERROR(
-        range.source != nullptr
-            ? range.source->Read(chunk.position + chunk.lead, chunk.buffer + chunk.lead, chunk.bytes)
-            : parts_.file->Read(chunk.position, chunk.buffer, chunk.size));
+    SPILLWAY_RETURN_IF_ERROR(range.source != nullptr
+                                 ? range.source->Read(chunk.position + chunk.lead,
+                                                      chunk.buffer + chunk.lead, chunk.bytes)
+                                 : parts_.file->Read(chunk.position, chunk.buffer, chunk.size));
     SPILLWAY_RETURN_IF_ERROR(StartCopy(range, index, CopyKind::kHostToDevice,
                                        to + chunk.offset_in_range, chunk.buffer + chunk.lead));
   }

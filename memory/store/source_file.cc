@@ -3,11 +3,13 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
 #include <cerrno>
 #include <cstddef>
 #include <memory>
 #include <string>
 #include <system_error>
+
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "base/text.h"
@@ -51,8 +53,9 @@ absl::Status SourceFile::CheckUnchanged() const {
   struct stat now = {};
   if (fstat(descriptor_, &now) != 0) return ErrorOf(absl::StatusCode::kInternal, "read");
   if (HaveSameContents(now, opened_)) return absl::OkStatus();
-  return absl::DataLossError(absl::StrCat(
-      "\"", Printable(path_), "\" has changed, but tensors that were loaded from it still lie there"));
+  return absl::DataLossError(
+      absl::StrCat("\"", Printable(path_),
+                   "\" has changed, but tensors that were loaded from it still lie there"));
 }
 
 absl::Status SourceFile::Read(Bytes position, std::byte* to, Bytes bytes) const {

@@ -5,13 +5,15 @@
 #define SPILLWAY_MEMORY_STORE_SOURCE_FILE_H_
 
 #include <sys/stat.h>
+
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <utility>
+
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "base/bytes.h"
-#include <utility>
 
 namespace spillway {
 

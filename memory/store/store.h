@@ -18,6 +18,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -26,7 +27,6 @@
 #include "base/bytes.h"
 #include "memory/device.h"
 #include "memory/pool/pool_stats.h"
-#include <string>
 
 namespace spillway {
 

@@ -21,6 +21,7 @@
 #include "absl/types/span.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 #include "memory/cpu/cpu_device.h"
 #include "memory/device.h"
 #include "memory/pool/diagnosis.h"
@@ -28,10 +29,9 @@
 #include "memory/store/disk_file.h"
 #include "memory/store/file_channel.h"
 #include "memory/store/file_queue.h"
+#include "memory/store/source_file.h"
 #include "memory/store/store.h"
 #include "memory/store/swap_space.h"
-#include "memory/store/source_file.h"
-#include "base/text.h"
 
 namespace spillway {
 namespace {

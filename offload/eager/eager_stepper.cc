@@ -127,7 +127,8 @@ absl::Status EagerStepper::StayOnPlanOrFallBack() {
       follower->Adopt(id, entry);
     } else if (entry != expected_.entries[id]) {
       substituted_bytes_ += entry->tensor.bytes;
-      if (substituted_bytes_ > cache_.most_unforeseen_bytes() || !follower->Substitute(id, entry).ok()) {
+      if (substituted_bytes_ > cache_.most_unforeseen_bytes() ||
+          !follower->Substitute(id, entry).ok()) {
         return engine_.FallBack(NotAsRecorded(*entry));
       }
     }

@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "base/index.h"
+#include "offload/eager/known_step.h"
 #include "offload/eager/op_allocator.h"
 #include "offload/eager/op_timer.h"
 #include "offload/eager/pin_set.h"
@@ -20,7 +21,6 @@
 #include "offload/eager_op.h"
 #include "offload/engine/engine.h"
 #include "offload/operands.h"
-#include "offload/eager/known_step.h"
 #include "proto/hardware.h"
 
 namespace spillway::offload {

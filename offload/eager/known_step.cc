@@ -6,6 +6,7 @@
 #include <numeric>
 #include <optional>
 #include <utility>
+
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 
@@ -158,8 +159,9 @@ absl::StatusOr<StepPlan> KnownStep::PlanFor(StepHint hint, const Entries& entrie
   }
   if (job_ == nullptr && WantsBetterPlan(rules)) StartJob(rules, /*searches=*/true);
   const StepPlan& plan = **plan_;
-  bool fits = hint.size <= largest_.size ||
-              static_cast<double>(hint.size) <= plan.headroom * static_cast<double>(plan_basis_.size);
+  bool fits =
+      hint.size <= largest_.size ||
+      static_cast<double>(hint.size) <= plan.headroom * static_cast<double>(plan_basis_.size);
   for (const TensorId id : entries.ids()) {
     fits = fits && (entries[id] == nullptr || plan.recording->Fits(*entries[id], id));
   }

@@ -1,8 +1,8 @@
 // All that is known of the steps that have one shape: their largest sizes, their lasting tensors,
 // and their plan. It decides when they are planned again.
 //
-// A step that has outgrown its plan waits only for the first plan that the planner finds. The search
-// for a good one goes on beside later steps. All needs the engine's lock.
+// A step that has outgrown its plan waits only for the first plan that the planner finds. The
+// search for a good one goes on beside later steps. All needs the engine's lock.
 
 #ifndef SPILLWAY_OFFLOAD_EAGER_KNOWN_STEP_H_
 #define SPILLWAY_OFFLOAD_EAGER_KNOWN_STEP_H_
@@ -10,6 +10,8 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "base/bytes.h"
@@ -22,7 +24,6 @@
 #include "offload/observer.h"
 #include "offload/policy/use_order.h"
 #include "planner/plan_options.h"
-#include "absl/functional/function_ref.h"
 
 namespace spillway::offload {
 
@@ -58,8 +59,8 @@ class KnownStep {
 
   // The plan for a step that is about to begin with these entries. A failure to plan is kept, so
   // that it is not tried at every step.
-  absl::StatusOr<StepPlan> PlanFor(StepHint hint, const Entries& entries, const PlanningRules& rules,
-                                   Counters& counters);
+  absl::StatusOr<StepPlan> PlanFor(StepHint hint, const Entries& entries,
+                                   const PlanningRules& rules, Counters& counters);
   std::shared_ptr<const UseOrder> Order(Bytes arena_bytes);
 
  private:

@@ -4,9 +4,10 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
-#include <vector>
-#include "absl/container/flat_hash_set.h"
 #include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
 
 namespace spillway::offload {
 namespace {
@@ -126,6 +127,12 @@ Bytes LastingTensors::Guess(const YoungEntries& young, Entries& entries) const {
     }
   }
   return unknown_bytes;
+}
+
+bool LastingTensors::LacksOne(const Entries& guessed) const {
+  return std::ranges::any_of(all_, [&](const Lasting& lasting) {
+    return guessed[lasting.id] == nullptr && lasting.changes_in_a_row < 2;
+  });
 }
 
 bool LastingTensors::any_carried() const { return std::ranges::any_of(all_, &Lasting::carried); }

@@ -2,8 +2,8 @@
 // same entry each time. A cache that each step makes anew for the next, or a batch, is another one
 // each time, but has the same birth: so many steps ago, and so many from the newest then.
 //
-// One that is picked from a list, say, cannot be guessed. It is substituted when the step first uses
-// it, and so is one that was guessed wrongly. All needs the engine's lock.
+// One that is picked from a list, say, cannot be guessed. It is substituted when the step first
+// uses it, and so is one that was guessed wrongly. All needs the engine's lock.
 
 #ifndef SPILLWAY_OFFLOAD_EAGER_LASTING_TENSORS_H_
 #define SPILLWAY_OFFLOAD_EAGER_LASTING_TENSORS_H_
@@ -14,6 +14,7 @@
 #include <memory>
 #include <optional>
 #include <vector>
+
 #include "absl/container/flat_hash_map.h"
 #include "base/index.h"
 #include "offload/eager/trace.h"
@@ -54,11 +55,14 @@ class LastingTensors {
  public:
   LastingTensors(const Trace& trace, YoungEntries& young);
 
-  // Of the entries that a step of the same shape used, which are neither these nor their successors.
+  // Of the entries that a step of the same shape used, which are neither these nor their
+  // successors.
   Bytes BytesOfStrangers(const Trace& trace, YoungEntries& young) const;
   void Learn(const Trace& trace, YoungEntries& young);
   // Fills in their entries, and returns the size of those that it leaves null.
   Bytes Guess(const YoungEntries& young, Entries& entries) const;
+  // Whether one that has never been replaced is gone without a successor, as if for good.
+  bool LacksOne(const Entries& guessed) const;
   // Whether any is known by its birth.
   bool any_carried() const;
 

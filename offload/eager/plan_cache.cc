@@ -40,7 +40,8 @@ const PlanCache::Guess* PlanCache::BySize(const std::vector<Guess>& candidates,
   return &*std::ranges::min_element(candidates, {}, [&](const Guess& guess) {
     int64_t nearest = INT64_MAX;
     for (const auto& [size, serial] : habits.sizes_and_serials) {
-      if (serial == guess.step->serial()) nearest = std::min(nearest, std::abs(size - guesses_.size));
+      if (serial == guess.step->serial())
+        nearest = std::min(nearest, std::abs(size - guesses_.size));
     }
     return std::pair(nearest, guess.step->serial() != guesses_.by_order);
   });
@@ -66,6 +67,10 @@ PlanCache::Guess PlanCache::GuessNext(const Entries& inputs, StepHint hint) {
     (guess.doubt == nullptr ? possible : impossible).push_back(std::move(guess));
   }
   if (possible.empty()) return impossible.empty() ? Guess() : *ByOrder(impossible);
+  const auto lacks_one = [](const Guess& guess) {
+    return guess.step->lasting().LacksOne(guess.entries);
+  };
+  if (!std::ranges::all_of(possible, lacks_one)) std::erase_if(possible, lacks_one);
   const Habits& habits = habits_[hint.kind];
   const Guess* const by_order = ByOrder(possible);
   guesses_.by_order = by_order->step->serial();

@@ -11,6 +11,7 @@
 #include <optional>
 #include <utility>
 #include <vector>
+
 #include "offload/eager/known_step.h"
 #include "offload/eager/lasting_tensors.h"
 #include "offload/eager/step_forecast.h"
@@ -32,8 +33,9 @@ class PlanCache {
   PlanCache(size_t capacity, Bytes arena_bytes);
 
   size_t capacity() const { return capacity_; }
-  // A plan takes in this much of lasting tensors that were not guessed. Each holds the step up while
-  // it is loaded, and more of them are likelier to be another model, which deserves its own plan.
+  // A plan takes in this much of lasting tensors that were not guessed. Each holds the step up
+  // while it is loaded, and more of them are likelier to be another model, which deserves its own
+  // plan.
   Bytes most_unforeseen_bytes() const { return most_unforeseen_bytes_; }
   // The last step that ended, and the one that has taken the most time. Null if none is kept.
   const KnownStep* last() const { return steps_.empty() ? nullptr : steps_.front().get(); }
@@ -56,7 +58,7 @@ class PlanCache {
   struct Habits {
     int size_over_order = 1;
     // Below zero, guesses have been wrong too often to be worth a plan.
-    int trust = 2;
+    int trust = 3;
     std::deque<std::pair<int64_t, int64_t>> sizes_and_serials;  // The newest first.
   };
   struct Guesses {

@@ -1,17 +1,19 @@
 #include "offload/eager/plan_job.h"
 
 #include <pthread.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
-#include <new>
-#include <system_error>
 #include <future>
 #include <memory>
+#include <new>
+#include <system_error>
 #include <thread>
 #include <utility>
+
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
@@ -83,7 +85,8 @@ absl::StatusOr<StepPlan> PlanExactly(std::shared_ptr<const Recording> recording,
   Program program = Compile(recording->graph(), strategy.plan());
   program.graph = std::make_shared<const Graph>(WithOnlyPlannedRepeats(program));
   program.predicted_step_us = strategy.prediction().step_us;
-  return StepPlan{std::move(recording), std::make_shared<const Program>(std::move(program)), headroom};
+  return StepPlan{std::move(recording), std::make_shared<const Program>(std::move(program)),
+                  headroom};
 }
 
 absl::StatusOr<StepPlan> PlanWithHeadroom(const std::shared_ptr<const Recording>& recording,

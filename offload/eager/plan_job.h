@@ -7,6 +7,7 @@
 #include <chrono>
 #include <future>
 #include <memory>
+
 #include "absl/status/statusor.h"
 #include "base/index.h"
 #include "offload/eager/recording.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,7 +14,6 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "planner/graph_mem_statistic.h"
-#include <span>
 
 namespace spillway::offload {
 namespace {

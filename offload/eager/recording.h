@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+
 #include "absl/status/statusor.h"
 #include "base/bytes.h"
 #include "base/index.h"

@@ -102,8 +102,9 @@ void Engine::ClaimUntilReleased(Entry& entry) {
 
 // While half of the host budget is free, the tensors that rest there leave enough for the others.
 bool Engine::IsAtRest(const Entry& entry) const {
-  const bool host_may_spill = table_->has_store(MemorySpace::kDisk) &&
-                              table_->counters().host_bytes > *table_->options().host_budget_bytes / 2;
+  const bool host_may_spill =
+      table_->has_store(MemorySpace::kDisk) &&
+      table_->counters().host_bytes > *table_->options().host_budget_bytes / 2;
   return entry.stored() && !entry.range() && !entry.planned() && !entry.kept() &&
          !entry.expected() && !(host_may_spill && entry.has_room_in(MemorySpace::kHost));
 }

@@ -26,13 +26,13 @@
 #include "offload/plan/plan_follower.h"
 #include "offload/plan/program.h"
 #include "offload/plan/recovery.h"
+#include "offload/policy/lookahead.h"
 #include "offload/policy/on_demand.h"
 #include "offload/policy/operand_buffer.h"
 #include "offload/table/entry.h"
 #include "offload/table/grants.h"
 #include "offload/table/stopwatch.h"
 #include "offload/table/table.h"
-#include "offload/policy/lookahead.h"
 
 namespace spillway::offload {
 

@@ -91,7 +91,8 @@ void GraphStepper::KillValuesOfLastOp() {
 }
 
 void GraphStepper::LookAheadTo(OpIndex op) {
-  if (order_ == nullptr) order_ = std::make_shared<UseOrder>(graph_, engine_->table().arena_bytes());
+  if (order_ == nullptr)
+    order_ = std::make_shared<UseOrder>(graph_, engine_->table().arena_bytes());
   if (engine_->lookahead() == nullptr) engine_->LookAhead(order_, entries_, op);
   engine_->lookahead()->Reach(graph_->ops[op].name, graph_->ops[op], entries_);
 }

@@ -177,7 +177,8 @@ absl::Status PlanFollower::JoinPendingWork() {
 
 absl::Status PlanFollower::OrderAllAfterUsersOf(Entry& entry) {
   Fences pending;
-  for (const MemorySpace space : kMemorySpaces) entry.hazards(space).Collect(Access::kWrite, pending);
+  for (const MemorySpace space : kMemorySpaces)
+    entry.hazards(space).Collect(Access::kWrite, pending);
   for (const Fence& fence : pending) SPILLWAY_RETURN_IF_ERROR(queues_.OrderAllAfter(fence));
   return absl::OkStatus();
 }

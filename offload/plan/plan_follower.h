@@ -55,8 +55,8 @@ class PlanFollower {
   // it becomes a new tensor, with no value and no handle yet. Otherwise this returns null.
   std::shared_ptr<Entry> Revive(TensorId id, Bytes bytes);
   // Puts an entry that has a value in the place of the one that was wanted, before the step first
-  // uses that. What the plan has loaded already is loaded again, and ops wait for it. After a failure
-  // the plan must be left.
+  // uses that. What the plan has loaded already is loaded again, and ops wait for it. After a
+  // failure the plan must be left.
   absl::Status Substitute(TensorId id, const std::shared_ptr<Entry>& entry);
   ByteRange RangeOf(TensorId id) const { return *step_.entries[id]->range(); }
   // Runs the events before the next op and waits for its operands. Returns the version it writes.

@@ -11,6 +11,7 @@
 #include <span>
 #include <string_view>
 #include <utility>
+
 #include "offload/table/copies.h"
 #include "proto/memory_space.h"
 
@@ -22,7 +23,8 @@ constexpr int32_t kMostSkippedOps = 8;
 // Evicting what was to leave anyway adds no copy, so it costs next to nothing beside the others.
 constexpr double kLeavingWeight = 1e-6;
 // A fetch may displace a tensor that was to stay, if that is needed this many times as late.
-constexpr int64_t kDisplacesFromTimes = 8;
+constexpr int64_t kDisplacesFromTimes = 3;
+constexpr Bytes kTinyParts = 16;
 // A fetch that finds no room tries again after this part of the ops until its use.
 constexpr int32_t kRetryParts = 8;
 
@@ -73,6 +75,7 @@ void Lookahead::Pass(OpIndex op) {
 
 bool Lookahead::Resembles(OpIndex known, std::string_view name, const Op& op,
                           const Entries& entries) const {
+  if (!order_->graph().ops.contains(known)) return false;
   const Op& seen = order_->graph().ops[known];
   if (seen.name != name) return false;
   return std::ranges::all_of(op.reads, [&](TensorId read) {
@@ -81,11 +84,10 @@ bool Lookahead::Resembles(OpIndex known, std::string_view name, const Op& op,
   });
 }
 
-std::optional<OpIndex> Lookahead::Find(std::string_view name, const Op& op,
-                                       const Entries& entries) const {
+std::optional<OpIndex> Lookahead::Search(std::string_view name, const Op& op,
+                                         const Entries& entries) const {
   const auto& ops = order_->graph().ops;
   const OpIndex next(now_ + 1);
-  if (ops.contains(next) && Resembles(next, name, op, entries)) return next;
   // The nearest op of this name that shares an operand, and rather a later than an earlier one.
   std::optional<OpIndex> best;
   const auto distance = [&](OpIndex each) {
@@ -106,9 +108,15 @@ std::optional<OpIndex> Lookahead::Find(std::string_view name, const Op& op,
 
 void Lookahead::Reach(std::string_view name, const Op& op, const Entries& entries) {
   StoreWhatLeaves();
-  const std::optional<OpIndex> found = Find(name, op, entries);
-  in_order_ = found.has_value();
-  if (!found) return;
+  // One op that seems to be elsewhere may only be an extra one, so it takes two in a row to jump.
+  std::optional<OpIndex> found = OpIndex(now_ + 1);
+  if (!Resembles(*found, name, op, entries)) found = after_jump_;
+  in_order_ = found && Resembles(*found, name, op, entries);
+  after_jump_.reset();
+  if (!in_order_) {
+    if ((after_jump_ = Search(name, op, entries))) ++*after_jump_;
+    return;
+  }
   const auto bind_all = [&](const std::vector<TensorId>& seen, const std::vector<TensorId>& given) {
     for (size_t place = 0; place < std::min(seen.size(), given.size()); ++place) {
       Bind(seen[place], entries[given[place]]);
@@ -166,11 +174,13 @@ void Lookahead::NoteEvicted(const Entry& entry) {
   absent_.emplace(gap.next_use, *id);
 }
 
-// A fetch never waits for room, and never has another tensor stored.
-std::optional<double> Lookahead::CostOfDisplacing(Entry& tenant, int32_t needed_at) const {
+// A fetch does not wait for room, or have another tensor stored, unless that one is tiny beside it.
+std::optional<double> Lookahead::CostOfDisplacing(Entry& tenant, const Outlook& fetched) const {
+  const int32_t needed_at = fetched.gap.next_use;
   const std::unique_lock lock = tenant.Lock();
   if (tenant.copy_claimed(MemorySpace::kDevice)) return std::nullopt;
   if (!tenant.current(MemorySpace::kDevice)) return 0;
+  if (tenant.tensor.bytes <= fetched.entry->tensor.bytes / kTinyParts) return tenant.tensor.bytes;
   if (!tenant.stored() || tenant.hazards(MemorySpace::kDisk).file_is_busy()) return std::nullopt;
   const std::optional<TensorId> id = IdOf(tenant);
   if (id && !IsLeaving(outlooks_[*id])) {
@@ -189,7 +199,7 @@ void Lookahead::Prefetch() {
     const bool wanted = entry != nullptr && needed_at > now_ && !entry->released() &&
                         entry->stored() && !entry->range() && !entry->any_copy_claimed();
     if (wanted && now_ < outlook.gap.fetch_from) return;
-    const auto cost = [this, at = needed_at](Entry& tenant) { return CostOfDisplacing(tenant, at); };
+    const auto cost = [&](Entry& tenant) { return CostOfDisplacing(tenant, outlook); };
     if (wanted && !demand_.Prefetch(*entry, cost)) {
       outlook.gap.fetch_from = now_ + 1 + ((needed_at - now_) / kRetryParts);
       return;

@@ -14,6 +14,7 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+
 #include "absl/container/flat_hash_map.h"
 #include "base/index.h"
 #include "offload/policy/on_demand.h"
@@ -56,10 +57,10 @@ class Lookahead final : public EvictionAdvisor {
   void SetGap(TensorId id, const Gap& gap);
   std::optional<TensorId> IdOf(const Entry& entry) const;
   bool Resembles(OpIndex known, std::string_view name, const Op& op, const Entries& entries) const;
-  std::optional<OpIndex> Find(std::string_view name, const Op& op, const Entries& entries) const;
+  std::optional<OpIndex> Search(std::string_view name, const Op& op, const Entries& entries) const;
   void Pass(OpIndex op);
   bool IsLeaving(const Outlook& outlook) const;
-  std::optional<double> CostOfDisplacing(Entry& tenant, int32_t needed_at) const;
+  std::optional<double> CostOfDisplacing(Entry& tenant, const Outlook& fetched) const;
 
   Table& table_;
   OnDemand& demand_;
@@ -72,6 +73,8 @@ class Lookahead final : public EvictionAdvisor {
   // The order's op that is running or has run last, and whether the step's op is that one.
   int32_t now_ = -1;
   bool in_order_ = false;
+  // Where the next op would be, if the last one was where it seemed.
+  std::optional<OpIndex> after_jump_;
 };
 
 }  // namespace spillway::offload

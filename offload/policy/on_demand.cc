@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -18,7 +19,6 @@
 #include "base/text.h"
 #include "offload/table/copies.h"
 #include "proto/memory_space.h"
-#include <limits>
 
 namespace spillway::offload {
 namespace {
@@ -216,8 +216,8 @@ absl::Status OnDemand::Displace(Entry& tenant, ByteRange range) {
   return hole ? Move(tenant, ByteRange::At(*hole, room)) : Evict(tenant);
 }
 
-// An op may need as many giants as the arena has room for. One that starts at a multiple of its size
-// leaves room for the others, which is worth a few evictions.
+// An op may need as many giants as the arena has room for. One that starts at a multiple of its
+// size leaves room for the others, which is worth a few evictions.
 std::optional<Bytes> OnDemand::ChooseStart(Bytes room, Cost cost) const {
   std::optional<Bytes> start = arena_.BestFit(room);
   if (!start) start = arena_.CheapestWindow(room, cost);
@@ -313,6 +313,10 @@ absl::Status OnDemand::StartAfresh(const Request& request) {
   for (const Block& block : blocks) room = AlignUp(room) + block.bytes;
   SPILLWAY_ASSIGN_OR_RETURN(const std::optional<Bytes> start, MakeRoom(room));
   if (!start) SPILLWAY_RETURN_IF_ERROR(EvictAll());
+  // They must go into that room, whatever is advised.
+  const absl::Cleanup advise_again = [this, advisor = std::exchange(advisor_, nullptr)] {
+    advisor_ = advisor;
+  };
   SPILLWAY_ASSIGN_OR_RETURN(const bool placed, PlaceBlocks(blocks));
   return placed ? absl::OkStatus() : OutOfMemory(request);
 }

@@ -8,12 +8,14 @@
 #ifndef SPILLWAY_OFFLOAD_POLICY_ON_DEMAND_H_
 #define SPILLWAY_OFFLOAD_POLICY_ON_DEMAND_H_
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "base/byte_range.h"
@@ -25,8 +27,6 @@
 #include "offload/table/grants.h"
 #include "offload/table/table.h"
 #include "proto/memory_space.h"
-#include <cstdint>
-#include "absl/functional/function_ref.h"
 
 namespace spillway::offload {
 

@@ -10,6 +10,7 @@
 #include <span>
 #include <utility>
 #include <vector>
+
 #include "proto/liveness.h"
 
 namespace spillway::offload {
@@ -19,6 +20,8 @@ namespace {
 constexpr double kFilledShare = 0.97;
 // Bounds the work for a long step. Fetching earlier than this hides nothing more.
 constexpr int32_t kMostOpsAhead = 512;
+// Room is kept for the next fetch during so many ops, or else nothing could overlap it.
+constexpr int32_t kLeastOpsAhead = 4;
 
 struct IdleSpan {
   TensorId tensor;
@@ -62,6 +65,7 @@ void ChooseWhatLeaves(std::vector<IdleSpan>& spans, int32_t ops, size_t tensors,
   std::vector<std::vector<IdleSpan*>> starting(ops);
   for (IdleSpan& span : spans) starting[span.after].push_back(&span);
   std::set<std::pair<int32_t, IdleSpan*>> idle;  // By their ends.
+  std::set<std::pair<int32_t, IdleSpan*>> to_fetch;
   IndexedVector<TensorId, bool> pinned(tensors);
   Bytes taken = 0;
   for (int32_t now = 0; now < 2 * ops; ++now) {
@@ -72,10 +76,18 @@ void ChooseWhatLeaves(std::vector<IdleSpan>& spans, int32_t ops, size_t tensors,
       if (!pinned[span->tensor]) taken += span->bytes;
       pinned[span->tensor] = span->pinned;
     }
-    for (; taken > room && !idle.empty(); idle.erase(std::prev(idle.end()))) {
+    while (!to_fetch.empty() && to_fetch.begin()->first <= now) to_fetch.erase(to_fetch.begin());
+    const auto is_too_full = [&] {
+      if (taken > room || to_fetch.empty()) return taken > room;
+      const auto& [needed_at, next] = *to_fetch.begin();
+      return needed_at <= now + kLeastOpsAhead &&
+             idle.rbegin()->first > needed_at + kLeastOpsAhead && taken + next->bytes > room;
+    };
+    for (; !idle.empty() && is_too_full(); idle.erase(std::prev(idle.end()))) {
       IdleSpan& span = *idle.rbegin()->second;
       span.gap.leaves |= now >= ops || span.end > ops;
       taken -= span.bytes;
+      if (span.gap.needs_value) to_fetch.insert(*idle.rbegin());
     }
     for (IdleSpan* const span : starting[now % ops]) {
       if (!span->pinned) idle.emplace(now + span->end - span->after, span);
@@ -96,7 +108,8 @@ std::vector<Bytes> BytesTaken(const std::vector<IdleSpan>& spans, int32_t ops) {
   return taken;
 }
 
-// What is needed first gets the spare room first.
+// What is needed first gets the spare room first. It goes no further back than the step's start
+// until the others have had theirs, since there it would take that of the step before.
 void ScheduleFetches(std::vector<IdleSpan>& spans, std::vector<Bytes> taken, Bytes room) {
   const auto ops = static_cast<int32_t>(taken.size());
   std::vector<IdleSpan*> fetches;
@@ -107,12 +120,16 @@ void ScheduleFetches(std::vector<IdleSpan>& spans, std::vector<Bytes> taken, Byt
   }
   std::ranges::stable_sort(fetches, {},
                            [&](const IdleSpan* span) { return span->gap.next_use % ops; });
-  for (IdleSpan* const span : fetches) {
-    const int32_t earliest = std::max(span->after + 1, span->gap.next_use - kMostOpsAhead);
-    for (int32_t& from = span->gap.fetch_from; from > earliest; --from) {
-      Bytes& before = taken[(from - 1) % ops];
-      if (before + span->bytes > room) break;
-      before += span->bytes;
+  for (const bool within_step : {true, false}) {
+    for (IdleSpan* const span : fetches) {
+      const int32_t use = span->gap.next_use;
+      const int32_t earliest =
+          std::max({span->after + 1, use - kMostOpsAhead, within_step ? use - (use % ops) : 0});
+      for (int32_t& from = span->gap.fetch_from; from > earliest; --from) {
+        Bytes& before = taken[(from - 1) % ops];
+        if (before + span->bytes > room) break;
+        before += span->bytes;
+      }
     }
   }
 }

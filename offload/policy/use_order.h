@@ -14,9 +14,10 @@
 
 #include <cstdint>
 #include <limits>
-#include <span>
 #include <memory>
+#include <span>
 #include <vector>
+
 #include "base/bytes.h"
 #include "base/index.h"
 #include "proto/graph.h"

@@ -247,7 +247,8 @@ bool Table::IsInCallersFile(const Entry& entry) const {
 
 Counters Table::CountersForCaller() const {
   Counters counters = counters_;
-  if (has_store(MemorySpace::kDisk)) counters.file_bytes = store(MemorySpace::kDisk).borrowed_bytes();
+  if (has_store(MemorySpace::kDisk))
+    counters.file_bytes = store(MemorySpace::kDisk).borrowed_bytes();
   counters.disk_bytes -= counters.file_bytes;
   return counters;
 }

@@ -47,7 +47,12 @@ def _parser() -> _Parser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--budget", metavar="SIZE", default=AUTO, help="20GiB, 50%% of the device, or auto (default)")
+    add(
+        "--budget",
+        metavar="SIZE",
+        default=AUTO,
+        help="20GiB, 50%% of the device, or auto (default)",
+    )
     add("--host-budget", metavar="SIZE", help="Host memory for swapped tensors")
     add("--swap-dir", metavar="DIR", help="The folder of the file that takes the rest")
     add("--device", help="cpu, cuda or cuda:N; by default the GPU, if there is one")
@@ -78,14 +83,23 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     if arguments.program and re.fullmatch("[kmgt]?i?b|[kmgt]i?", arguments.program[0].lower()):
         before = " ".join(words[max(start - 2, 0) : start])
         if re.search(rf"({'|'.join(_SIZE_FLAGS)})[ =][\d.]+$", before):
-            return _parse([*words[: start - 1], words[start - 1] + words[start], *words[start + 1 :]])
+            return _parse(
+                [*words[: start - 1], words[start - 1] + words[start], *words[start + 1 :]]
+            )
     if arguments.program[:1] == ["--"]:
         del arguments.program[0]
     if not arguments.program:
         parser.error("a script is required")
-    if not arguments.is_module and not Path(arguments.program[0]).is_file():
-        hint = " (give the script without the interpreter)" * arguments.program[0].startswith("python")
-        parser.error(f"there is no script {arguments.program[0]!r}{hint}")
+    name = arguments.program[0]
+    if arguments.is_module:
+        # Looking for a submodule would import its package, and perhaps PyTorch.
+        package = name.partition(".")[0] or name
+        here = importlib.machinery.PathFinder.find_spec(package, [str(Path.cwd())])
+        if here is None and (package.startswith(".") or not importlib.util.find_spec(package)):
+            parser.error(f"there is no module {name!r}")
+    elif not Path(name).is_file():
+        hint = " (give the script without the interpreter)" if name.startswith("python") else ""
+        parser.error(f"there is no script {name!r}{hint}")
     if not re.fullmatch(r"cpu|cuda(:\d+)?", arguments.device or "cpu"):
         parser.error(f"--device: {arguments.device!r} is not cpu, cuda or cuda:N")
     try:
@@ -173,8 +187,6 @@ def _run_script(path: str) -> None:
 
 def _run_module(name: str) -> None:
     sys.path[0] = str(Path.cwd())
-    if importlib.util.find_spec(name.partition(".")[0]) is None:
-        _parser().error(f"there is no module {name!r}")
     runpy.run_module(name, run_name="__main__", alter_sys=True)
 
 

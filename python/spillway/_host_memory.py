@@ -44,7 +44,9 @@ def _groups(root: Path) -> Iterator[Memory]:
         # In a container, the group's own folder may be any of these.
         for group in PurePosixPath(own), *PurePosixPath(own).parents:
             folder = root / "sys/fs/cgroup" / mount / group.relative_to("/")
-            texts = [(folder / name).read_text() for name in limit_names if (folder / name).exists()]
+            texts = [
+                (folder / name).read_text() for name in limit_names if (folder / name).exists()
+            ]
             if limits := [int(text) for text in texts if text.strip().isdigit()]:
                 stat = _numbers(folder / "memory.stat") if (folder / "memory.stat").exists() else {}
                 cache = sum(stat.get(name, 0) for name in cache_names)

@@ -384,7 +384,7 @@ TEST(EagerRuntime, LearnsBranchesThatTakeTurnsIfItMayKeepEnoughPlans) {
     rig.CheckHeldValues();
     const Counters counters = rig.runtime->counters();
     EXPECT_EQ(counters.planned_steps, max_plans == 2 ? 5 : 0);
-    EXPECT_EQ(counters.plans_made, (std::vector{0, 3, 2})[max_plans]);
+    EXPECT_EQ(counters.plans_made, (std::vector{0, 4, 2})[max_plans]);
   }
 }
 

@@ -17,6 +17,7 @@ import io
 import os
 import re
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -80,7 +81,12 @@ def without_measured_times(page: str) -> str:
 def reader(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Reader]:
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(PREFIX / "bin"), prepend=os.pathsep)
+    # The package's own command has `exec`.
+    (tmp_path / "bin").mkdir()
+    for name, words in ("python", ""), ("spillway", "-m spillway"):
+        (tmp_path / "bin" / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" {words} "$@"\n')
+        (tmp_path / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     monkeypatch.setenv("SPILLWAY", str(PREFIX))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     yield Reader()

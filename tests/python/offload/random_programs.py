@@ -3,9 +3,12 @@
     tools/python tests/python/offload/random_programs.py FIRST_SEED COUNT
 
 A program repeats a list of actions for some steps, so that it gets plans, and does others in
-between. Both runs meet the same exceptions. The offloaded one also meets Ctrl-C inside Spillway's
-own code and a disk that refuses writes, and then tries the action again. So each action is pure, or
-a single op.
+between. Some sizes and some operands vary from step to step. A third of the programs run under a
+limit instead, which has to find their steps.
+
+Both runs meet the same exceptions. The offloaded one also meets Ctrl-C inside Spillway's own code
+and a disk that refuses writes, and then tries the action again. So each action is pure, or a single
+op.
 """
 
 import collections
@@ -26,7 +29,7 @@ import torch
 from twins import bytes_of
 
 import spillway
-from spillway.torch import offload
+from spillway.torch import limit, offload
 
 WIDTH = 32
 # Each tensor has a multiple of this many bytes, up to four.
@@ -46,6 +49,7 @@ class Run:
         self.frozen = torch.nn.Parameter(torch.randn(2 * WIDTH, WIDTH), requires_grad=False)
         self.frozen_bytes = self.frozen.tolist()
         self.slots, self.kept, self.views, self.seen = {}, [], {}, []
+        self.steps = 0
 
     def get(self, key):
         return self.slots.get(key % SLOTS, self.state[key % len(self.state)])
@@ -69,6 +73,9 @@ def compute(run, out, first, second):
         lambda: left.double().cumsum(0).float().clamp(-9, 9),
         lambda: torch.nn.functional.layer_norm(left, [WIDTH]),
         lambda: left[(left[:, 0] > 0).long().argsort(stable=True)],
+        lambda: left + right[: 3 + run.steps * second % (2 * WIDTH)].sin().sum(0),
+        lambda: torch.cat([left[:WIDTH], right[: 9 * run.steps]]),
+        lambda: left - run.state[(second + run.steps) % 4][:1],
     ]
     run.slots[out % SLOTS] = functions[(out // SLOTS) % len(functions)]()
 
@@ -117,6 +124,10 @@ def look(run, out, first, second):
         lambda: (torch.save(tensor, file), torch.load(io.BytesIO(file.getvalue())))[1],
     ]
     run.see(readers[second % len(readers)]())
+
+
+def look_at_slots(run, out, first, second):
+    run.see(*run.slots.values())
 
 
 def export(run, out, first, second):
@@ -191,6 +202,7 @@ class Program:
         threads = chance.choice([0, 0, 0, 0.1])
         usual = Action.list_of(chance.randint(8, 36), chance, threads)
         self.steps = [self._step(chance, usual, threads) for _ in range(chance.randint(4, 7))]
+        self.limited = seed % 3 == 2
         self.watched = chance.random() < 0.1
         self.options = {
             "budget": chance.randint(14, 26) * UNIT,
@@ -237,6 +249,12 @@ def interrupt_spillway_at(moment):
     sys.setprofile(count)
 
 
+class Calling(torch.nn.Module):
+    def __init__(self, weights, body):
+        super().__init__()
+        self.weights, self.forward = torch.nn.ParameterList(weights), body
+
+
 class Executor:
     def __init__(self, program, offloaded, met):
         self.program, self.offloaded, self.met = program, offloaded, met
@@ -244,22 +262,33 @@ class Executor:
         self.started = False
 
     def execute(self):
-        step = offload(self.body, **self.program.options) if self.offloaded else self.body
+        if not self.offloaded:
+            return self.run_steps(self.body)
+        if self.program.limited:
+            with limit(**self.program.options, device="cpu", quiet=True) as budget:
+                seen = self.run_steps(Calling(self.run.weights, self.body))
+        else:
+            budget = offload(self.body, **self.program.options)
+            seen = self.run_steps(budget)
+        stats = budget.stats()
+        assert stats.peak_device_bytes <= self.program.options["budget"]
+        self.met.update(planned=stats.planned_steps, recomputed=stats.recomputed_ops)
+        self.met["planned under a limit"] += stats.planned_steps * self.program.limited
+        return seen
+
+    def run_steps(self, step):
         with ThreadPoolExecutor(2) as self.pool, self.watcher():
             for described in self.program.steps:
                 self.step = described
                 for action in described.before:
                     self.act(action, disk_is_full=False)
                 self.call(step)
-                self.run.see(*self.run.slots.values())
+                self.act(Action(look_at_slots, (0, 0, 0), False), disk_is_full=False)
+                self.run.steps += 1
                 if self.program.seed % 4:
                     self.run.slots.clear()
         run = self.run
         run.see(*run.weights, *run.state, *run.kept, torch.get_rng_state())
-        if self.offloaded:
-            stats = step.stats()
-            assert stats.peak_device_bytes <= self.program.options["budget"]
-            self.met.update(planned=stats.planned_steps, recomputed=stats.recomputed_ops)
         return run.seen
 
     @contextlib.contextmanager

@@ -5,7 +5,7 @@ import sys
 import threading
 import types
 import weakref
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -16,8 +16,10 @@ from spillway.torch._offload._viewers import Lifetime, Memory, Viewer, storage_o
 
 # These compare addresses to find tied weights, and never look behind one.
 _COMPARING = frozenset({"accelerate", "diffusers", "huggingface_hub", "peft", "transformers"})
-# It also reads host memory through them, but keeps none once it has returned.
+# It does so in these functions. In others it reads host memory through an address, but keeps none
+# once it has returned.
 _SAVING = "safetensors"
+_ITS_COMPARING = frozenset({"_end_ptr", "_filter_shared_not_shared", "_is_complete", "storage_ptr"})
 
 # Each storage gets this much of a range in which no address is valid.
 _FIRST_TOKEN, _TOKEN_BYTES, _TOKENS = 1 << 62, 1 << 40, 1 << 22
@@ -33,8 +35,11 @@ class _ThreadState(threading.local):
 _thread = _ThreadState()
 _token_numbers = itertools.count()
 _tokens: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
-# By the thread that is saving.
-_lent_for_saving: dict[int, list[Viewer]] = {}
+
+
+class Saves:
+    # How many tensors have left a budget to be saved. They may come back once that is done.
+    lent: ClassVar[int] = 0
 
 
 def standing_of(memory: Memory) -> int:
@@ -71,10 +76,12 @@ def pointing(method: Method) -> Method:
         is_steady = standing == Standing.ORDINARY and (storage is None or Session.limited is None)
         if is_steady or is_exposed_for_now(standing):
             return method(memory)
-        asker = sys._getframe(1)  # noqa: SLF001
+        asker = sys._getframe(1)
         package = _package_of(asker)
-        if package == _SAVING and memory.device.type == "cpu":
-            _lent_for_saving.setdefault(threading.get_ident(), []).append(Viewer(memory))
+        saves = package == _SAVING and asker.f_code.co_name not in _ITS_COMPARING
+        if saves and memory.device.type == "cpu":
+            Viewer(memory, "safetensors is saving it").end_with(_lifetime_of_save(asker))
+            Saves.lent += 1
         elif package in _COMPARING or package == _SAVING:
             return method(memory) if standing == Standing.ORDINARY else _token_for(memory)
         else:
@@ -87,26 +94,19 @@ def pointing(method: Method) -> Method:
     return point
 
 
-def end_finished_saves() -> bool:
-    """Lets the tensors that safetensors has done with come back. False if there were none."""
-    if not _lent_for_saving:
-        return False
-    frames = sys._current_frames()  # noqa: SLF001
-    finished = [each for each in list(_lent_for_saving) if not _is_saving(frames.get(each))]
-    for thread in finished:
-        for viewer in _lent_for_saving.pop(thread, ()):
-            viewer.end()
-    return bool(finished)
-
-
 def _package_of(frame: types.FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def _is_saving(frame: types.FrameType | None) -> bool:
-    while frame is not None and _package_of(frame) != _SAVING:
-        frame = frame.f_back
-    return frame is not None
+def _lifetime_of_save(frame: types.FrameType) -> Lifetime:
+    """It ends when the outermost function of safetensors returns."""
+    outermost, caller = frame, frame.f_back
+    while caller is not None:
+        if _package_of(caller) == _SAVING:
+            outermost = caller
+        caller = caller.f_back
+    lifetime: Lifetime = outermost.f_locals.setdefault("spillway lifetime", Lifetime())
+    return lifetime
 
 
 def _token_for(memory: Memory) -> int:

@@ -13,7 +13,12 @@ import torch
 
 from spillway._errors import UnsupportedError
 from spillway.torch._offload import _viewers
-from spillway.torch._offload._addresses import is_exposed_for_now, pointing, serializing, standing_of
+from spillway.torch._offload._addresses import (
+    is_exposed_for_now,
+    pointing,
+    serializing,
+    standing_of,
+)
 from spillway.torch._offload._exports import early_views
 from spillway.torch._offload._internals import Method, address_of, tensors_of, wrap, wrap_private
 from spillway.torch._offload._library import Standing, library
@@ -61,7 +66,8 @@ def _copying_by_op(method: Method) -> Method:
         both = [to, source] if isinstance(source, torch.UntypedStorage) else []
         # An ordinary one may be taken over at any moment, so it is copied by an op too.
         if all(
-            each.nbytes() < _viewers.SMALLEST_MANAGED_BYTES and standing_of(each) == Standing.ORDINARY
+            each.nbytes() < _viewers.SMALLEST_MANAGED_BYTES
+            and standing_of(each) == Standing.ORDINARY
             for each in both
         ):
             return method(to, source, *args, **kwargs)

@@ -84,7 +84,9 @@ class _EarlyViews:
         for known, owners, viewer in suspects:
             # An array's own tensor has no owner in C++, and goes with the array.
             if (tensor := known()) is not None and (id(tensor) in still or owners == 0):
-                self._suspects.append((known, owners_in_cpp(tensor), viewer or Viewer(tensor, _SUSPECTED)))
+                self._suspects.append(
+                    (known, owners_in_cpp(tensor), viewer or Viewer(tensor, _SUSPECTED))
+                )
             elif viewer is not None:
                 viewer.end()
                 Viewer.ended += 1

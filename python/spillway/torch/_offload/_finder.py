@@ -28,7 +28,7 @@ from torch.optim.optimizer import (
 )
 from torch.utils.weak import WeakIdKeyDictionary
 
-from spillway.torch._offload._addresses import end_finished_saves
+from spillway.torch._offload._addresses import Saves
 from spillway.torch._offload._discovery import reachable
 from spillway.torch._offload._exports import early_views
 from spillway.torch._offload._internals import Method, is_in_backward
@@ -93,6 +93,7 @@ class StepFinder:
         self._session, self._on_step = session, on_step
         self._kinds: Any = WeakIdKeyDictionary()
         self._taken_over: set[int] = set()
+        self._lent_for_saves = Saves.lent
         self._kind_after_backward = next(kinds)
         self._undo = contextlib.ExitStack()
         _thread.step = _thread.updated = None
@@ -155,7 +156,8 @@ class StepFinder:
     def _step_for(self, module: torch.nn.Module, arguments: list[object]) -> _Step:
         kind = self._kind_of(module)
         early_views.declare()
-        if end_finished_saves():
+        if self._lent_for_saves != Saves.lent:
+            self._lent_for_saves = Saves.lent
             self._taken_over.clear()
         if kind not in self._taken_over:
             take_over(self._session, [module], False, self._between_steps)

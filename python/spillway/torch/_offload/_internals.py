@@ -90,7 +90,9 @@ def wrap_private(wrappers: dict[str, Callable[[Method], Method]]) -> None:
             (torch.UntypedStorage, "_share_fd_cpu_"),
             (torch.UntypedStorage, "_share_filename_cpu_"),
         ],
-        "save or load": [(torch.serialization, name) for name in ("_save", "_legacy_save", "_load")],
+        "save or load": [
+            (torch.serialization, name) for name in ("_save", "_legacy_save", "_load")
+        ],
         "read a record of an archive": [(torch._C.PyTorchFileReader, "get_storage_from_record")],
         "compare the ranks' parameters": [],
         "save a script module": [
@@ -99,7 +101,9 @@ def wrap_private(wrappers: dict[str, Callable[[Method], Method]]) -> None:
         ],
         "write a storage to a file": [(torch.UntypedStorage, "_write_file")],
         "write a record of an archive": [(torch._C.PyTorchFileWriter, "write_record")],
-        "start a profiler or a process group": [(torch.autograd.profiler, "_run_on_profiler_start")],
+        "start a profiler or a process group": [
+            (torch.autograd.profiler, "_run_on_profiler_start")
+        ],
     }
     if torch.distributed.is_available():
         functions["compare the ranks' parameters"].append(

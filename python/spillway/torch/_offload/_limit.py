@@ -50,7 +50,9 @@ def limit(
     of `offload`, and the device is by default the GPU if there is one. Unless `quiet`, it prints a
     summary at its end.
     """
-    return Limit(Settings.checked(budget, host_budget, swap_dir, hardware, recompute), device, quiet)
+    return Limit(
+        Settings.checked(budget, host_budget, swap_dir, hardware, recompute), device, quiet
+    )
 
 
 class Limit:

@@ -86,7 +86,9 @@ class Session:
         Session._all.clear()
         Session.limited = None
 
-    def __init__(self, device: torch.device, settings: Settings, whole_program: bool = False) -> None:
+    def __init__(
+        self, device: torch.device, settings: Settings, whole_program: bool = False
+    ) -> None:
         on_gpu = device.type == "cuda"
         if on_gpu and not cuda_includes():
             raise UnavailableError(
@@ -125,7 +127,9 @@ class Session:
         self.note_fallback()
         largest: list[Unmanaged] = []
         reason, size = c_char_p(), c_size_t()
-        while (name := self._library.outsider(self._handle, len(largest), reason, size)) is not None:
+        while (
+            name := self._library.outsider(self._handle, len(largest), reason, size)
+        ) is not None:
             largest.append(Unmanaged(decode(name), size.value, decode(reason.value or b"")))
         return OffloadStats(
             **members(self.usage()),

@@ -19,7 +19,6 @@ from spillway._settings import AUTO, Settings
 from spillway._sizes import Size
 from spillway._stats import OffloadStats
 from spillway.torch._offload import _bypasses, _viewers
-from spillway.torch._offload._addresses import end_finished_saves
 from spillway.torch._offload._discovery import named_state, reachable
 from spillway.torch._offload._exports import early_views
 from spillway.torch._offload._finder import declared_step, is_nested, kinds
@@ -55,10 +54,10 @@ def offload(
     settings = Settings.checked(budget, host_budget, swap_dir, hardware, recompute)
     runner = _Runner(step, None if device is None else supported(torch.device(device)), settings)
     if isinstance(step, torch.nn.Module):
-        return _stand_in_for(step, runner)
+        return cast("Offloaded[_P, _R]", _stand_in_for(step, runner))
     offloaded: Offloaded[_P, _R] = Offloaded()
     functools.update_wrapper(offloaded, step, updated=())
-    offloaded._runner = runner  # noqa: SLF001
+    offloaded._runner = runner
     return offloaded
 
 
@@ -163,7 +162,6 @@ class _Runner:
         given = list(reachable(arguments))
         if self.session is not None:
             early_views.declare()
-            end_finished_saves()
         settled = self._settled_at == _viewers.Viewer.ended
         found = given if settled else [*reachable([self.step]), *given]
         session = self.session_for(found)
@@ -219,7 +217,7 @@ class _Runner:
         largest = "".join(f"; {line}" for line in outsiders_text(session.stats()))
         warnings.warn(
             f"the step used {size_text(outside_bytes)} outside its budget{largest}. manage() moves "
-            "in what shares memory or is only read, and spillway.torch.limit covers a whole program",
+            "in what is shared or only read, and spillway.torch.limit covers a whole program",
             stacklevel=5,
         )
 

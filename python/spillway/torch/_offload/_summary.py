@@ -18,7 +18,9 @@ def outsiders_text(stats: OffloadStats) -> Iterator[str]:
         yield f"{each.name} ({size_text(each.bytes)}): {each.reason}"
 
 
-def summary(stats: OffloadStats, device: str, seconds: float, peak_bytes: int | None) -> Iterator[str]:
+def summary(
+    stats: OffloadStats, device: str, seconds: float, peak_bytes: int | None
+) -> Iterator[str]:
     """`peak_bytes` is what the main step would take without a budget."""
     yield (
         f"peak {size_text(stats.peak_device_bytes)} of a budget of "
@@ -42,7 +44,9 @@ def summary(stats: OffloadStats, device: str, seconds: float, peak_bytes: int | 
     yield f"what would help: {'; '.join(_advice(stats, device, seconds, peak_bytes)) or 'nothing'}"
 
 
-def _advice(stats: OffloadStats, device: str, seconds: float, peak_bytes: int | None) -> Iterator[str]:
+def _advice(
+    stats: OffloadStats, device: str, seconds: float, peak_bytes: int | None
+) -> Iterator[str]:
     steps = stats.planned_steps + stats.on_demand_steps
     if stats.peak_device_bytes == 0:
         yield f"naming the device that the program uses, since it made no tensor on {device}"

@@ -47,7 +47,10 @@ def check_device(session: Session, found: Sequence[object]) -> None:
 
 
 def take_over(
-    session: Session, found: Sequence[object], forced: bool, run: Callable[[Callable[[], None]], None]
+    session: Session,
+    found: Sequence[object],
+    forced: bool,
+    run: Callable[[Callable[[], None]], None],
 ) -> None:
     """`run` runs its argument inside the session, if there is anything to move."""
     for module in found:
@@ -81,6 +84,11 @@ def _prepare(model: torch.nn.Module) -> None:
         if kind.__module__.startswith("torch.distributed.fsdp"):
             raise UnsupportedError("FSDP resizes storages itself, and cannot be offloaded")
     for module in model.modules():
+        if isinstance(module, torch.nn.DataParallel) and len(module.device_ids) > 1:
+            raise UnsupportedError(
+                "DataParallel cannot be offloaded. Start a rank for each GPU with torchrun, or "
+                "choose one GPU with CUDA_VISIBLE_DEVICES, since Trainer uses it for several"
+            )
         # PyTorch compares the addresses of these before it calls cuDNN.
         if isinstance(module, torch.nn.RNNBase):
             for parameter in module.parameters():
