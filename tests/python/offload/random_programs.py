@@ -201,8 +201,8 @@ class Program:
         self.seed = seed
         threads = chance.choice([0, 0, 0, 0.1])
         usual = Action.list_of(chance.randint(8, 36), chance, threads)
-        self.steps = [self._step(chance, usual, threads) for _ in range(chance.randint(4, 7))]
-        self.limited = seed % 3 == 2
+        self.steps = [self._step(chance, usual, threads) for _ in range(chance.randint(5, 9))]
+        self.limited, self.varies = seed % 3 == 2, chance.random() < 0.5
         self.watched = chance.random() < 0.1
         self.options = {
             "budget": chance.randint(14, 26) * UNIT,
@@ -266,7 +266,10 @@ class Executor:
             return self.run_steps(self.body)
         if self.program.limited:
             with limit(**self.program.options, device="cpu", quiet=True) as budget:
-                seen = self.run_steps(Calling(self.run.weights, self.body))
+                module = Calling(self.run.weights, self.body)
+                # It has no gradients to apply, but ends the step.
+                update = torch.optim.SGD(self.run.weights).step if self.program.seed % 5 else int
+                seen = self.run_steps(lambda: (module(), update()))
         else:
             budget = offload(self.body, **self.program.options)
             seen = self.run_steps(budget)
@@ -284,7 +287,7 @@ class Executor:
                     self.act(action, disk_is_full=False)
                 self.call(step)
                 self.act(Action(look_at_slots, (0, 0, 0), False), disk_is_full=False)
-                self.run.steps += 1
+                self.run.steps += self.program.varies
                 if self.program.seed % 4:
                     self.run.slots.clear()
         run = self.run
