@@ -244,6 +244,10 @@ bool spillway_pytorch_take_back_cut(const Handle* session) {
   return (*session)->Cut(std::nullopt);
 }
 
+void spillway_pytorch_set_in_model(const Handle* session, bool inside) {
+  (*session)->set_in_model(inside);
+}
+
 // The running step has raised, and so is no model for others.
 void spillway_pytorch_forget_step(const Handle* session) {
   if (IsInKernel()) return;

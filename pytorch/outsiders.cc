@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "pytorch/bars.h"
 #include "pytorch/block.h"
 
 namespace spillway::pytorch {
@@ -77,6 +78,7 @@ void Outsiders::NotePeak() {
   for (const auto& [weak, outsider] : std::views::values(noted_)) {
     const Storage storage = weak.lock();
     if (!storage || Block::MayHaveOne(*storage)) continue;
+    if (outsider.lent && ReasonOfBar(*storage).empty()) continue;
     there.push_back(&outsider);
     taken += outsider.bytes;
   }

@@ -23,6 +23,9 @@ struct Outsider {
   std::string name;
   std::string reason;
   size_t bytes = 0;
+  // It has left the budget for a viewer, and comes back at its next use. So it is news to the user
+  // only while it has a viewer that gives a reason.
+  bool lent = false;
 };
 
 class Outsiders {

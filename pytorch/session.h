@@ -10,6 +10,7 @@
 #include <c10/core/Stream.h>
 #include <spillway/eager.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -81,6 +82,9 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   void BeginLimit(CallerId caller, bool seals_strictly);
   void EndLimit();
   bool is_for_whole_program() const { return whole_program_; }
+  // Whether a module or an optimizer is running, under a limit. Safe without the lock.
+  bool in_model() const { return in_model_.load(std::memory_order_relaxed); }
+  void set_in_model(bool inside) { in_model_ = inside; }
   // A limit until this caller leaves, unless there is one already.
   void TakeInOtherThreads(CallerId caller);
   // Ends the running step and begins another, with the blocks sealed throughout. That happens only
@@ -173,6 +177,7 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   std::optional<StepOptions> next_step_;
   std::optional<CallerId> limiting_caller_;
   int64_t last_recorded_kind_ = 0;
+  std::atomic<bool> in_model_ = false;
   Exposures exposures_{*this};
   std::multiset<std::thread::id> unlocked_ops_;
 

@@ -22,6 +22,7 @@ namespace {
 constexpr int64_t kMostUnrecordedOps = 10'000;
 // A step that was found ends only where the next begins, which may be never.
 constexpr int64_t kMostOpsOfFoundStep = 250'000;
+constexpr int64_t kMostOpsOutsideModel = 20'000;
 
 }  // namespace
 
@@ -63,7 +64,14 @@ void Step::Begin() {
 }
 
 spillway_operands Step::BeginOp(const spillway_eager_op& op) {
-  if (++ops_ > kMostOpsOfFoundStep && Limit::session() == &session_) StopRecording();
+  ++ops_;
+  if (recorded() && session_.is_for_whole_program()) {
+    if (!session_.in_model() && !IsInBackward()) ++ops_outside_model_;
+    if (ops_ > kMostOpsOfFoundStep || ops_outside_model_ > kMostOpsOutsideModel) {
+      session_.NoteDisturbedStep("it went on for too many ops to be recorded");
+      StopRecording();
+    }
+  }
   if (ops_ > kMostUnrecordedOps && !recorded() && begun_ && collectives_.empty() &&
       op.unpins.count == 0) {
     Check(spillway_eager_abort_step(session_.eager()));

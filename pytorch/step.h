@@ -70,6 +70,7 @@ class Step {
   const char* disturbance_ = nullptr;
   bool begun_ = false;
   int64_t ops_ = 0;
+  int64_t ops_outside_model_ = 0;
   std::unordered_map<int32_t, Repeat> repeats_;
   Collectives collectives_;
   // A GPU's back end lets go of a collective's buffers when it notices that the work is done. A

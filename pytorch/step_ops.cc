@@ -109,6 +109,11 @@ Block* ManageOwnOperand(Session& session, const at::Tensor& tensor, uint8_t role
   AdoptIfState(session, tensor, (role & kWritten) != 0);
   Block* const adopted = session.OwnBlock(storage);
   if (adopted != nullptr) return adopted;
+  // A checkpoint that is being loaded, for one, only passes by.
+  if (!session.step()->recorded() && (role & kWritten) == 0 && !IsUnshared(session, storage))
+    return nullptr;
+  // PyTorch reads a byte of a storage to see whether it is a sequence.
+  if (tensor.dim() == 0 && tensor.scalar_type() == c10::kByte) return nullptr;
   NoteOutsider(session, tensor,
                (role & kWritten) != 0 ? "it is larger than half of the budget"
                                       : "no op in the budget made it, and it is only read");

@@ -95,15 +95,6 @@ void WithBytesInReach(c10::StorageImpl& storage, c10::function_ref<void(Session&
   op.End();
 }
 
-bool IsUnshared(const Session& session, c10::StorageImpl& storage) {
-  const c10::DataPtr& memory = MemoryOf(storage);
-  // NumPy's view of a storage makes it lose its resizability. One from torch.load never had any,
-  // but has no allocator either.
-  return (memory.get_deleter() == session.platform().ordinary().raw_deleter() ||
-          IsCopyInFile(memory)) &&
-         (storage.resizable() || storage.allocator() == nullptr);
-}
-
 // Null unless its bytes are those of a file, such as a checkpoint, that the runtime can read.
 TensorHandle TensorInItsFile(Session& session, c10::StorageImpl& storage, const char* name) {
   if (!session.device().is_cpu() || IsUnshared(session, storage)) return nullptr;
@@ -123,6 +114,15 @@ TensorHandle TensorInItsFile(Session& session, c10::StorageImpl& storage, const 
 }
 
 }  // namespace
+
+bool IsUnshared(const Session& session, c10::StorageImpl& storage) {
+  const c10::DataPtr& memory = MemoryOf(storage);
+  // NumPy's view of a storage makes it lose its resizability. One from torch.load never had any,
+  // but has no allocator either.
+  return (memory.get_deleter() == session.platform().ordinary().raw_deleter() ||
+          IsCopyInFile(memory)) &&
+         (storage.resizable() || storage.allocator() == nullptr);
+}
 
 bool CanAdopt(const Session& session, c10::StorageImpl& storage, AdoptionRule rule) {
   if (!session.IsLarge(storage)) return false;
@@ -185,9 +185,6 @@ void AdoptAndTrim(Session& session, c10::StorageImpl& storage, const char* name)
 
 void NoteOutsider(Session& session, const at::Tensor& tensor, const char* otherwise) {
   c10::StorageImpl& storage = *StorageOf(tensor);
-  // A checkpoint that is being loaded, for one, only passes by.
-  if (session.step() != nullptr && !session.step()->recorded() && !IsUnshared(session, storage))
-    return;
   session.outsiders().Note(storage, [&] {
     std::string reason = ReasonOfBar(storage);
     if (reason.empty() && Block::Of(storage) != nullptr) reason = "it is in another budget";
@@ -206,8 +203,7 @@ void MoveOut(c10::StorageImpl& storage) {
     if (IsCopyInFile(MemoryOf(storage))) return;
     const std::string reason = ReasonOfBar(storage);
     session.outsiders().Note(storage, [&] {
-      return Outsider{.name = "a tensor",
-                      .reason = reason.empty() ? "it was read directly" : reason};
+      return Outsider{.name = "a tensor that an op made", .reason = reason, .lent = true};
     });
   });
 }

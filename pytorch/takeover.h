@@ -23,6 +23,8 @@ enum class AdoptionRule : uint8_t {
   kForced,
 };
 
+// Whether PyTorch allocated its memory, and has not shared it.
+bool IsUnshared(const Session& session, c10::StorageImpl& storage);
 bool CanAdopt(const Session& session, c10::StorageImpl& storage, AdoptionRule rule);
 // Inside the session's step.
 void Adopt(Session& session, c10::StorageImpl& storage, const char* name);

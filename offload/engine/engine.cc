@@ -253,6 +253,8 @@ absl::Status Engine::OpenPlannedOp(const Op& op, const Entries& entries) {
 absl::Status Engine::OpenOpOnDemand(const Op& op, const Entries& entries,
                                     std::span<const TensorId> beside) {
   SPILLWAY_RETURN_IF_ERROR(Settle());
+  const bool flushed = std::exchange(flushed_, false);
+  if (lookahead_ != nullptr) lookahead_->set_paused(flushed);
   Request request = RequestOf(op, [&](TensorId id) { return entries[id].get(); });
   if (!beside.empty()) {
     for (const TensorId id : beside) {

@@ -78,6 +78,10 @@ class Engine {
   // For the rest of a step that follows no plan. The arguments are Lookahead's.
   void LookAhead(std::shared_ptr<const UseOrder> order, const Entries& known, OpIndex next);
 
+  // The arena was flushed, perhaps for an op that needs all of it. So the next op's tensors are put
+  // side by side, whatever is advised.
+  void NoteFlushed() { flushed_ = true; }
+
   // Puts the table in the state in which a step of this program starts.
   absl::Status Follow(const std::shared_ptr<const Program>& program, const Entries& wanted);
   // Makes the arena the on-demand policy's, with every value restored. `cause` is reported if that
@@ -183,6 +187,7 @@ class Engine {
   std::map<const Entry*, Claim> claimed_until_released_;
   std::function<void(const Entry&)> on_release_;
   int64_t exposed_tensors_ = 0;
+  bool flushed_ = false;
   std::optional<Step> step_;
   std::vector<Grant> op_grants_;
   OperandBuffer operands_;

@@ -92,6 +92,7 @@ absl::Status TensorManager::Flush(std::span<const ManagedTensor> except) {
   std::vector<Entry*> spared;
   spared.reserve(except.size());
   for (const ManagedTensor& tensor : except) spared.push_back(EntryOf(tensor).get());
+  engine_->NoteFlushed();
   return engine_->demand().EvictAllBut(spared);
 }
 

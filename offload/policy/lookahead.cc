@@ -190,8 +190,13 @@ std::optional<double> Lookahead::CostOfDisplacing(Entry& tenant, const Outlook& 
   return static_cast<double>(tenant.tensor.bytes) * CostOfEvicting(tenant).value_or(kLeavingWeight);
 }
 
+void Lookahead::set_paused(bool paused) {
+  paused_ = paused;
+  demand_.set_advisor(paused ? nullptr : this);
+}
+
 void Lookahead::Prefetch() {
-  while (!absent_.empty()) {
+  while (!paused_ && !absent_.empty()) {
     const auto [needed_at, id] = *absent_.begin();
     Outlook& outlook = outlooks_[id];
     Entry* const entry = outlook.entry.get();

@@ -35,6 +35,8 @@ class Lookahead final : public EvictionAdvisor {
   // Before an op gets its operands, which it names by their places in `entries`. It is looked for
   // in the order, so a step may leave ops out and put others in.
   void Reach(std::string_view name, const Op& op, const Entries& entries);
+  // While paused, it has no say in where tensors go, and fetches none.
+  void set_paused(bool paused);
   // Once it has them.
   void Prefetch();
   // For the tensors that it has made as it ran, which follow its `declared` writes.
@@ -73,6 +75,7 @@ class Lookahead final : public EvictionAdvisor {
   // The order's op that is running or has run last, and whether the step's op is that one.
   int32_t now_ = -1;
   bool in_order_ = false;
+  bool paused_ = false;
   // Where the next op would be, if the last one was where it seemed.
   std::optional<OpIndex> after_jump_;
 };

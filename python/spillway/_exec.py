@@ -77,7 +77,11 @@ def _output(text: str) -> Path:
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser = _parser()
-    arguments = parser.parse_args(words)
+    arguments, unknown = parser.parse_known_args(words)
+    if unknown:
+        is_pythons = re.fullmatch(r"-[A-Za-z].*", unknown[0])
+        hint = " (Python's own go first, as in 'python -u -m spillway exec')" if is_pythons else ""
+        parser.error(f"unknown option {unknown[0]!r}{hint}")
     # An unquoted `--budget 8 GB` leaves its unit where the script should be.
     start = len(words) - len(arguments.program)
     if arguments.program and re.fullmatch("[kmgt]?i?b|[kmgt]i?", arguments.program[0].lower()):
@@ -156,6 +160,7 @@ class _Run:
             limit = importlib.import_module("spillway.torch._offload._limit").Limit
             self._limit = limit(arguments.settings, arguments.device, arguments.quiet)
         except Error as error:
+            atexit.unregister(self.write_files)
             # The program may take any ordinary exception for the lack of PyTorch.
             sys.exit(f"spillway: {error}")
 
@@ -163,8 +168,9 @@ class _Run:
         if os.getpid() != self._process:
             return
         arguments, limit = self._arguments, self._limit
-        if limit is None and not arguments.quiet:
-            print("spillway: the program did not import PyTorch", file=sys.stderr)
+        if limit is None and (arguments.report is not None or not arguments.quiet):
+            missing = "" if arguments.report is None else ", so there is no report"
+            print(f"spillway: the program did not import PyTorch{missing}", file=sys.stderr)
         try:
             if arguments.stats is not None:
                 stats = dataclasses.asdict(OffloadStats() if limit is None else limit.stats())
@@ -190,6 +196,16 @@ def _run_module(name: str) -> None:
     runpy.run_module(name, run_name="__main__", alter_sys=True)
 
 
+def _show_as_uncaught(error: Exception) -> NoReturn:
+    """As Python would, but without the frames of this file."""
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    sys.last_value = error.with_traceback(frames)
+    sys.excepthook(type(error), error, frames)
+    sys.exit(1)
+
+
 def main(words: Sequence[str]) -> None:
     arguments = _parse(words)
     run = _Run(arguments)
@@ -200,4 +216,7 @@ def main(words: Sequence[str]) -> None:
     else:
         sys.meta_path.insert(0, _AfterImport("torch", run.begin_limit))
     sys.argv = arguments.program
-    (_run_module if arguments.is_module else _run_script)(arguments.program[0])
+    try:
+        (_run_module if arguments.is_module else _run_script)(arguments.program[0])
+    except Exception as error:
+        _show_as_uncaught(error)

@@ -78,9 +78,19 @@ def test_a_module_runs_and_a_program_needs_no_pytorch():
     assert "did not import PyTorch" in done.stderr
 
 
+def test_an_exception_is_shown_as_python_shows_it(script):
+    path = script("def fail(): raise KeyError(1)\nfail()")
+    plain, limited = run([sys.executable, path]), run([*EXEC, "--quiet", path])
+    assert (limited.returncode, limited.stderr) == (1, plain.stderr)
+
+
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 def test_a_signal_ends_it_as_it_would_the_program(script, name):
-    path = script(f"import signal; signal.raise_signal(signal.{name})")
+    path = script(f"""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell may have it ignored.
+        signal.raise_signal(signal.{name})
+    """)
     assert run([*EXEC, path]).returncode == -getattr(signal, name)
 
 
@@ -90,6 +100,7 @@ def test_a_signal_ends_it_as_it_would_the_program(script, name):
         ([], "a script is required"),
         (["missing.py"], "no script 'missing.py'"),
         (["python", __file__], "without the interpreter"),
+        (["-u", __file__], "python -u -m spillway"),
         (["-m", "missing"], "no module 'missing'"),
         (["--budget", "lots", __file__], "lots"),
         (["--budget", "120%", __file__], "more than all"),

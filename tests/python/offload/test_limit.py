@@ -236,8 +236,7 @@ def test_checkpoints_are_saved_and_loaded_within_the_budget(tmp_path):
         return (tmp_path / "2.safetensors").read_bytes(), model.state_dict(), optimizer.state_dict()
 
     stats = compare(program)
-    assert stats.peak_unmanaged_bytes <= 9 * MIB
-    assert stats.unmanaged_bytes == 0
+    assert stats.peak_unmanaged_bytes == stats.unmanaged_bytes == 0
 
 
 def test_an_address_stays_valid_and_is_named():
@@ -347,6 +346,31 @@ def test_a_module_that_is_offloaded_stands_in_for_it():
     ):
         assert type(twin) is nn.Sequential
         assert_same(results[-1], twin(inputs))
+
+
+def test_new_modules_of_a_stand_ins_class_are_plain():
+    model, inputs = mlp(), batch(1)
+    part = offload(model, "1MiB")[:3]
+    assert type(part) is nn.Sequential
+    assert_same(model[:3](inputs), part(inputs))
+
+
+def test_a_stand_in_can_be_parametrized():
+    layer, inputs = nn.Linear(256, 256), batch(1)
+    expected = nn.utils.parametrizations.weight_norm(copy.deepcopy(layer))(inputs)
+    stand_in = nn.utils.parametrizations.weight_norm(offload(layer, "1MiB"))
+    assert_same(expected, stand_in(inputs))
+    assert stand_in.stats().on_demand_steps == 1
+
+
+def test_a_long_loop_after_a_module_is_not_recorded():
+    def program():
+        values = nn.Linear(256, 256).requires_grad_(False)(batch(1))
+        for _ in range(20_001):
+            values = values.neg()
+        return values
+
+    assert "too many ops" in compare(program).last_fallback
 
 
 def test_the_body_of_a_generator_runs_in_the_budget():

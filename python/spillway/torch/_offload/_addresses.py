@@ -80,7 +80,7 @@ def pointing(method: Method) -> Method:
         package = _package_of(asker)
         saves = package == _SAVING and asker.f_code.co_name not in _ITS_COMPARING
         if saves and memory.device.type == "cpu":
-            Viewer(memory, "safetensors is saving it").end_with(_lifetime_of_save(asker))
+            Viewer(memory).end_with(_lifetime_of_save(asker))
             Saves.lent += 1
         elif package in _COMPARING or package == _SAVING:
             return method(memory) if standing == Standing.ORDINARY else _token_for(memory)

@@ -137,6 +137,7 @@ class StepFinder:
             step = self._step_for(module, [*args, *kwargs.values()])
             try:
                 _thread.nested = True
+                self._session.set_in_model(True)
                 result = call(module, *args, **kwargs)
             except BaseException:
                 self._session.forget_step()
@@ -144,6 +145,7 @@ class StepFinder:
                 raise
             finally:
                 _thread.nested = False
+                self._session.set_in_model(False)
             if step.first_graph is None and torch.is_grad_enabled():
                 step.first_graph = _watch_graph_of(result)
             return result
@@ -196,7 +198,10 @@ class StepFinder:
         return differentiate
 
     def _before_update(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
-        if not self._is_watching() or _thread.step is not None:
+        if not self._is_watching():
+            return
+        self._session.set_in_model(True)
+        if _thread.step is not None:
             return
         if _thread.updated is not None and self._session.take_back_cut():
             _thread.step = _thread.updated
@@ -204,8 +209,11 @@ class StepFinder:
             self._begin(_Step(closed=True), self._kind_of(optimizer))
 
     def _after_update(self, *_: object) -> None:
+        if not self._is_watching():
+            return
+        self._session.set_in_model(False)
         step = _thread.step
-        if self._is_watching() and step is not None and not step.began_after_backward:
+        if step is not None and not step.began_after_backward:
             step.closed = True
             _thread.step, _thread.updated = None, step
             self._session.cut(Call())

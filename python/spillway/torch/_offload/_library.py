@@ -80,6 +80,7 @@ class Library:
         self.cut = self._checked("cut", session, *step)
         self.take_cut = self._checked("take_cut", session)
         self.take_back_cut = self._plain("take_back_cut", c_bool, session)
+        self.set_in_model = self._plain("set_in_model", None, session, c_bool)
         self.forget_step = self._plain("forget_step", None, session)
         self.name = self._checked("name", session, tensor, c_char_p)
         self.adopt_loaded = self._checked("adopt_loaded", tensor)

@@ -30,7 +30,7 @@ from spillway.torch._offload._internals import call_once_cuda_is_used
 from spillway.torch._offload._library import library
 from spillway.torch._offload._seals import explain_seal
 from spillway.torch._offload._session import Session, callers
-from spillway.torch._offload._summary import summary
+from spillway.torch._offload._summary import advice, summary
 from spillway.torch._offload._takeover import manage, supported
 
 
@@ -66,7 +66,7 @@ class Limit:
         self._process = os.getpid()
         self._session: Session | None = None
         self._began_at = time.monotonic()
-        self._has_announced_plan = False
+        self._has_announced_plan = self._has_compiled = False
         self._caller = next(callers)
         self._undo = contextlib.ExitStack()
         # As under `spillway exec`, whose budget is the one that the user has just asked for.
@@ -88,7 +88,7 @@ class Limit:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._end()
+        self._end(failed=error is not None)
         if error is not None:
             explain_seal(error)
 
@@ -157,6 +157,7 @@ class Limit:
         def compile_for_later(*args: Any, **kwargs: Any) -> Any:
             compiled = compile_code(*args, **kwargs)
             if Limit._in_force is self:
+                self._has_compiled = True
                 eagerness.begin(self._caller)
             return compiled
 
@@ -174,7 +175,7 @@ class Limit:
         self._has_announced_plan = True
         self._say(f"steps follow a plan now, which predicts {usage.predicted_step_us / 1e3:.1f} ms")
 
-    def _end(self) -> None:
+    def _end(self, failed: bool = False) -> None:
         if Limit._in_force is not self or not self._is_ours():
             return
         Limit._in_force = None
@@ -185,20 +186,27 @@ class Limit:
         if self._session is None:
             self._say("the program did not use the GPU; for the CPU's memory, name that device")
             return
+        stats, device = self.stats(), str(self._session.device)
+        seconds = time.monotonic() - self._began_at
+        for line in summary(stats, device, seconds):
+            self._say(line)
+        if self._has_compiled:
+            self._say("compiled code ran eagerly, and so gave the bits of eager code")
+        if failed:
+            return
         peak_bytes = None
         with contextlib.suppress(Error, OSError):
             peak_bytes = self.graph().peak_bytes
-        seconds = time.monotonic() - self._began_at
-        for line in summary(self.stats(), str(self._session.device), seconds, peak_bytes):
-            self._say(line)
+        helpful = "; ".join(advice(stats, device, seconds, peak_bytes))
+        self._say(f"what would help: {helpful or 'nothing'}")
 
     def _end_of_process(self) -> None:
+        uncaught = getattr(sys, "last_value", None)
         try:
-            explain_seal(getattr(sys, "last_value", None))
-        except Error as error:
-            self._say(str(error))
-        try:
-            self._end()
+            try:
+                explain_seal(uncaught)
+            finally:
+                self._end(failed=uncaught is not None)
         except Error as error:
             self._say(str(error))
 

@@ -187,11 +187,13 @@ class Session:
         """The same for a caller that is inside already, and goes on with a stretch afterwards."""
         try:
             self.cut(call)
+            self.set_in_model(True)
             return body()
         except BaseException:
             self.forget_step()
             raise
         finally:
+            self.set_in_model(False)
             self.cut(Call())
             self._library.take_cut(self._handle)
             self.note_fallback()
@@ -233,6 +235,10 @@ class Session:
     def take_back_cut(self) -> bool:
         """False if an op has come since."""
         return bool(self._library.take_back_cut(self._handle))
+
+    def set_in_model(self, inside: bool) -> None:
+        """Whether a module or an optimizer is running. A step has only so many other ops."""
+        self._library.set_in_model(self._handle, inside)
 
     def forget_step(self) -> None:
         """The running step will not be recorded."""

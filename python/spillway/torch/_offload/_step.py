@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import types
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -69,7 +70,11 @@ class Offloaded(Generic[_P, _R]):
     def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         # The flag may be the whole process's, so it can still be set once tracing has been left.
         call = untraced(self._runner.call) if torch.compiler.is_compiling() else self._runner.call
-        return cast("_R", call(args, kwargs))
+        step = self._runner.step
+        # Parametrizing a stand-in gives it a further class, which its module lacks.
+        if isinstance(self, torch.nn.Module) and "_runner" not in vars(type(self)):
+            step = functools.partial(type(step).__call__, self)
+        return cast("_R", call(step, args, kwargs))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """So that it can stand for a method."""
@@ -114,10 +119,25 @@ class Offloaded(Generic[_P, _R]):
 
 def _stand_in_for(module: torch.nn.Module, runner: _Runner) -> Any:
     """Of a subclass, and with the very same attributes, so that only its calls differ."""
+    while isinstance(module, Offloaded):
+        module = module._runner.step  # type: ignore[assignment]
     kind = type(module)
-    bases = (kind,) if isinstance(module, Offloaded) else (Offloaded, kind)
-    names = {"_runner": runner, "__module__": kind.__module__, "__qualname__": kind.__qualname__}
-    subclass = types.new_class(kind.__name__, bases, exec_body=lambda body: body.update(names))
+
+    def make_plain(other: torch.nn.Module, /, *args: Any, **kwargs: Any) -> None:
+        """Slices and `from_pretrained` make a new module from the class of an old one."""
+        other.__class__ = kind
+        kind.__init__(other, *args, **kwargs)
+
+    # The module's class must be the first base, for that change of class to be allowed.
+    names = {name: it for name, it in vars(Offloaded).items() if inspect.isfunction(it)} | {
+        "_runner": runner,
+        "__init__": functools.wraps(kind.__init__)(make_plain),
+        "__module__": kind.__module__,
+        "__qualname__": kind.__qualname__,
+    }
+    subclass = types.new_class(
+        kind.__name__, (kind, Offloaded), exec_body=lambda body: body.update(names)
+    )
     stand_in: object = object.__new__(subclass)
     object.__setattr__(stand_in, "__dict__", vars(module))
     return stand_in
@@ -138,8 +158,10 @@ class _Runner:
         self._settled_at: int | None = None
         self._warned = False
 
-    def call(self, args: Sequence[object], kwargs: dict[str, object]) -> Any:
-        result = self._run([*args, *kwargs.values()], lambda: self.step(*args, **kwargs))
+    def call(
+        self, step: Callable[..., Any], args: Sequence[object], kwargs: dict[str, object]
+    ) -> Any:
+        result = self._run([*args, *kwargs.values()], lambda: step(*args, **kwargs))
         return self._resuming(result) if isinstance(result, types.GeneratorType) else result
 
     def _resuming(self, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:

@@ -15,8 +15,10 @@ def supported(device: torch.device) -> torch.device:
     """With its index, if it has one."""
     if device.type == "cpu":
         return torch.device("cpu")
-    if device.type != "cuda" or not torch.cuda.is_available() or torch.version.hip:
+    if device.type != "cuda" or torch.version.hip:
         raise UnsupportedError(f"only the CPU and CUDA GPUs can offload a step, not {device}")
+    if not torch.cuda.is_available():
+        raise UnsupportedError(f"the device is {device}, but PyTorch finds no GPU")
     torch.cuda.init()  # type: ignore[no-untyped-call]
     return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
 
