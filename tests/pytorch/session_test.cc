@@ -197,7 +197,7 @@ TEST_F(SessionTest, ATensorIsResizedMovedOutAndOutlivesItsSession) {
     moved = Filled(9);
     Crowd();
     const OpLock lock;
-    LeaveToPyTorch(*StorageOf(moved));
+    LeaveToPyTorch(*StorageOf(moved), "a test asked");
   });
   session_.reset();
   EXPECT_TRUE(SameBytes(grown.narrow(0, 0, kWidth), Filled(2)));
