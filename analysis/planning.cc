@@ -21,7 +21,7 @@
 #include "base/text.h"
 #include "planner/bound/certificate.h"
 #include "planner/check/simulator.h"
-#include "planner/check/verifier.h"
+#include "planner/check/upgrade.h"
 #include "planner/mem_offload_strategy.h"
 #include "proto/file.h"
 #include "proto/io.h"
@@ -94,7 +94,9 @@ absl::StatusOr<PlanResult> LoadPlan(std::shared_ptr<const Graph> graph, const st
                                     const Hardware& hardware) {
   PlanResult result{.graph = std::move(graph)};
   SPILLWAY_ASSIGN_OR_RETURN(result.plan, ReadPlan(path));
-  SPILLWAY_RETURN_IF_ERROR(InFile(path, VerifyPlan(*result.graph, result.plan)));
+  absl::StatusOr<Plan> upgraded = UpgradePlan(*result.graph, std::move(result.plan));
+  SPILLWAY_RETURN_IF_ERROR(InFile(path, upgraded.status()));
+  result.plan = *std::move(upgraded);
   result.prediction = Simulate(*result.graph, result.plan, hardware);
   // The file does not say what its planner was allowed, so it is compared with plans of its kind.
   result.options = {.budget_bytes = result.plan.budget_bytes,

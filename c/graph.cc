@@ -121,7 +121,8 @@ spillway_error* spillway_graph_get_op(const spillway_graph* graph, int32_t op,
                  .write_count = found.writes.size(),
                  .time_us = found.time_us,
                  .flops = found.flops,
-                 .recomputable = found.recomputable});
+                 .recomputable = found.recomputable,
+                 .movable = found.movable});
   });
 }
 

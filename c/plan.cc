@@ -218,7 +218,8 @@ spillway_error* spillway_plan_predict(const spillway_plan* plan, spillway_predic
                  .hardware = plan->result.options.hardware.name.c_str(),
                  .limit = LimitName(certificate.limit).data(),  // NOLINT(*-data-usage): a literal.
                  .events = std::ssize(plan->plan().events),
-                 .bound_allows_recomputation = certificate.with_recomputation});
+                 .bound_allows_recomputation = certificate.with_recomputation,
+                 .bound_assumes_order = certificate.assumes_plan_order});
   });
 }
 

@@ -117,6 +117,13 @@ spillway_error* spillway_recorder_add_op(spillway_recorder* recorder, const char
   });
 }
 
+spillway_error* spillway_recorder_set_movable(spillway_recorder* recorder, int32_t op) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder);
+    return recorder->statistic.SetMovable(OpIndex(op));
+  });
+}
+
 spillway_error* spillway_recorder_set_time(spillway_recorder* recorder, int32_t op,
                                            double time_us) {
   return Guard([&] {

@@ -11,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "c/handles.h"
@@ -20,6 +21,7 @@
 #include "offload/observer.h"
 #include "offload/operands.h"
 #include "proto/graph.h"
+#include "proto/op_order.h"
 
 struct spillway_runtime {  // NOLINT(readability-identifier-naming)
   std::shared_ptr<spillway::Device> device;
@@ -168,6 +170,20 @@ spillway_error* spillway_runtime_begin_step(spillway_runtime* runtime, spillway_
     const std::lock_guard lock(runtime->stream_mutex);
     // Not assigned, which would let go of the old stream's device before the stream.
     std::swap(runtime->stream, kept);
+    return absl::OkStatus();
+  });
+}
+
+spillway_error* spillway_runtime_get_op_at(const spillway_runtime* runtime, int32_t place,
+                                           int32_t* op) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(runtime, op);
+    const OpOrder& order = runtime->runtime->order();
+    if (!order.contains(OpIndex(place))) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("there is no place ", place, ": the step has ", order.size(), " ops"));
+    }
+    *op = order[OpIndex(place)].value();
     return absl::OkStatus();
   });
 }

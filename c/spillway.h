@@ -190,6 +190,7 @@ typedef struct spillway_op_info {
   size_t write_count;
   double time_us, flops;
   bool recomputable;
+  bool movable;
 } spillway_op_info;
 
 // A graph file or an ONNX model, by the extension. The options may be null.
@@ -238,6 +239,9 @@ spillway_error* spillway_recorder_add_pin(spillway_recorder* recorder, int32_t t
 spillway_error* spillway_recorder_add_op(spillway_recorder* recorder, const char* name,
                                          double time_us, double flops, bool recomputable,
                                          int32_t* op);
+// The executor can first run this recorded op earlier or later in the step. It must then ask
+// spillway_runtime_get_op_at for the order, or use spillway_runtime_run_step.
+spillway_error* spillway_recorder_set_movable(spillway_recorder* recorder, int32_t op);
 // For times that are known only once the device has caught up.
 spillway_error* spillway_recorder_set_time(spillway_recorder* recorder, int32_t op, double time_us);
 // Frees the key for another tensor. With `hold`, the value stays readable up to this point, instead
@@ -295,6 +299,8 @@ typedef struct spillway_prediction {
   const char* limit;
   int64_t events;
   bool bound_allows_recomputation;
+  // Some ops are movable, and the bounds hold for plans that run them in this plan's order.
+  bool bound_assumes_order;
 } spillway_prediction;
 
 spillway_error* spillway_plan_create(const spillway_graph* graph,
@@ -416,7 +422,11 @@ spillway_error* spillway_runtime_read(spillway_runtime* runtime, int32_t tensor,
 // With a stream, ops are launched on it. With null, their data has arrived when they begin, and
 // they compute before they end.
 spillway_error* spillway_runtime_begin_step(spillway_runtime* runtime, spillway_stream* stream);
-// Each op in turn, one at a time.
+// The op that every step runs at this place, counted from zero. It is `place` itself unless the
+// plan moves ops.
+spillway_error* spillway_runtime_get_op_at(const spillway_runtime* runtime, int32_t place,
+                                           int32_t* op);
+// Each op of that order in turn, one at a time.
 spillway_error* spillway_runtime_begin_op(spillway_runtime* runtime, int32_t op,
                                           spillway_operands* operands, size_t size);
 spillway_error* spillway_runtime_end_op(spillway_runtime* runtime);

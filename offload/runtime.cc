@@ -63,7 +63,7 @@ absl::StatusOr<Fence> ReadFrom(GraphStepper& stepper, TensorId id, std::span<std
 }
 
 absl::Status RunOps(Runtime& runtime, const Kernel& launch) {
-  for (const OpIndex op : runtime.graph().ops.ids()) {
+  for (const OpIndex op : runtime.order()) {
     SPILLWAY_ASSIGN_OR_RETURN(const Operands operands, runtime.BeginOp(op));
     SPILLWAY_RETURN_IF_ERROR(launch(operands));
     SPILLWAY_RETURN_IF_ERROR(runtime.EndOp());
@@ -78,11 +78,16 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(Device& device, Graph g
   SPILLWAY_RETURN_IF_ERROR(ValidateGraph(graph));
   auto shared_graph = std::make_shared<const Graph>(std::move(graph));
   SPILLWAY_ASSIGN_OR_RETURN(const Plan verified, UpgradePlan(*shared_graph, plan));
-  Program program = offload::Compile(shared_graph, verified);
+  OpOrder order = OrderOf(verified);
+  Program program =
+      MovesOps(order)
+          ? offload::Compile(std::make_shared<const Graph>(Reordered(*shared_graph, order)),
+                             Renumbered(verified, PlacesOf(order)))
+          : offload::Compile(shared_graph, verified);
   SPILLWAY_RETURN_IF_ERROR(FitOptions(verified, program, options));
   SPILLWAY_ASSIGN_OR_RETURN(
       std::unique_ptr<GraphStepper> stepper,
-      GraphStepper::Create(device, std::move(shared_graph),
+      GraphStepper::Create(device, std::move(shared_graph), std::move(order),
                            std::make_shared<const Program>(std::move(program)),
                            std::move(options.memory), std::move(options.recompute)));
   return absl::WrapUnique(new Runtime(std::move(stepper)));
@@ -91,10 +96,11 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(Device& device, Graph g
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::CreateOnDemand(Device& device, Graph graph,
                                                                  MemoryOptions options) {
   SPILLWAY_RETURN_IF_ERROR(ValidateGraph(graph));
+  OpOrder order = GraphOrder(graph);
   SPILLWAY_ASSIGN_OR_RETURN(
       std::unique_ptr<GraphStepper> stepper,
-      GraphStepper::Create(device, std::make_shared<const Graph>(std::move(graph)), nullptr,
-                           std::move(options), nullptr));
+      GraphStepper::Create(device, std::make_shared<const Graph>(std::move(graph)),
+                           std::move(order), nullptr, std::move(options), nullptr));
   return absl::WrapUnique(new Runtime(std::move(stepper)));
 }
 
@@ -102,13 +108,17 @@ Runtime::Runtime(std::unique_ptr<GraphStepper> stepper) : stepper_(std::move(ste
 Runtime::~Runtime() = default;
 
 const Graph& Runtime::graph() const { return stepper_->graph(); }
+const OpOrder& Runtime::order() const { return stepper_->order(); }
 Counters Runtime::counters() const { return stepper_->engine().counters(); }
 absl::Status Runtime::CheckInvariants() const { return stepper_->engine().CheckInvariants(); }
 
 void AttachProbe(Runtime& runtime, ProbeListener listener) {
   offload::Engine& engine = runtime.stepper_->engine();
   const offload::Engine::Lock lock(engine);
-  engine.table().set_probe_listener(std::move(listener));
+  engine.table().set_probe_listener([&runtime, listener = std::move(listener)](Probe probe) {
+    if (probe.event.type == EventType::kCompute) probe.event.op = runtime.order()[probe.event.op];
+    listener(probe);
+  });
 }
 
 absl::Status Runtime::Write(TensorId tensor, std::span<const std::byte> from, Bytes offset) {

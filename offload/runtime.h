@@ -7,7 +7,7 @@
 //   for (const Batch& batch : batches) {
 //     runtime->Write(input, batch.bytes());
 //     runtime->BeginStep(&stream);
-//     for (const OpIndex op : graph.ops.ids()) {
+//     for (const OpIndex op : runtime->order()) {
 //       Launch(*runtime->BeginOp(op));
 //       runtime->EndOp();
 //     }
@@ -35,6 +35,7 @@
 #include "offload/observer.h"
 #include "offload/operands.h"
 #include "proto/graph.h"
+#include "proto/op_order.h"
 #include "proto/plan.h"
 
 namespace spillway {
@@ -64,6 +65,9 @@ class Runtime {
   ~Runtime();
 
   const Graph& graph() const;
+  // The ops in the order in which every step runs them. It is the graph's unless the plan moves
+  // some.
+  const OpOrder& order() const;
 
   // Gives a value, or a part of one, to a persistent tensor or an input, between steps. An input
   // needs a new one for each step. Waits only for the copies that still use the old bytes.
@@ -81,7 +85,7 @@ class Runtime {
   // disk. The stream must last until the step ends. With none, BeginOp blocks until the operands
   // have arrived, and the executor computes before it calls EndOp.
   absl::Status BeginStep(Stream* stream);
-  // Each op in turn, one at a time.
+  // Each op of that order in turn, one at a time.
   absl::StatusOr<Operands> BeginOp(OpIndex op);
   absl::Status EndOp();
   absl::Status EndStep();

@@ -214,6 +214,12 @@ absl::StatusOr<OpIndex> GraphMemStatistic::Compute(Op op) {
   return graph_.ops.Add(std::move(op));
 }
 
+absl::Status GraphMemStatistic::SetMovable(OpIndex op) {
+  if (!graph_.ops.contains(op)) return Misuse("op ", op, " has not been recorded");
+  graph_.ops[op].movable = true;
+  return absl::OkStatus();
+}
+
 absl::Status GraphMemStatistic::SetComputeTime(OpIndex op, double time_us) {
   if (!graph_.ops.contains(op)) return Misuse("op ", op, " has not been recorded");
   SPILLWAY_RETURN_IF_ERROR(CheckCost("time_us", time_us));

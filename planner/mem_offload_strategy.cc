@@ -12,9 +12,10 @@
 #include "base/status_macros.h"
 #include "planner/check/footprint.h"
 #include "planner/check/verifier.h"
+#include "planner/search/order/order_search.h"
+#include "planner/search/problem.h"
 #include "planner/search/search.h"
 #include "proto/fingerprint.h"
-#include "proto/liveness.h"
 #include "proto/validate.h"
 
 namespace spillway {
@@ -50,23 +51,36 @@ absl::Status ValidateOptions(const Graph& graph, const PlanOptions& options) {
   return absl::OkStatus();
 }
 
-// The graph with each of the tensors pinned over its extent. A persistent tensor stays on the
-// device even if the step never uses it.
-Graph WithPins(Graph graph, const std::vector<TensorId>& tensors) {
-  if (graph.ops.empty()) return graph;
-  const Liveness liveness(graph);
-  for (const TensorId id : tensors) {
-    if (const std::optional<LiveRange> extent = liveness.ExtentOf(id)) {
-      graph.pins.push_back({id, extent->first, extent->last});
-    } else if (IsPersistent(graph.tensors[id].kind)) {
-      graph.pins.push_back({id, OpIndex(0), OpIndex(graph.ops.next_id().value() - 1)});
-    }
-  }
-  return graph;
+absl::Status CheckOwnPlan(const Graph& graph, const Plan& plan) {
+  const absl::Status verdict = VerifyPlan(graph, plan);
+  if (verdict.ok()) return verdict;
+  return absl::InternalError(
+      absl::StrCat("the planner made an invalid plan, which is a bug: ", verdict.message()));
+}
+
+// Plans the graph's ops in the order that they have.
+absl::StatusOr<Plan> PlanInOrder(const Graph& graph, const PlanOptions& options) {
+  std::optional<Graph> with_pins;
+  if (!options.never_offload.empty()) with_pins = search::WithPins(graph, options.never_offload);
+  const Graph& planned = with_pins ? *with_pins : graph;
+  SPILLWAY_RETURN_IF_ERROR(CheckBudget(planned, options.budget_bytes));
+  SPILLWAY_ASSIGN_OR_RETURN(Plan plan, search::FindPlan(planned, options));
+  // A plan that honours more pins is valid for the graph without them too.
+  SPILLWAY_RETURN_IF_ERROR(CheckOwnPlan(planned, plan));
+  return plan;
 }
 
 absl::StatusOr<Plan> Search(const Graph& graph, const PlanOptions& options) try {
-  return search::FindPlan(graph, options);
+  const OpOrder order = search::ChooseOrder(graph, options);
+  if (!MovesOps(order)) return PlanInOrder(graph, options);
+  absl::StatusOr<Plan> plan = PlanInOrder(Reordered(graph, order), options);
+  // Pins or a host budget may rule out one order and not the other. A refusal must also name the
+  // ops as the graph numbers them.
+  if (absl::IsResourceExhausted(plan.status())) return PlanInOrder(graph, options);
+  SPILLWAY_RETURN_IF_ERROR(plan.status());
+  *plan = Renumbered(*std::move(plan), order);
+  SPILLWAY_RETURN_IF_ERROR(CheckOwnPlan(graph, *plan));
+  return plan;
 } catch (const std::bad_alloc&) {
   return absl::ResourceExhaustedError("out of host memory while planning");
 }
@@ -83,17 +97,7 @@ absl::StatusOr<MemOffloadStrategy> MemOffloadStrategy::Create(const Graph& graph
                                                               const PlanOptions& options) {
   SPILLWAY_RETURN_IF_ERROR(ValidateGraph(graph));
   SPILLWAY_RETURN_IF_ERROR(ValidateOptions(graph, options));
-  std::optional<Graph> with_pins;
-  if (!options.never_offload.empty()) with_pins = WithPins(graph, options.never_offload);
-  const Graph& planned = with_pins ? *with_pins : graph;
-  SPILLWAY_RETURN_IF_ERROR(CheckBudget(planned, options.budget_bytes));
-
-  SPILLWAY_ASSIGN_OR_RETURN(Plan plan, Search(planned, options));
-  // A plan that honours more pins is valid for the graph without them too.
-  if (const absl::Status verdict = VerifyPlan(planned, plan); !verdict.ok()) {
-    return absl::InternalError(
-        absl::StrCat("the planner made an invalid plan, which is a bug: ", verdict.message()));
-  }
+  SPILLWAY_ASSIGN_OR_RETURN(Plan plan, Search(graph, options));
   plan.graph_fingerprint = Fingerprint(graph);
   return MemOffloadStrategy(graph, std::move(plan), options);
 }
@@ -108,7 +112,10 @@ MemOffloadStrategy::MemOffloadStrategy(const Graph& graph, Plan plan, const Plan
     : plan_(std::move(plan)),
       prediction_(Simulate(graph, plan_, options.hardware)),
       certificate_(Certify(graph, plan_, options.hardware, prediction_,
-                           options.recompute && options.strategy == Strategy::kSearch)) {
+                           options.recompute && options.strategy == Strategy::kSearch)),
+      order_(OrderOf(plan_)),
+      ranges_(graph.ops.size()) {
+  OpIndex place;  // Of the next first run.
   IndexedVector<TensorId, bool> was_loaded(graph.tensors.size());
   size_t begin = 0;
   for (const EventIndex index : plan_.events.ids()) {
@@ -120,12 +127,12 @@ MemOffloadStrategy::MemOffloadStrategy(const Graph& graph, Plan plan, const Plan
       was_loaded[event.tensor] = true;
     }
     const bool gives_up = event.type == EventType::kFree || event.type == EventType::kSwapOut;
-    if (event.type == EventType::kCompute && event.op == ranges_.next_id()) {
-      ranges_.Add({begin, at, at + 1});
+    if (IsFirstRun(event)) {
+      ranges_[event.op] = {begin, at, at + 1};
       begin = at + 1;
-    } else if (!ranges_.empty() &&
-               ((gives_up && at == begin) || ranges_.size() == graph.ops.size())) {
-      ranges_.back().end = begin = at + 1;
+      ++place;
+    } else if (place > OpIndex(0) && ((gives_up && at == begin) || !order_.contains(place))) {
+      ranges_[order_[OpIndex(place.value() - 1)]].end = begin = at + 1;
     }
   }
 }

@@ -18,6 +18,7 @@
 #include "planner/graph_mem_statistic.h"
 #include "planner/plan_options.h"
 #include "proto/graph.h"
+#include "proto/op_order.h"
 #include "proto/plan.h"
 
 namespace spillway {
@@ -37,8 +38,11 @@ class MemOffloadStrategy {
   // Whether anything but the step's inputs is copied to or from a store.
   bool need_swap() const { return need_swap_; }
 
-  // The events before and after the first run of an op. Over all ops, in order, these and the runs
-  // themselves make up the plan. Recomputations are among the pre-compute events.
+  // The ops in the order of their first runs. It is the graph's unless some are movable.
+  const OpOrder& order() const { return order_; }
+
+  // The events before and after the first run of an op. Over all ops, in that order, these and the
+  // runs themselves make up the plan. Recomputations are among the pre-compute events.
   std::span<const PlanEvent> PreComputeEvents(OpIndex op) const;
   std::span<const PlanEvent> PostComputeEvents(OpIndex op) const;
 
@@ -56,6 +60,7 @@ class MemOffloadStrategy {
   Prediction prediction_;
   Certificate certificate_;
   bool need_swap_ = false;
+  OpOrder order_;
   IndexedVector<OpIndex, EventRange> ranges_;
 };
 

@@ -77,6 +77,9 @@ struct Op {
   // The executor can run the op again and get the same bytes.
   bool recomputable = false;
   std::vector<ContiguousGroup> contiguous;
+  // The executor can first run the op earlier or later in the step. An op that a pin or a hold
+  // names keeps its place all the same.
+  bool movable = false;
 
   friend bool operator==(const Op&, const Op&) = default;
 };

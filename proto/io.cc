@@ -38,9 +38,12 @@ constexpr uint32_t kNewestVersion = std::is_same_v<Message, format::Hardware> ? 
 template <typename Value>
 uint32_t VersionOf(const Value& value) {
   if constexpr (std::is_same_v<Value, Graph>) {
-    if (std::ranges::any_of(value.tensors, &Tensor::restorable_hold)) return 2;
+    if (std::ranges::any_of(value.tensors, &Tensor::restorable_hold) ||
+        std::ranges::any_of(value.ops, &Op::movable)) {
+      return 2;
+    }
   }
-  if constexpr (std::is_same_v<Value, Plan>) return value.may_drop_persistent_values ? 1 : 2;
+  if constexpr (std::is_same_v<Value, Plan>) return value.version;
   return 1;
 }
 

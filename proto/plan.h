@@ -4,6 +4,7 @@
 #ifndef SPILLWAY_PROTO_PLAN_H_
 #define SPILLWAY_PROTO_PLAN_H_
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -21,6 +22,7 @@ enum class EventType : uint8_t { kMalloc, kSwapIn, kSwapOut, kFree, kMove, kComp
 
 // Where a swapped-out value waits.
 enum class Store : uint8_t { kHost, kDisk };
+inline constexpr std::array kStores = {Store::kHost, Store::kDisk};
 
 struct PlanEvent {
   EventType type = EventType::kCompute;
@@ -31,9 +33,18 @@ struct PlanEvent {
   // It then takes exactly this room, and its offset need not be aligned.
   Bytes packed_bytes = 0;
   Store store = Store::kHost;  // kSwapIn and kSwapOut.
+  bool repeat = false;         // kCompute: the op has run before in this step.
 
   friend bool operator==(const PlanEvent&, const PlanEvent&) = default;
 };
+
+constexpr bool IsSwap(const PlanEvent& event) {
+  return event.type == EventType::kSwapIn || event.type == EventType::kSwapOut;
+}
+
+constexpr bool IsFirstRun(const PlanEvent& event) {
+  return event.type == EventType::kCompute && !event.repeat;
+}
 
 // A persistent tensor that is on the device, with its value, whenever a step starts.
 struct Resident {
@@ -44,21 +55,40 @@ struct Resident {
   friend bool operator==(const Resident&, const Resident&) = default;
 };
 
+// Where a tensor's copy lies in a store. It takes the tensor's aligned size.
+struct PlannedSlot {
+  TensorId tensor;
+  Store store = Store::kHost;
+  Bytes offset = 0;
+
+  friend bool operator==(const PlannedSlot&, const PlannedSlot&) = default;
+};
+
+// Whether the tensor's slot may overlap others, so that a swap-out of one ends the other's copy.
+// The executor reads and writes the other kinds between steps, which no event orders.
+constexpr bool MayShareSlot(TensorKind kind) {
+  return kind == TensorKind::kActivation || kind == TensorKind::kGradient;
+}
+
+inline constexpr uint32_t kPlanVersion = 2;
+
 struct Plan {
   // Fingerprint() of the graph. Empty in a plan that was written by hand.
   std::string graph_fingerprint;
   Bytes budget_bytes = 0;
-  // Limits the host copies: each tensor that swaps to or from the host has a slot there, of its
-  // aligned size.
+  // No slot on the host ends past it.
   std::optional<Bytes> host_budget_bytes;
   std::vector<Resident> resident;
   // Persistent tensors and inputs whose value is put on the disk, instead of the host, before the
   // step that first needs it.
   std::vector<TensorId> starts_on_disk;
   IndexedVector<EventIndex, PlanEvent> events;
-  // As format version 1 allows, between a value's last read and the op that overwrites it. Such a
+  // One for each tensor and store between which an event swaps.
+  std::vector<PlannedSlot> slots;
+  // A plan of version 1, as one that is written by hand, states neither its repeats nor its slots.
+  // It may also drop a persistent value between its last read and the op that overwrites it. Such a
   // plan is upgraded before it runs (planner/check/upgrade.h).
-  bool may_drop_persistent_values = false;
+  uint32_t version = 1;
 
   friend bool operator==(const Plan&, const Plan&) = default;
 };
@@ -67,6 +97,13 @@ struct Plan {
 constexpr Bytes RoomFor(const Tensor& tensor, Bytes packed_bytes) {
   return packed_bytes != 0 ? packed_bytes : AlignUp(tensor.bytes);
 }
+
+// Where the highest slot in the store ends.
+Bytes StoreBytes(const Graph& graph, const Plan& plan, Store store);
+
+// Marks each op's later runs as repeats, and gives each swapped tensor a slot that overlaps no
+// other. This is what a plan of version 1 means. Events with an index out of range are passed over.
+Plan WithRepeatsAndSlots(const Graph& graph, Plan plan);
 
 }  // namespace spillway
 

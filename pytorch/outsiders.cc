@@ -32,11 +32,11 @@ void Outsiders::Note(c10::StorageImpl& storage, c10::function_ref<Outsider()> de
   if (bytes_ > peak_bytes_ && IsWorthALook()) NotePeak();
 }
 
-void Outsiders::GiveName(c10::StorageImpl& storage, std::string name) {
+void Outsiders::GiveName(c10::StorageImpl& storage, const std::string& name) {
   if (names_.size() == names_.bucket_count()) {
     std::erase_if(names_, [](const auto& each) { return each.second.first.expired(); });
   }
-  names_.try_emplace(&storage, WeakStorage(Retain(storage)), std::move(name));
+  names_.try_emplace(&storage, WeakStorage(Retain(storage)), name);
 }
 
 void Outsiders::Clear() {

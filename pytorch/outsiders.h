@@ -32,7 +32,7 @@ class Outsiders {
  public:
   // `describe` is called only for a storage that is new here. A name that was given comes first.
   void Note(c10::StorageImpl& storage, c10::function_ref<Outsider()> describe);
-  void GiveName(c10::StorageImpl& storage, std::string name);
+  void GiveName(c10::StorageImpl& storage, const std::string& name);
   void Clear();
   // Those that are gone, or have come into a budget.
   void ForgetPast();

@@ -40,6 +40,9 @@ void AddCertificate(const Certificate& certificate, Printout& printout) {
   printout.AddTime("bound_us", LabelIf(certificate.with_recomputation, "bound"),
                    certificate.bound_us, "no plan is faster, even with recomputation");
   printout.AddFlag("bound_allows_recomputation", "", certificate.with_recomputation);
+  printout.AddFlag("bound_assumes_order",
+                   LabelIf(certificate.assumes_plan_order, "bounds assume order"),
+                   certificate.assumes_plan_order);
   printout.AddFraction(
       "gap", "gap", certificate.gap,
       certificate.with_recomputation ? "over the bound" : "over the swap-only bound");

@@ -82,10 +82,10 @@ class StayFinder {
   std::vector<Stay> stays_;
 };
 
-Action ActionOf(const PlanEvent& event, OpIndex next_op) {
+Action ActionOf(const PlanEvent& event) {
   switch (event.type) {
     case EventType::kCompute:
-      return event.op == next_op ? Action::kOp : Action::kRecomputed;
+      return event.repeat ? Action::kRecomputed : Action::kOp;
     case EventType::kMove:
       return Action::kMove;
     case EventType::kSwapIn:
@@ -103,14 +103,10 @@ std::vector<Stay> FindStays(const Graph& graph, const Plan& plan, const Timeline
 
 std::vector<Task> FindTasks(const Plan& plan) {
   std::vector<Task> tasks;
-  OpIndex next_op;
   for (const EventIndex index : plan.events.ids()) {
     const PlanEvent& event = plan.events[index];
     const std::optional<Queue> queue = QueueOf(event);
-    if (!queue) continue;
-    const Action action = ActionOf(event, next_op);
-    if (action == Action::kOp) ++next_op;
-    tasks.push_back({index, *queue, action});
+    if (queue) tasks.push_back({index, *queue, ActionOf(event)});
   }
   return tasks;
 }

@@ -60,29 +60,19 @@ absl::StatusOr<MeasuredStep> StepRecorder::Finish(const Graph& graph, const Plan
     if (watcher != nullptr) SPILLWAY_RETURN_IF_ERROR(watcher->Synchronize());
   }
   MeasuredStep step = {.graph = graph, .plan = plan};
-  step.plan.events.clear();
-  const auto add = [&step](const PlanEvent& event, EventTime time) {
-    step.plan.events.Add(event);
-    step.times.Add(time);
-  };
-  // The records are the plan's events that take time, in order, and between them the stores that
-  // the runtime adds to keep persistent values safe.
-  auto planned = plan.events.begin();
-  const auto takes_time = [](const PlanEvent& event) { return QueueOf(event).has_value(); };
-  for (const Record& record : records_) {
-    const auto next = std::find_if(planned, plan.events.end(), takes_time);
-    if (next != plan.events.end() && *next == record.event) {
-      for (; planned != next; ++planned) add(*planned, {});
-      ++planned;
+  step.times.resize(plan.events.size());
+  // The records are the plan's events that take time, in order.
+  auto record = records_.begin();
+  for (const EventIndex index : plan.events.ids()) {
+    if (!QueueOf(plan.events[index])) continue;
+    if (record == records_.end() || record->event != plan.events[index]) {
+      return absl::InternalError("the step left its plan, so it has no trace");
     }
-    SPILLWAY_ASSIGN_OR_RETURN(const double start_us, Microseconds(record.start));
-    SPILLWAY_ASSIGN_OR_RETURN(const double end_us, Microseconds(record.end));
-    add(record.event, {std::max(start_us, 0.0), std::max(end_us, 0.0)});
+    SPILLWAY_ASSIGN_OR_RETURN(const double start_us, Microseconds(record->start));
+    SPILLWAY_ASSIGN_OR_RETURN(const double end_us, Microseconds(record->end));
+    step.times[index] = {std::max(start_us, 0.0), std::max(end_us, 0.0)};
+    ++record;
   }
-  if (std::any_of(planned, plan.events.end(), takes_time)) {
-    return absl::InternalError("the step left its plan, so it has no trace");
-  }
-  for (; planned != plan.events.end(); ++planned) add(*planned, {});
   return step;
 }
 

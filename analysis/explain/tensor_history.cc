@@ -21,6 +21,7 @@
 #include "proto/graph.h"
 #include "proto/hardware.h"
 #include "proto/liveness.h"
+#include "proto/op_order.h"
 #include "proto/plan.h"
 
 namespace spillway {
@@ -32,11 +33,12 @@ using Position = int32_t;
 // A plan as two steps laid end to end, to look ahead in.
 class Program {
  public:
-  Program(const Graph& graph, const Plan& plan) : graph_(graph), plan_(plan) {
-    OpIndex next_op;
+  Program(const Graph& graph, const Plan& plan)
+      : graph_(graph), plan_(plan), order_(OrderOf(plan)), places_(PlacesOf(order_)) {
+    OpIndex place;
     for (const PlanEvent& event : plan.events) {
-      next_ops_.push_back(next_op);
-      if (event.type == EventType::kCompute && event.op == next_op) ++next_op;
+      next_places_.push_back(place);
+      if (IsFirstRun(event)) ++place;
     }
   }
 
@@ -44,12 +46,14 @@ class Program {
   const PlanEvent& operator[](Position at) const { return plan_.events[EventIndex(at % size())]; }
 
   std::optional<OpIndex> NextFirstRun(Position at) const {
-    const bool any = at < size() && graph_.ops.contains(next_ops_[at]);
-    return any ? std::optional(next_ops_[at]) : std::nullopt;
+    const bool any = at < size() && order_.contains(next_places_[at]);
+    return any ? std::optional(order_[next_places_[at]]) : std::nullopt;
   }
-  bool IsRepeat(Position at) const {
-    return (*this)[at].type == EventType::kCompute && (*this)[at].op != next_ops_[at % size()];
+  // Whether the op's first run comes before the position.
+  bool HasRun(OpIndex op, Position at) const {
+    return at >= size() || places_[op] < next_places_[at];
   }
+  bool IsRepeat(Position at) const { return (*this)[at].repeat; }
   bool Reads(Position at, TensorId tensor) const { return Lists(at, &Op::reads, tensor); }
   bool Writes(Position at, TensorId tensor) const { return Lists(at, &Op::writes, tensor); }
 
@@ -83,7 +87,9 @@ class Program {
 
   const Graph& graph_;
   const Plan& plan_;
-  std::vector<OpIndex> next_ops_;  // By event: the first op that has not run before it.
+  const OpOrder order_;
+  const OpOrder places_;
+  std::vector<OpIndex> next_places_;  // By event: how many first runs come before it.
 };
 
 class Follower {
@@ -207,8 +213,7 @@ class Follower {
     });
     const bool loaded = back && program_[*back].type == EventType::kSwapIn;
     const bool recomputed = back && program_.IsRepeat(*back);
-    const std::optional<OpIndex> now = program_.NextFirstRun(at);
-    const bool held = now && tensor_.held_until >= now;
+    const bool held = tensor_.held_until && !program_.HasRun(*tensor_.held_until, at);
     const bool kept = stored_ != std::nullopt && (held || (OutlivesStep(tensor_.kind) && !back));
     const bool wanted = loaded || recomputed || kept;
     if (loaded) stored_ = SpaceOf(program_[*back].store);
@@ -267,11 +272,9 @@ class Follower {
       ++ops;
     }
     if (!idle) return;
-    const std::optional<OpIndex> from = program_.NextFirstRun(since + 1);
-    const std::optional<OpIndex> to = program_.NextFirstRun(until);
     const auto pin = std::ranges::find_if(graph_.pins, [&](const Pin& candidate) {
-      return candidate.tensor == id_ && from && candidate.last_op >= *from &&
-             (!to || candidate.first_op < *to);
+      return candidate.tensor == id_ && !program_.HasRun(candidate.last_op, since + 1) &&
+             program_.HasRun(candidate.first_op, until);
     });
     const bool pinned = pin != graph_.pins.end();
     const std::string why =

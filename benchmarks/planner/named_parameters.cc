@@ -30,6 +30,7 @@ constexpr Limits kShare = {0, 1};
 constexpr Limits kZeroOrMore = {0, 1e9};
 constexpr Limits kOneOrMore = {1, 1e9};
 constexpr Limits kOctaves = {1, 24};
+constexpr Limits kPasses = {0, 8};
 constexpr Limits kWorkerCount = {1, 256};
 constexpr Limits kMarginCount = {0, RecomputeParameters().margins.size()};
 
@@ -56,11 +57,19 @@ auto NamesOf(SearchParameters& parameters) {
       SPILLWAY_NAMED(work.runs_per_variant, kOneOrMore),
       SPILLWAY_NAMED(work.runs_per_placement, kOneOrMore),
       SPILLWAY_NAMED(work.per_chain_op, kOneOrMore),
+      SPILLWAY_NAMED(work.per_room_visit, kZeroOrMore),
       SPILLWAY_NAMED(work.per_pack_effort, kOneOrMore),
       SPILLWAY_NAMED(rounds.workers, kWorkerCount),
       SPILLWAY_NAMED(rounds.threads, kZeroOrMore),
       SPILLWAY_NAMED(rounds.seed, kZeroOrMore),
       SPILLWAY_NAMED(rounds.most_work, kOneOrMore),
+      SPILLWAY_NAMED(order.preference_runs, kZeroOrMore),
+      SPILLWAY_NAMED(order.least_gain_in_place, kZeroOrMore),
+      SPILLWAY_NAMED(stores.periods, kOneOrMore),
+      SPILLWAY_NAMED(stores.waiting_passes, kPasses),
+      SPILLWAY_NAMED(stores.first_stretch, kShare),
+      SPILLWAY_NAMED(stores.stretching_passes, kPasses),
+      SPILLWAY_NAMED(stores.pack_effort, kShare),
       SPILLWAY_NAMED(eviction.preference_share, kShare),
       SPILLWAY_NAMED(eviction.refine_share, kShare),
       SPILLWAY_NAMED(eviction.preference_pace.runs_per_round, kOneOrMore),
@@ -90,6 +99,11 @@ auto NamesOf(SearchParameters& parameters) {
       SPILLWAY_NAMED(eviction.most_repairs, kZeroOrMore),
       SPILLWAY_NAMED(eviction.refill_chance, kShare),
       SPILLWAY_NAMED(eviction.local_refill_chance, kShare),
+      SPILLWAY_NAMED(recompute.sure_stall, kZeroOrMore),
+      SPILLWAY_NAMED(recompute.cut_weights[0], kShare),
+      SPILLWAY_NAMED(recompute.cut_weights[1], kShare),
+      SPILLWAY_NAMED(recompute.cut_weights[2], kShare),
+      SPILLWAY_NAMED(recompute.cut_weights[3], kShare),
       SPILLWAY_NAMED(recompute.least_stall, kShare),
       SPILLWAY_NAMED(recompute.margins[0], kShare),
       SPILLWAY_NAMED(recompute.margins[1], kShare),
@@ -150,6 +164,7 @@ auto NamesOf(SearchParameters& parameters) {
       SPILLWAY_NAMED(placement.events_in_view, kOneOrMore),
       SPILLWAY_NAMED(placement.full_view_work, kOneOrMore),
       SPILLWAY_NAMED(placement.full_view_work_per_event, kOneOrMore),
+      SPILLWAY_NAMED(placement.most_displaced_in_full_view, kZeroOrMore),
       SPILLWAY_NAMED(placement.narrowing, kOneOrMore),
       SPILLWAY_NAMED(placement.shortlist, kOneOrMore),
       SPILLWAY_NAMED(placement.deepest_displacement, kZeroOrMore),

@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Plan the workloads with each strategy, and print the predicted steps as Markdown tables.
 
-Usage: plan_benchmark.py SPILLWAY DATA_FOLDER {swap,recompute}
+Usage: plan_benchmark.py SPILLWAY DATA_FOLDER {swap,recompute,jobs,disk}
 
 `swap` compares the search with the span strategy and the bounds, on every case. `recompute`
-compares swapping, recomputing and both, on the training cases over PCIe 5.
+compares swapping, recomputing and both, on the training cases over PCIe 5. `jobs` plans the
+steps that are far too large for their cards, and `disk` the G10 graphs under G10's own limits.
 """
 
 from __future__ import annotations
@@ -12,7 +13,9 @@ from __future__ import annotations
 import argparse
 import gzip
 import json
+import resource
 import subprocess
+import tempfile
 import time
 from collections import defaultdict
 from dataclasses import dataclass
@@ -29,13 +32,14 @@ IMPOSSIBLE_BUDGET = 3
 class Cases:
     spillway: Path
     folder: Path
+    kind: str = "workloads"
 
     def all(self) -> list[Json]:
-        cases: list[Json] = json.loads((self.folder / "workloads/cases.json").read_bytes())
+        cases: list[Json] = json.loads((self.folder / self.kind / "cases.json").read_bytes())
         return cases
 
     def graph_file(self, case: Json) -> Path:
-        return self.folder / "workloads" / f"{case['graph']}.json.gz"
+        return self.folder / self.kind / f"{case['graph']}.json.gz"
 
     def plan(self, case: Json, *flags: str) -> Json:
         """The plan's summary with the whole process's `seconds`, or nothing if there is no plan."""
@@ -119,8 +123,43 @@ def compare_recomputing(cases: Cases) -> None:
         print_row(f"**geometric mean at {budget}**", *means, "")
 
 
+def cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def plan_jobs(workloads: Cases) -> None:
+    cases = Cases(workloads.spillway, workloads.folder, "jobs")
+    print_header("job", "step / compute", "bound / compute", "gap", "planning, CPU s")
+    ratios = []
+    for case in cases.all():
+        before = cpu_seconds()
+        found = cases.plan(case)
+        seconds = f"{cpu_seconds() - before:.1f}"
+        step, bound = (found[time] / found["compute_us"] for time in ("step_us", "bound_us"))
+        ratios.append(step)
+        print_row(label(case), step, bound, f"{found['gap']:.1%}", seconds)
+    print_row("**geometric mean**", geometric_mean(ratios), "", "", "")
+
+
+def plan_with_disk(cases: Cases) -> None:
+    print_header("case", "compute / step", "gap", "written to the disk, GiB")
+    flags = ["--no-recompute", "--host-budget", "128GiB", "--swap-dir", tempfile.gettempdir()]
+    for case in cases.all():
+        if case["graph"].startswith("g10-"):
+            found = cases.plan(case | {"hardware": "a100-pcie3-ssd"}, *flags)
+            speed = found["compute_us"] / found["step_us"]
+            written = f"{found['disk_write_bytes'] / 2**30:.0f}"
+            print_row(case["graph"], speed, f"{found['gap']:.1%}", written)
+
+
 def main() -> None:
-    tables = {"swap": compare_swapping, "recompute": compare_recomputing}
+    tables = {
+        "swap": compare_swapping,
+        "recompute": compare_recomputing,
+        "jobs": plan_jobs,
+        "disk": plan_with_disk,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("spillway", type=Path)
     parser.add_argument("folder", type=Path)

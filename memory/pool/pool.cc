@@ -355,6 +355,21 @@ absl::StatusOr<std::vector<void*>> Pool::AllocateContiguous(absl::Span<const Byt
   return blocks;
 }
 
+absl::StatusOr<void*> Pool::Split(void* block, Bytes offset) {
+  Impl& pool = *impl_;
+  const std::lock_guard lock(pool.mutex_);
+  SPILLWAY_ASSIGN_OR_RETURN(const Block first, pool.FindLive(block));
+  if (offset <= 0 || offset >= pool.allocator_.requested(first) || offset % kAlignment != 0) {
+    return absl::InvalidArgumentError(absl::StrCat("a block of ", pool.allocator_.requested(first),
+                                                   " bytes cannot be split at ", offset));
+  }
+  const Block second = pool.allocator_.Split(first, offset);
+  Detail detail = pool.DetailOf(first);
+  detail.block = second;
+  pool.DetailOf(second) = std::move(detail);
+  return ToPointer(pool.allocator_.offset(second));
+}
+
 absl::Status Pool::RecordUse(void* block, Stream& stream) {
   if (block == nullptr) return absl::OkStatus();
   const std::lock_guard lock(impl_->mutex_);

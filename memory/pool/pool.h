@@ -92,6 +92,10 @@ class Pool {
   absl::StatusOr<std::vector<void*>> AllocateContiguous(absl::Span<const Bytes> sizes,
                                                         const AllocateOptions& options = {});
 
+  // Cuts a block in two, at a multiple of kAlignment inside it, and returns the second part. Both
+  // keep their bytes and their streams.
+  absl::StatusOr<void*> Split(void* block, Bytes offset);
+
   // Declares that `stream` uses the block too. The stream may be destroyed before the block is.
   absl::Status RecordUse(void* block, Stream& stream);
 

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <memory>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -91,6 +92,11 @@ absl::StatusOr<std::unique_ptr<BackingStore>> CreatePinnedStore(Pool& pool) {
         "a pinned store needs a pool of pinned memory that defers release");
   }
   return std::make_unique<PinnedStore>(pool);
+}
+
+absl::StatusOr<Slot> SplitPinnedSlot(Pool& pool, Slot& slot, Bytes offset) {
+  SPILLWAY_ASSIGN_OR_RETURN(void* const rest, pool.Split(ToPointer(slot.allocation), offset));
+  return Slot{.allocation = ToOffset(rest), .bytes = std::exchange(slot.bytes, offset) - offset};
 }
 
 absl::StatusOr<Slot> AllocatePinnedSlot(Pool& pool, Bytes bytes, std::string_view owner,

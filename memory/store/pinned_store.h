@@ -25,6 +25,9 @@ absl::StatusOr<std::unique_ptr<BackingStore>> CreatePinnedStore(Pool& pool);
 absl::StatusOr<Slot> AllocatePinnedSlot(Pool& pool, Bytes bytes, std::string_view owner,
                                         Stream& stream);
 
+// Ends a whole slot of such a store at `offset`, and returns the rest as another. See Pool::Split.
+absl::StatusOr<Slot> SplitPinnedSlot(Pool& pool, Slot& slot, Bytes offset);
+
 }  // namespace spillway
 
 #endif  // SPILLWAY_MEMORY_STORE_PINNED_STORE_H_

@@ -25,7 +25,7 @@ bool HaveSameContents(const struct stat& one, const struct stat& other) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const SourceFile>> SourceFile::Open(const std::string& path) {
-  const std::shared_ptr<SourceFile> file(new SourceFile(path));
+  std::shared_ptr<SourceFile> file(new SourceFile(path));
   // Opening a pipe would otherwise wait for a writer.
   file->descriptor_ = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file->descriptor_ < 0 || fstat(file->descriptor_, &file->opened_) != 0) {
@@ -66,7 +66,7 @@ absl::Status SourceFile::Read(Bytes position, std::byte* to, Bytes bytes) const 
       done += got;
     } else if (got == 0 || errno != EINTR) {
       if (got == 0) errno = EIO;
-      const absl::Status failure = ErrorOf(absl::StatusCode::kInternal, "read");
+      absl::Status failure = ErrorOf(absl::StatusCode::kInternal, "read");
       SPILLWAY_RETURN_IF_ERROR(CheckUnchanged());
       return failure;
     }

@@ -15,12 +15,12 @@
 namespace spillway::offload {
 
 absl::StatusOr<std::unique_ptr<GraphStepper>> GraphStepper::Create(
-    Device& device, std::shared_ptr<const Graph> graph, std::shared_ptr<const Program> program,
-    MemoryOptions options, Kernel recompute) {
+    Device& device, std::shared_ptr<const Graph> graph, OpOrder order,
+    std::shared_ptr<const Program> program, MemoryOptions options, Kernel recompute) {
   SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<Engine> engine,
                             Engine::Create(device, std::move(options)));
-  auto stepper = absl::WrapUnique(
-      new GraphStepper(engine, std::move(graph), std::move(program), std::move(recompute)));
+  auto stepper = absl::WrapUnique(new GraphStepper(engine, std::move(graph), std::move(order),
+                                                   std::move(program), std::move(recompute)));
   if (stepper->program_ != nullptr) {
     SPILLWAY_LOCK_OR_RETURN(*engine);
     SPILLWAY_RETURN_IF_ERROR(engine->Follow(stepper->program_, stepper->entries_));
@@ -29,10 +29,15 @@ absl::StatusOr<std::unique_ptr<GraphStepper>> GraphStepper::Create(
 }
 
 GraphStepper::GraphStepper(std::shared_ptr<Engine> engine, std::shared_ptr<const Graph> graph,
-                           std::shared_ptr<const Program> program, Kernel recompute)
-    : graph_(std::move(graph)),
+                           OpOrder order, std::shared_ptr<const Program> program, Kernel recompute)
+    : given_graph_(std::move(graph)),
+      graph_(program != nullptr ? program->graph : given_graph_),
+      order_(std::move(order)),
       program_(std::move(program)),
-      recompute_(std::move(recompute)),
+      recompute_([this, launch = std::move(recompute)](Operands operands) {
+        operands.op = order_[operands.op];
+        return launch(operands);
+      }),
       engine_(std::move(engine)),
       pins_(graph_->tensors.size()),
       duties_(graph_->ops.size()) {
@@ -90,11 +95,10 @@ void GraphStepper::KillValuesOfLastOp() {
   for (const TensorId id : duties_[OpIndex(ops_run - 1)].dying) engine_->Kill(*entries_[id]);
 }
 
-void GraphStepper::LookAheadTo(OpIndex op) {
-  if (order_ == nullptr)
-    order_ = std::make_shared<UseOrder>(graph_, engine_->table().arena_bytes());
-  if (engine_->lookahead() == nullptr) engine_->LookAhead(order_, entries_, op);
-  engine_->lookahead()->Reach(graph_->ops[op].name, graph_->ops[op], entries_);
+void GraphStepper::LookAheadTo(OpIndex place) {
+  if (uses_ == nullptr) uses_ = std::make_shared<UseOrder>(graph_, engine_->table().arena_bytes());
+  if (engine_->lookahead() == nullptr) engine_->LookAhead(uses_, entries_, place);
+  engine_->lookahead()->Reach(graph_->ops[place].name, graph_->ops[place], entries_);
 }
 
 absl::StatusOr<Operands> GraphStepper::BeginOp(OpIndex op) {
@@ -104,16 +108,17 @@ absl::StatusOr<Operands> GraphStepper::BeginOp(OpIndex op) {
   if (!graph_->ops.contains(next)) {
     return absl::FailedPreconditionError("every op has run: end the step");
   }
-  if (op != next) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("op ", op, " cannot begin: ", Describe(*graph_, next), " comes next"));
+  if (op != order_[next]) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "op ", op, " cannot begin: ", Describe(*given_graph_, order_[next]), " comes next"));
   }
   SPILLWAY_RETURN_IF_ERROR(engine_->Settle());
   KillValuesOfLastOp();
-  if (engine_->follower() == nullptr && !steered_) LookAheadTo(op);
-  const OpDuties& duties = duties_[op];
-  SPILLWAY_ASSIGN_OR_RETURN(const Operands operands,
-                            engine_->BeginOp(graph_->ops[op], entries_, duties.pinned));
+  if (engine_->follower() == nullptr && !steered_) LookAheadTo(next);
+  const OpDuties& duties = duties_[next];
+  SPILLWAY_ASSIGN_OR_RETURN(Operands operands,
+                            engine_->BeginOp(graph_->ops[next], entries_, duties.pinned));
+  operands.op = op;
   for (const TensorId id : duties.pins_starting) {
     pins_[id] = Claim::OnCopy(*entries_[id], MemorySpace::kDevice);
   }
@@ -133,7 +138,7 @@ absl::Status GraphStepper::EndStep() {
   SPILLWAY_RETURN_IF_ERROR(engine_->CheckBetweenOps());
   if (graph_->ops.contains(engine_->next_op())) {
     return absl::FailedPreconditionError(
-        absl::StrCat(Describe(*graph_, engine_->next_op()), " has not run"));
+        absl::StrCat(Describe(*given_graph_, order_[engine_->next_op()]), " has not run"));
   }
   SPILLWAY_RETURN_IF_ERROR(engine_->Settle());
   KillValuesOfLastOp();

@@ -17,17 +17,19 @@
 #include "offload/plan/program.h"
 #include "proto/graph.h"
 #include "proto/liveness.h"
+#include "proto/op_order.h"
 
 namespace spillway::offload {
 
 class GraphStepper {
  public:
-  // `program` is of this graph, or null.
+  // `program` is null, or of the graph with its ops in this order.
   static absl::StatusOr<std::unique_ptr<GraphStepper>> Create(
-      Device& device, std::shared_ptr<const Graph> graph, std::shared_ptr<const Program> program,
-      MemoryOptions options, Kernel recompute);
+      Device& device, std::shared_ptr<const Graph> graph, OpOrder order,
+      std::shared_ptr<const Program> program, MemoryOptions options, Kernel recompute);
 
-  const Graph& graph() const { return *graph_; }
+  const Graph& graph() const { return *given_graph_; }
+  const OpOrder& order() const { return order_; }
   Engine& engine() const { return *engine_; }
   absl::StatusOr<Entry*> EntryOf(TensorId id) const;
 
@@ -52,15 +54,19 @@ class GraphStepper {
     std::vector<TensorId> pinned;
   };
 
-  GraphStepper(std::shared_ptr<Engine> engine, std::shared_ptr<const Graph> graph,
+  GraphStepper(std::shared_ptr<Engine> engine, std::shared_ptr<const Graph> graph, OpOrder order,
                std::shared_ptr<const Program> program, Kernel recompute);
 
   void NoteDuties(TensorId id, const Liveness& liveness);
   void KillValuesOfLastOp();
-  void LookAheadTo(OpIndex op);
+  void LookAheadTo(OpIndex place);
   absl::Status CheckHint(std::span<const OpIndex> ops) const;
 
+  // The executor knows an op by its index in the first graph, and the engine by its place in the
+  // order, which is its index in the second.
+  const std::shared_ptr<const Graph> given_graph_;
   const std::shared_ptr<const Graph> graph_;
+  const OpOrder order_;
   const std::shared_ptr<const Program> program_;
   const Kernel recompute_;
   const std::shared_ptr<Engine> engine_;
@@ -70,7 +76,7 @@ class GraphStepper {
   IndexedVector<OpIndex, OpDuties> duties_;
   std::vector<TensorId> read_from_outside_;
   // Made when a step first runs without a plan.
-  std::shared_ptr<const UseOrder> order_;
+  std::shared_ptr<const UseOrder> uses_;
   // The executor has loaded or unloaded an op's operands itself, and so decides what comes when.
   bool steered_ = false;
 };

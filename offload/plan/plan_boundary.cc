@@ -51,6 +51,7 @@ PlanFollower::PlanFollower(Table& table, OnDemand& demand, std::shared_ptr<const
       program_(std::move(program)),
       queues_(table, *program_),
       step_{.graph = program_->graph, .entries = wanted},
+      shared_slots_(table, *program_, step_.entries),
       claims_(wanted.size()),
       loaded_(wanted.size()) {
   step_.at_start.resize(wanted.size());
@@ -70,10 +71,12 @@ absl::StatusOr<std::unique_ptr<PlanFollower>> PlanFollower::Enter(
   if (status.ok()) status = follower->queues_.ReserveEvents();
   if (status.ok()) status = follower->JoinPendingWork();
   if (status.ok()) return follower;
+  follower->shared_slots_.Dissolve();
   follower->claims_.clear();
   for (const std::shared_ptr<Entry>& entry : follower->step_.entries) {
     demand.RemoveIfUnwanted(*entry);
   }
+  demand.Sweep();
   return status;
 }
 
@@ -117,7 +120,7 @@ absl::Status PlanFollower::LoadResidents() {
 
 absl::Status PlanFollower::PrepareAllStores(bool first_time) {
   // Those that need no host slot go first, and leave their room to the rest.
-  Bytes missing = 0;
+  Bytes missing = program_->shared_bytes;
   Bytes reserved = 0;
   for (const TensorId id : step_.entries.ids()) {
     Entry& entry = *step_.entries[id];
@@ -128,6 +131,7 @@ absl::Status PlanFollower::PrepareAllStores(bool first_time) {
     }
   }
   const auto prepare_the_rest = [this] {
+    SPILLWAY_RETURN_IF_ERROR(shared_slots_.Reserve());
     for (const TensorId id : step_.entries.ids()) {
       if (program_->start[id].slot[MemorySpace::kHost]) SPILLWAY_RETURN_IF_ERROR(PrepareStores(id));
     }
@@ -138,11 +142,15 @@ absl::Status PlanFollower::PrepareAllStores(bool first_time) {
   // A plan may fill the host budget to the byte, which only one unbroken region can serve.
   const bool tight = missing > 0 && 2 * (missing + reserved) > *table_.options().host_budget_bytes;
   if (tight && table_.has_store(MemorySpace::kDisk)) {
+    shared_slots_.Dissolve();
     for (Entry* const entry : table_.on_host()) {
       entry->Close();
       if (!entry->any_copy_claimed()) SPILLWAY_RETURN_IF_ERROR(SpillToDisk(table_, *entry));
     }
     missing += reserved;
+  } else if (tight && !first_time) {
+    shared_slots_.Dissolve();
+    SPILLWAY_RETURN_IF_ERROR(table_.CompactHostPool());
   }
   if (first_time || (tight && !table_.HostPoolHasRoomFor(missing))) table_.ReshapeHostPool(missing);
   return prepare_the_rest();
@@ -272,6 +280,7 @@ bool PlanFollower::IsAtStart(TensorId id) {
 }
 
 bool PlanFollower::Restart(const Entries& wanted) {
+  if (!shared_slots_.Clear()) return false;
   // What the last step made is let go of first, since this one may want it in another place.
   for (const bool made : {true, false}) {
     for (const TensorId id : wanted.ids()) {
@@ -308,6 +317,7 @@ std::unique_ptr<Recovery> PlanFollower::Leave() {
       if (entry->has_room_in(space)) entry->hazards(space).NoteWrite(joined);
     }
   }
+  shared_slots_.Dissolve();
   std::vector<std::pair<TensorId, std::shared_ptr<Entry>>> rescued;
   Entries all = step_.entries;
   for (const DiskWrite& write : queues_.FailedWrites()) {

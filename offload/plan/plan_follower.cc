@@ -69,7 +69,7 @@ absl::Status PlanFollower::EndStep(const Kernel& recompute) {
 absl::Status PlanFollower::RunToNextOp(const Kernel& recompute) {
   for (; program_->instructions.contains(next_event_); ++next_event_) {
     const Instruction& instruction = program_->instructions[next_event_];
-    if (instruction.event.type == EventType::kCompute && !instruction.repeat) break;
+    if (IsFirstRun(instruction.event)) break;
     SPILLWAY_RETURN_IF_ERROR(Run(instruction, recompute));
   }
   return absl::OkStatus();
@@ -81,9 +81,13 @@ absl::Status PlanFollower::Run(const Instruction& instruction, const Kernel& rec
   Entry& entry = *step_.entries[event.tensor];
   if (event.type == EventType::kSwapIn) loaded_[event.tensor] = true;
   if (event.type == EventType::kFree) loaded_[event.tensor] = false;
-  if (event.type == EventType::kSwapIn || event.type == EventType::kSwapOut) {
-    return queues_.Swap(next_event_, entry);
+  if (QueueOf(event) == Queue::kDeviceToHost) {
+    SPILLWAY_RETURN_IF_ERROR(shared_slots_.BeginSwapOut(event.tensor));
+    absl::Status status = queues_.Swap(next_event_, entry);
+    shared_slots_.EndSwapOut(event.tensor, status.ok());
+    return status;
   }
+  if (IsSwap(event)) return queues_.Swap(next_event_, entry);
   if (event.type == EventType::kMove) SPILLWAY_RETURN_IF_ERROR(queues_.Move(next_event_, entry));
   table_.SetRange(entry,
                   event.type == EventType::kFree ? std::nullopt : std::optional(instruction.range));

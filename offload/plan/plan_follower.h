@@ -19,6 +19,7 @@
 #include "offload/plan/planned_queues.h"
 #include "offload/plan/program.h"
 #include "offload/plan/recovery.h"
+#include "offload/plan/shared_slots.h"
 #include "offload/policy/on_demand.h"
 #include "offload/policy/operand_buffer.h"
 #include "offload/table/claim.h"
@@ -90,6 +91,7 @@ class PlanFollower {
   const std::shared_ptr<const Program> program_;
   PlannedQueues queues_;
   StepHistory step_;
+  SharedSlots shared_slots_;
   IndexedVector<TensorId, Claim> claims_;
   // Whether the plan has put a tensor's value from before the step in its range.
   IndexedVector<TensorId, bool> loaded_;

@@ -1,8 +1,10 @@
 #include "offload/plan/program.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -16,7 +18,6 @@ namespace {
 void AddInstructions(const Plan& plan, Program& program) {
   const Graph& graph = *program.graph;
   const Dependencies dependencies(graph, plan);
-  OpIndex next_op;
   program.repeated.resize(graph.ops.size());
   program.instructions.reserve(plan.events.size());
   for (const EventIndex index : plan.events.ids()) {
@@ -26,10 +27,8 @@ void AddInstructions(const Plan& plan, Program& program) {
                                .awaited = dependencies.IsAwaited(index),
                                .waits = {waits.begin(), waits.end()}};
     if (event.type == EventType::kCompute) {
-      instruction.repeat = event.op < next_op;
-      if (!instruction.repeat) ++next_op;
-      program.repeated[event.op] = instruction.repeat;
-      program.recomputes |= instruction.repeat;
+      program.repeated[event.op] = event.repeat;
+      program.recomputes |= event.repeat;
     } else if (event.type == EventType::kMalloc || event.type == EventType::kMove) {
       instruction.range =
           ByteRange::At(event.offset, RoomFor(graph.tensors[event.tensor], event.packed_bytes));
@@ -43,6 +42,33 @@ void AddInstructions(const Plan& plan, Program& program) {
     }
     program.instructions.Add(std::move(instruction));
   }
+}
+
+// Each run of overlapping slots takes its own stretch of the block, without the gaps between runs.
+void FindSharedSlots(const Plan& plan, Program& program) {
+  std::vector<std::pair<ByteRange, TensorId>> slots;
+  for (const PlannedSlot& slot : plan.slots) {
+    const Bytes room = AlignUp(program.graph->tensors[slot.tensor].bytes);
+    if (slot.store == Store::kHost && room > 0) {
+      slots.emplace_back(ByteRange::At(slot.offset, room), slot.tensor);
+    }
+  }
+  std::ranges::sort(slots, {}, [](const auto& slot) { return slot.first.begin; });
+  program.shared_slots.resize(program.graph->tensors.size());
+  for (size_t first = 0, last = 0; first < slots.size(); first = last) {
+    ByteRange run = slots[first].first;
+    for (; last < slots.size() && slots[last].first.begin < run.end; ++last) {
+      run.end = std::max(run.end, slots[last].first.end);
+    }
+    if (last == first + 1) continue;
+    for (const auto& [range, id] : std::span(slots).subspan(first, last - first)) {
+      program.shared_slots[id] =
+          ByteRange::At(program.shared_bytes + range.begin - run.begin, range.bytes());
+      program.start[id].slot[MemorySpace::kHost] = false;
+    }
+    program.shared_bytes += run.bytes();
+  }
+  program.host_bytes = program.shared_bytes;
 }
 
 // A plan may free a resident that it will only overwrite, because the last step stored its value.
@@ -85,6 +111,7 @@ Program Compile(std::shared_ptr<const Graph> graph, const Plan& plan) {
     program.arena_bytes = std::max(program.arena_bytes, range.end);
   }
   AddInstructions(plan, program);
+  FindSharedSlots(plan, program);
   RequireCopiesOfFreedResidents(plan, program);
   // A value that no event loads still needs somewhere to rest.
   IndexedVector<TensorId, MemorySpace> home(tensors.size(), MemorySpace::kHost);

@@ -20,7 +20,6 @@ namespace spillway::offload {
 struct Instruction {
   PlanEvent event;
   ByteRange range;  // kMalloc and kMove.
-  bool repeat = false;
   bool awaited = false;
   absl::InlinedVector<Wait, 2> waits;
 };
@@ -28,7 +27,7 @@ struct Instruction {
 // What a tensor must have whenever a step starts.
 struct StartState {
   std::optional<ByteRange> resident;
-  PerSpace<bool> slot;
+  PerSpace<bool> slot;   // One of its own.
   PerSpace<bool> value;  // The step relies on this store having it.
 };
 
@@ -36,6 +35,10 @@ struct Program {
   std::shared_ptr<const Graph> graph;
   IndexedVector<EventIndex, Instruction> instructions;
   IndexedVector<TensorId, StartState> start;
+  // The host slots that overlap others, as parts of one block. The disk has no budget, so each
+  // tensor has a slot of its own there whatever the plan's offsets.
+  IndexedVector<TensorId, std::optional<ByteRange>> shared_slots;
+  Bytes shared_bytes = 0;
   IndexedVector<OpIndex, bool> repeated;
   Bytes arena_bytes = 0;
   // With the values that rest on the host although no event touches them there.
@@ -45,7 +48,7 @@ struct Program {
   double predicted_step_us = 0;  // Set by whoever has the prediction.
 };
 
-// The plan has passed VerifyPlan, and is of the present version.
+// The plan has passed VerifyPlan, is of the present version, and runs its ops in graph order.
 Program Compile(std::shared_ptr<const Graph> graph, const Plan& plan);
 
 }  // namespace spillway::offload

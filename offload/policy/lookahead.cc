@@ -114,7 +114,8 @@ void Lookahead::Reach(std::string_view name, const Op& op, const Entries& entrie
   in_order_ = found && Resembles(*found, name, op, entries);
   after_jump_.reset();
   if (!in_order_) {
-    if ((after_jump_ = Search(name, op, entries))) ++*after_jump_;
+    after_jump_ = Search(name, op, entries);
+    if (after_jump_) ++*after_jump_;
     return;
   }
   const auto bind_all = [&](const std::vector<TensorId>& seen, const std::vector<TensorId>& given) {

@@ -81,6 +81,11 @@ class Entry {
   bool has_room_in(MemorySpace space) const {
     return space == MemorySpace::kDevice ? range_.has_value() : copies_[space].slot.has_value();
   }
+  // What its slot adds to the store's total. A part of another entry's slot adds nothing.
+  Bytes room_taken(MemorySpace store) const {
+    if (store == MemorySpace::kHost && host_slot_is_part_) return 0;
+    return AlignUp(slot(store).value_or(Slot()).bytes);
+  }
   Hazards& hazards(MemorySpace space) { return copies_[space].hazards; }
   // Work that its store does not know of may touch the host slot.
   void LendHostSlot() { host_slot_lent_ = true; }
@@ -160,6 +165,7 @@ class Entry {
   bool constant_ = false;
   bool open_ = false;
   bool host_slot_lent_ = false;
+  bool host_slot_is_part_ = false;
   Table* table_ = nullptr;
   size_t row_ = 0;
   int64_t id_ = kNoTensor;

@@ -74,7 +74,7 @@ absl::StatusOr<Table::Survey> Table::CheckInvariants() const {
     if (entry.range() && entry.range()->bytes() > 0) survey.placed.push_back(&entry);
     taken[MemorySpace::kDevice] += entry.range().value_or(ByteRange()).bytes();
     for (const MemorySpace space : kStoreSpaces) {
-      taken[space] += AlignUp(entry.slot(space).value_or(Slot()).bytes);
+      taken[space] += entry.room_taken(space);
     }
     host_slots += entry.has_room_in(MemorySpace::kHost) ? 1 : 0;
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <memory>
+#include <ranges>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -196,13 +198,44 @@ absl::Status Table::AllocateSlot(Entry& entry, MemorySpace space, Bytes bytes) {
   } else if (bytes > 0) {
     SPILLWAY_ASSIGN_OR_RETURN(slot, store(space).Allocate(bytes, entry.tensor.name));
   }
+  BookSlot(entry, space, slot);
+  return absl::OkStatus();
+}
+
+void Table::BookSlot(Entry& entry, MemorySpace space, Slot slot) {
   entry.copies_[space].slot = slot;
   if (space == MemorySpace::kHost) {
     entry.place_on_host_ = on_host_.size();
     on_host_.push_back(&entry);
   }
-  slot_bytes(space) += AlignUp(slot.bytes);
-  return absl::OkStatus();
+  slot_bytes(space) += entry.room_taken(space);
+}
+
+void Table::GivePartOfSlot(Entry& entry, const Entry& whole, ByteRange part) {
+  entry.host_slot_is_part_ = true;
+  BookSlot(entry, MemorySpace::kHost,
+           whole.slot(MemorySpace::kHost)->Part(part.begin, part.bytes()));
+}
+
+// From the end, so that what is left of the whole keeps its address.
+void Table::CutOutParts(Entry& whole, std::span<Entry* const> holders) {
+  constexpr MemorySpace kHost = MemorySpace::kHost;
+  Slot& rest = *whole.copies_[kHost].slot;
+  const auto cut_at = [&](Bytes offset) {
+    counters_.host_bytes -= rest.bytes - offset;
+    if (offset == 0) return std::exchange(rest, Slot());
+    // This fails only if the table's books are wrong.
+    return SplitPinnedSlot(*options_.pinned_pool, rest, offset).value();
+  };
+  for (Entry* const holder : std::views::reverse(holders)) {
+    Slot& part = *holder->copies_[kHost].slot;
+    const Bytes end = part.offset + part.bytes;
+    if (end < rest.bytes) store(kHost).Free(cut_at(end)).IgnoreError();
+    part = cut_at(part.offset);
+    holder->host_slot_is_part_ = false;
+    counters_.host_bytes += part.bytes;
+  }
+  FreeSlot(whole, kHost);
 }
 
 void Table::FreeSlot(Entry& entry, MemorySpace space) {
@@ -214,7 +247,8 @@ void Table::FreeSlot(Entry& entry, MemorySpace space) {
     // The pool sets the block aside for a stream that follows those users, so nobody waits here.
     Stream& behind = stream(Queue::kCompute);
     absl::Status deferred = WaitUntilEnded(users, &behind);
-    deferred.Update(options_.pinned_pool->RecordUse(store(space).Address(*copy.slot), behind));
+    deferred.Update(
+        options_.pinned_pool->RecordUse(store(space).Address({copy.slot->allocation}), behind));
     if (!deferred.ok()) WaitUntilEnded(users, nullptr).IgnoreError();
   }
   if (space == MemorySpace::kHost) {
@@ -222,8 +256,9 @@ void Table::FreeSlot(Entry& entry, MemorySpace space) {
     on_host_[entry.place_on_host_] = on_host_.back();
     on_host_.pop_back();
   }
-  slot_bytes(space) -= AlignUp(copy.slot->bytes);
-  if (copy.slot->bytes > 0) store(space).Free(*copy.slot).IgnoreError();
+  slot_bytes(space) -= entry.room_taken(space);
+  if (entry.room_taken(space) > 0) store(space).Free(*copy.slot).IgnoreError();
+  if (space == MemorySpace::kHost) entry.host_slot_is_part_ = false;
   copy = {};
 }
 
@@ -268,10 +303,43 @@ void Table::ReshapeHostPool(Bytes wanted) {
   }
 }
 
+// A slot that is freed and taken again goes to the start of its own hole, or into a smaller one.
+// Either way the holes join up. Its bytes stay as they are meanwhile, since the pool is private.
+absl::Status Table::CompactHostPool() {
+  if (own_pinned_pool_ == nullptr) return absl::OkStatus();
+  constexpr MemorySpace kHost = MemorySpace::kHost;
+  std::vector<Entry*> movable;
+  for (Entry* const entry : on_host_) {
+    entry->Close();
+    if (entry->room_taken(kHost) == 0 || entry->any_copy_claimed()) continue;
+    Fences users;
+    entry->hazards(kHost).Collect(Access::kWrite, users);
+    SPILLWAY_RETURN_IF_ERROR(WaitUntilEnded(users, nullptr));
+    movable.push_back(entry);
+  }
+  for (bool moved = true; std::exchange(moved, false);) {
+    std::ranges::sort(movable, {},
+                      [](const Entry* entry) { return entry->slot(kHost)->allocation; });
+    for (Entry* const entry : movable) {
+      Slot& slot = *entry->copies_[kHost].slot;
+      const std::byte* const old = store(kHost).Address(slot);
+      // Only a device that is lost makes these fail.
+      SPILLWAY_RETURN_IF_ERROR(store(kHost).Free(slot));
+      SPILLWAY_RETURN_IF_ERROR(own_pinned_pool_->WaitForPending());
+      SPILLWAY_ASSIGN_OR_RETURN(slot, store(kHost).Allocate(slot.bytes, entry->tensor.name));
+      if (store(kHost).Address(slot) == old) continue;
+      SPILLWAY_RETURN_IF_ERROR(store(kHost).Write(slot, old));
+      moved = true;
+    }
+  }
+  return absl::OkStatus();
+}
+
 void Table::HandOver(Entry& from, Entry& to, MemorySpace space) {
   to.copies_[space] = std::exchange(from.copies_[space], {});
   if (space == MemorySpace::kHost && to.has_room_in(space)) {
     to.host_slot_lent_ = std::exchange(from.host_slot_lent_, false);
+    to.host_slot_is_part_ = std::exchange(from.host_slot_is_part_, false);
     to.place_on_host_ = from.place_on_host_;
     on_host_[to.place_on_host_] = &to;
   }

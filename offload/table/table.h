@@ -74,6 +74,11 @@ class Table {
 
   absl::Status AllocateSlot(Entry& entry, MemorySpace space, Bytes bytes);
   void FreeSlot(Entry& entry, MemorySpace space);
+  // Makes a part of the host slot of `whole` the entry's, which has none. The caller keeps `whole`
+  // until every such slot is freed or cut out.
+  void GivePartOfSlot(Entry& entry, const Entry& whole, ByteRange part);
+  // Makes those parts, which are in ascending order, slots of their own, and frees the rest.
+  void CutOutParts(Entry& whole, std::span<Entry* const> holders);
   // Puts a part of the caller's file in the place of the entry's slot on the disk.
   absl::Status BorrowSlot(Entry& entry, const FilePart& part);
   bool IsInCallersFile(const Entry& entry) const;
@@ -81,6 +86,8 @@ class Table {
   bool HostPoolHasRoomFor(Bytes wanted) const;
   // Makes the private pinned pool take room for this much in one piece, and no more than that.
   void ReshapeHostPool(Bytes wanted);
+  // Moves the host slots that nobody uses together, in a private pool. Waits for their copies.
+  absl::Status CompactHostPool();
   // Gives `to` the copy that `from` has in a space. `to` has no room there.
   void HandOver(Entry& from, Entry& to, MemorySpace space);
 
@@ -120,6 +127,7 @@ class Table {
   absl::Status OpenStores();
   absl::Status OpenStreams();
   Bytes& slot_bytes(MemorySpace space);
+  void BookSlot(Entry& entry, MemorySpace space, Slot slot);
   void NoteUnwanted(const Entry& entry) { unwanted_.push_back(Share(entry)); }
   absl::Status CheckRow(size_t row) const;
   void NoteAddress(const Entry& entry) const;

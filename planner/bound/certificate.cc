@@ -1,6 +1,7 @@
 #include "planner/bound/certificate.h"
 
 #include <algorithm>
+#include <optional>
 #include <string_view>
 
 #include "planner/bound/lower_bound.h"
@@ -8,6 +9,7 @@
 #include "planner/check/simulator.h"
 #include "proto/graph.h"
 #include "proto/hardware.h"
+#include "proto/op_order.h"
 #include "proto/plan.h"
 
 namespace spillway {
@@ -53,14 +55,20 @@ Certificate Certify(const Graph& graph, const Plan& plan, const Hardware& hardwa
                     const Prediction& prediction, bool recompute_allowed) {
   const bool recompute = (recompute_allowed || prediction.recomputed_ops > 0) &&
                          std::ranges::any_of(graph.ops, &Op::recomputable);
-  const LowerBounds bounds = FindLowerBounds(graph, hardware,
+  std::optional<Graph> reordered;
+  if (std::ranges::any_of(graph.ops, &Op::movable)) {
+    reordered = Reordered(graph, OrderOf(WithRepeatsAndSlots(graph, plan)));
+  }
+  const LowerBounds bounds = FindLowerBounds(reordered ? *reordered : graph, hardware,
                                              {.budget_bytes = plan.budget_bytes,
                                               .recompute = recompute,
-                                              .use_disk = prediction.disk_bytes > 0});
+                                              .use_disk = prediction.disk_bytes > 0,
+                                              .host_budget_bytes = plan.host_budget_bytes});
   const double bound_us = bounds.with_options_us;
   return {.swap_only_bound_us = bounds.swap_only_us,
           .bound_us = bound_us,
           .with_recomputation = recompute,
+          .assumes_plan_order = reordered.has_value(),
           // An optimal plan's step may differ from the bound by rounding.
           .gap = bound_us > 0 ? std::max(0.0, (prediction.step_us / bound_us) - 1) : 0,
           .limit = FindLimit(prediction)};

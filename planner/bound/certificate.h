@@ -38,6 +38,8 @@ struct Certificate {
   double bound_us = 0;
   // Whether `bound_us` allows for recomputation. If not, the two bounds are the same.
   bool with_recomputation = false;
+  // Some ops are movable. The bounds then hold for plans that run the ops in this plan's order.
+  bool assumes_plan_order = false;
   // The predicted step over `bound_us`, minus one: 0.03 means at most 3% slower than the best plan.
   double gap = 0;
   Limit limit = Limit::kCompute;

@@ -38,10 +38,8 @@ std::vector<Bytes> BytesInUse(const Graph& graph, const Liveness& liveness) {
 // Finds the gaps between each tensor's uses, and after its last.
 class GapFinder {
  public:
-  GapFinder(const Graph& graph, const Liveness& liveness, bool skip_recomputable)
-      : graph_(graph),
-        op_count_(graph.ops.next_id().value()),
-        skip_recomputable_(skip_recomputable) {
+  GapFinder(const Graph& graph, const Liveness& liveness, Skipped skipped)
+      : graph_(graph), op_count_(graph.ops.next_id().value()), skipped_(skipped) {
     for (const TensorId id : graph.tensors.ids()) {
       if (const std::optional<LiveRange> extent = liveness.ExtentOf(id)) {
         Follow(id, liveness.UsesOf(id), extent->last);
@@ -109,8 +107,8 @@ class GapFinder {
     gap.bytes = graph_.tensors[id].bytes;
     gap.dirty = written.has_value();
     gap.written = written.value_or(0);
-    if (gap.bytes == 0 || (gap.to <= gap.from + 1 && !gap.arrives)) return;
-    if (gap.dirty && skip_recomputable_ && graph_.ops[OpIndex(Wrap(gap.written))].recomputable) {
+    if (gap.bytes == 0 || (gap.arrives ? skipped_.arriving : gap.to <= gap.from + 1)) return;
+    if (gap.dirty && skipped_.recomputable && graph_.ops[OpIndex(Wrap(gap.written))].recomputable) {
       return;
     }
     found_.push_back({id, gap});
@@ -118,13 +116,13 @@ class GapFinder {
 
   const Graph& graph_;
   int32_t op_count_;
-  bool skip_recomputable_;
+  Skipped skipped_;
   std::vector<Found> found_;
 };
 
 }  // namespace
 
-Gaps::Gaps(const Graph& graph, Bytes budget_bytes, bool skip_recomputable)
+Gaps::Gaps(const Graph& graph, Bytes budget_bytes, Skipped skipped)
     : op_count_(graph.ops.next_id().value()), time_before_us_(1) {
   const Liveness liveness(graph);
   for (const Bytes in_use : BytesInUse(graph, liveness)) {
@@ -133,7 +131,7 @@ Gaps::Gaps(const Graph& graph, Bytes budget_bytes, bool skip_recomputable)
   for (int32_t op = 0; op < 2 * op_count_; ++op) {
     time_before_us_.push_back(time_before_us_.back() + graph.ops[OpIndex(Wrap(op))].time_us);
   }
-  std::vector<Gap> gaps = GapFinder(graph, liveness, skip_recomputable).TakeGaps();
+  std::vector<Gap> gaps = GapFinder(graph, liveness, skipped).TakeGaps();
   by_end_ = Tabulate(gaps, &Gap::to);
   by_start_ = Tabulate(gaps, &Gap::from);
   std::erase_if(gaps, [](const Gap& gap) { return !gap.dirty; });

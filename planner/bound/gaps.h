@@ -41,11 +41,16 @@ struct Gap {
   }
 };
 
+// Values that take room only while they are operands, and that cost nothing to bring back.
+struct Skipped {
+  bool recomputable = false;  // Those that a recomputable op writes.
+  bool arriving = false;      // Inputs before their first use.
+};
+
 class Gaps {
  public:
-  // The graph has at least one op. With `skip_recomputable`, values that a recomputable op writes
-  // take room only while they are operands.
-  Gaps(const Graph& graph, Bytes budget_bytes, bool skip_recomputable);
+  // The graph has at least one op.
+  Gaps(const Graph& graph, Bytes budget_bytes, Skipped skipped);
 
   int32_t op_count() const { return op_count_; }
   // Each gap once, in the step in which it ends.

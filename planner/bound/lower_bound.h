@@ -6,6 +6,8 @@
 #ifndef SPILLWAY_PLANNER_BOUND_LOWER_BOUND_H_
 #define SPILLWAY_PLANNER_BOUND_LOWER_BOUND_H_
 
+#include <optional>
+
 #include "base/bytes.h"
 #include "proto/graph.h"
 #include "proto/hardware.h"
@@ -16,6 +18,7 @@ struct BoundOptions {
   Bytes budget_bytes = 0;
   bool recompute = true;  // Ops that are marked recomputable may run again.
   bool use_disk = false;  // The disk's queues may copy beside the host's.
+  std::optional<Bytes> host_budget_bytes;
 };
 
 struct LowerBounds {
@@ -23,7 +26,8 @@ struct LowerBounds {
   double with_options_us = 0;  // The same, unless some op may run again.
 };
 
-// The graph and the hardware are valid. The work is bounded, and the result is deterministic.
+// The graph and the hardware are valid. The bounds are for the ops in graph order. The work is
+// bounded, and the result is deterministic.
 LowerBounds FindLowerBounds(const Graph& graph, const Hardware& hardware,
                             const BoundOptions& options);
 

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/byte_range.h"
 #include "base/bytes.h"
 #include "base/index.h"
 #include "planner/check/position_set.h"
@@ -38,48 +39,67 @@ struct History {
   Frontier accessed;
 };
 
-// A range of the arena's bytes. Its two offsets are replaced by their ranks among those of all the
-// plan's ranges, so that they can index a table.
+// A range of the arena's bytes, or of a store's. Its two offsets are replaced by their ranks among
+// those of all the plan's ranges there, so that they can index a table.
 struct RankRange {
   uint32_t first = 0;
   uint32_t last = 0;
 };
 
-// The ranges of the resident tensors, then of each kMalloc and kMove, in order.
-struct RankedArena {
+struct RankedRanges {
   std::vector<RankRange> ranges;
   uint32_t positions = 0;
 };
 
-RankedArena RankArena(const Graph& graph, const Plan& plan) {
+RankedRanges Rank(const std::vector<ByteRange>& ranges) {
   struct End {
     Bytes offset;
-    size_t slot;  // Twice the range's index, plus one for its upper end.
+    size_t index;  // Twice the range's index, plus one for its upper end.
   };
   std::vector<End> ends;
-  ends.reserve(plan.events.size() + (2 * plan.resident.size()));
+  ends.reserve(2 * ranges.size());
+  for (const ByteRange range : ranges) {
+    ends.push_back({range.begin, ends.size()});
+    ends.push_back({range.end, ends.size()});
+  }
+  std::ranges::sort(ends, {}, &End::offset);
+
+  RankedRanges ranked{.ranges = std::vector<RankRange>(ranges.size()), .positions = 1};
+  Bytes offset = 0;
+  for (const End& end : ends) {
+    if (std::exchange(offset, end.offset) != end.offset) ++ranked.positions;
+    RankRange& range = ranked.ranges[end.index / 2];
+    (end.index % 2 == 0 ? range.first : range.last) = ranked.positions - 1;
+  }
+  return ranked;
+}
+
+// The ranges of the resident tensors, then of each kMalloc and kMove, in order.
+RankedRanges RankArena(const Graph& graph, const Plan& plan) {
+  std::vector<ByteRange> ranges;
   const auto add = [&](const auto& placed) {
-    const Bytes room = RoomFor(graph.tensors[placed.tensor], placed.packed_bytes);
-    ends.push_back({placed.offset, ends.size()});
-    ends.push_back({placed.offset + room, ends.size()});
+    ranges.push_back(
+        ByteRange::At(placed.offset, RoomFor(graph.tensors[placed.tensor], placed.packed_bytes)));
   };
   for (const Resident& resident : plan.resident) add(resident);
   for (const PlanEvent& event : plan.events) {
     if (event.type == EventType::kMalloc || event.type == EventType::kMove) add(event);
   }
-  std::ranges::sort(ends, {}, &End::offset);
-
-  RankedArena ranked{.ranges = std::vector<RankRange>(ends.size() / 2), .positions = 1};
-  Bytes offset = 0;
-  for (const End& end : ends) {
-    if (std::exchange(offset, end.offset) != end.offset) ++ranked.positions;
-    RankRange& range = ranked.ranges[end.slot / 2];
-    (end.slot % 2 == 0 ? range.first : range.last) = ranked.positions - 1;
-  }
-  return ranked;
+  return Rank(ranges);
 }
 
-// Remembers the last accesses of each part of the arena by the tensors that have left it.
+// The plan's slots in order, with the disk's laid above the host's.
+RankedRanges RankSlots(const Graph& graph, const Plan& plan) {
+  std::vector<ByteRange> ranges;
+  ranges.reserve(plan.slots.size());
+  for (const PlannedSlot& slot : plan.slots) {
+    ranges.push_back(ByteRange::At(slot.offset + (slot.store == Store::kDisk ? kMaxBytes : 0),
+                                   AlignUp(graph.tensors[slot.tensor].bytes)));
+  }
+  return Rank(ranges);
+}
+
+// Remembers the last accesses of each part of a space by the tensors that have left it.
 class ReleasedBytes {
  public:
   explicit ReleasedBytes(size_t positions) : starts_(positions), parts_(positions) {
@@ -130,9 +150,15 @@ class HazardTracker {
       : graph_(graph),
         ranked_(RankArena(graph, plan)),
         released_(ranked_.positions),
+        ranked_slots_(RankSlots(graph, plan)),
+        in_stores_(ranked_slots_.positions),
         tensors_(graph.tensors.size()),
         resident_count_(plan.resident.size()) {
     for (const Resident& resident : plan.resident) Malloc(tensors_[resident.tensor]);
+    auto range = ranked_slots_.ranges.begin();
+    for (const PlannedSlot& slot : plan.slots) {
+      tensors_[slot.tensor].slots[static_cast<size_t>(slot.store)] = *range++;
+    }
     for (const Pin& pin : graph.pins) {
       pin_ends_.emplace_back(pin.first_op, pin.tensor);
       pin_ends_.emplace_back(pin.last_op, pin.tensor);
@@ -157,12 +183,8 @@ class HazardTracker {
         Free(tensor);
         break;
       case EventType::kSwapIn:
-        Read(tensor.stored[static_cast<size_t>(event.store)]);
-        Write(tensor.device);
-        break;
       case EventType::kSwapOut:
-        Read(tensor.device);
-        Write(tensor.stored[static_cast<size_t>(event.store)]);
+        Swap(tensor, event);
         break;
       default:
         Read(tensor.device);
@@ -185,7 +207,9 @@ class HazardTracker {
   struct TensorState {
     RankRange range;  // Empty while it is off the device.
     History device;
-    std::array<History, 2> stored;  // By store.
+    // By store. A plan of version 1 lists no slots, and none of its copies overlap.
+    std::array<History, kStores.size()> stored;
+    std::array<RankRange, kStores.size()> slots;
   };
 
   void Read(History& history) {
@@ -199,6 +223,16 @@ class HazardTracker {
     Frontier write;
     write[queue_] = stamp_;
     history = {write, write};
+  }
+
+  void Swap(TensorState& tensor, const PlanEvent& event) {
+    History& stored = tensor.stored[static_cast<size_t>(event.store)];
+    const RankRange slot = tensor.slots[static_cast<size_t>(event.store)];
+    Join(stored.accessed, in_stores_.Take(slot));
+    const bool in = event.type == EventType::kSwapIn;
+    Read(in ? stored : tensor.device);
+    Write(in ? tensor.device : stored);
+    in_stores_.Release(slot, stored.accessed);
   }
 
   void Malloc(TensorState& tensor) {
@@ -222,8 +256,10 @@ class HazardTracker {
   }
 
   const Graph& graph_;
-  RankedArena ranked_;
+  RankedRanges ranked_;
   ReleasedBytes released_;
+  RankedRanges ranked_slots_;
+  ReleasedBytes in_stores_;
   IndexedVector<TensorId, TensorState> tensors_;
   size_t resident_count_;
   size_t next_range_ = 0;

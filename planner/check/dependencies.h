@@ -77,7 +77,7 @@ struct Wait {
 
 // The waits are the same in every step. They cover:
 //  - device bytes, also of the tensors that are released at the step boundary;
-//  - each tensor's copy in each store;
+//  - the bytes of each store;
 //  - pins, whose first and last op count as reading the tensor.
 // What the host does between steps is not an event. Before it overwrites an input's stored copy, or
 // reads an output, it must itself wait for the last event that touches those bytes.

@@ -89,7 +89,6 @@ class Clock {
 void AddWork(const Graph& graph, const Plan& plan, const std::vector<Task>& tasks,
              Prediction& prediction) {
   PerQueue<Bytes> copied;
-  OpIndex next_op;
   for (const Task& task : tasks) {
     const PlanEvent& event = plan.events[task.event];
     prediction.busy_us[task.queue] += task.duration_us;
@@ -97,9 +96,8 @@ void AddWork(const Graph& graph, const Plan& plan, const std::vector<Task>& task
       Bytes& total = copied[task.queue];
       total = std::min(total + graph.tensors[event.tensor].bytes, kMaxBytes);
       if (event.type == EventType::kMove) prediction.move_us += task.duration_us;
-    } else if (event.op == next_op) {
+    } else if (!event.repeat) {
       prediction.compute_us += task.duration_us;
-      ++next_op;
     } else {
       prediction.recompute_us += task.duration_us;
       ++prediction.recomputed_ops;
@@ -118,19 +116,11 @@ void AddRoom(const Graph& graph, const Plan& plan, Prediction& prediction) {
     prediction.arena_bytes = std::max(prediction.arena_bytes, end);
   };
   for (const Resident& resident : plan.resident) place(resident);
-
-  IndexedVector<TensorId, bool> has_host_slot(graph.tensors.size());
-  IndexedVector<TensorId, bool> has_disk_slot(graph.tensors.size());
   for (const PlanEvent& event : plan.events) {
     if (event.type == EventType::kMalloc || event.type == EventType::kMove) place(event);
-    if (event.type != EventType::kSwapIn && event.type != EventType::kSwapOut) continue;
-    const bool host = event.store == Store::kHost;
-    IndexedVector<TensorId, bool>& has_slot = host ? has_host_slot : has_disk_slot;
-    if (has_slot[event.tensor]) continue;
-    has_slot[event.tensor] = true;
-    (host ? prediction.host_bytes : prediction.disk_bytes) +=
-        AlignUp(graph.tensors[event.tensor].bytes);
   }
+  prediction.host_bytes = StoreBytes(graph, plan, Store::kHost);
+  prediction.disk_bytes = StoreBytes(graph, plan, Store::kDisk);
 }
 
 }  // namespace
@@ -146,8 +136,10 @@ Prediction Simulate(const Graph& graph, const Plan& plan, const Hardware& hardwa
     const double advance_us = (clock.queue_ends_us()[queue] - warm_us[queue]) / kTimedSteps;
     prediction.step_us = std::max(prediction.step_us, advance_us);
   }
-  AddWork(graph, plan, clock.tasks(), prediction);
-  AddRoom(graph, plan, prediction);
+  const std::optional<Plan> completed =
+      plan.version == 1 ? std::optional(WithRepeatsAndSlots(graph, plan)) : std::nullopt;
+  AddWork(graph, completed ? *completed : plan, clock.tasks(), prediction);
+  AddRoom(graph, completed ? *completed : plan, prediction);
   prediction.stall_us = std::max(0.0, prediction.step_us - prediction.busy_us[Queue::kCompute]);
   return prediction;
 }

@@ -37,7 +37,7 @@ struct Prediction {
 
   PerQueue<double> busy_us;
 
-  // The slots of the tensors that swap to or from each store.
+  // The end of the highest slot in each store.
   Bytes host_bytes = 0;
   Bytes disk_bytes = 0;
   // The end of the highest range that the plan uses.

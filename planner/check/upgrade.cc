@@ -8,7 +8,6 @@
 #include "absl/strings/str_cat.h"
 #include "base/index.h"
 #include "base/status_macros.h"
-#include "planner/check/simulator.h"
 #include "planner/check/verifier.h"
 
 namespace spillway {
@@ -40,7 +39,7 @@ class DropFinder {
 
   void Visit(EventIndex index, const PlanEvent& event) {
     if (event.type == EventType::kCompute) {
-      VisitOp(event.op);
+      VisitOp(event.op, !event.repeat);
       return;
     }
     Copies& copies = tensors_[event.tensor];
@@ -57,9 +56,7 @@ class DropFinder {
     }
   }
 
-  void VisitOp(OpIndex op) {
-    const bool first_run = op == next_op_;
-    if (first_run) ++next_op_;
+  void VisitOp(OpIndex op, bool first_run) {
     for (const TensorId id : graph_.ops[op].writes) {
       Copies& copies = tensors_[id];
       copies.on_device = op.value();
@@ -74,7 +71,6 @@ class DropFinder {
   const Graph& graph_;
   IndexedVector<TensorId, Copies> tensors_;
   IndexedVector<EventIndex, bool> drops_;
-  OpIndex next_op_;
 };
 
 IndexedVector<EventIndex, PlanEvent> WithDroppedValuesStored(const Graph& graph, const Plan& plan) {
@@ -96,13 +92,14 @@ IndexedVector<EventIndex, PlanEvent> WithDroppedValuesStored(const Graph& graph,
 
 absl::StatusOr<Plan> UpgradePlan(const Graph& graph, Plan plan) {
   SPILLWAY_RETURN_IF_ERROR(VerifyPlan(graph, plan));
-  if (!std::exchange(plan.may_drop_persistent_values, false) || VerifyPlan(graph, plan).ok()) {
-    return plan;
-  }
+  if (std::exchange(plan.version, kPlanVersion) == kPlanVersion) return plan;
+  plan = WithRepeatsAndSlots(graph, std::move(plan));
+  if (VerifyPlan(graph, plan).ok()) return plan;
   plan.events = WithDroppedValuesStored(graph, plan);
+  plan = WithRepeatsAndSlots(graph, std::move(plan));
   if (plan.host_budget_bytes) {
     plan.host_budget_bytes =
-        std::max(*plan.host_budget_bytes, Simulate(graph, plan, Hardware()).host_bytes);
+        std::max(*plan.host_budget_bytes, StoreBytes(graph, plan, Store::kHost));
   }
   // Only a plan that was written by hand can need a slot's older value after the new store.
   if (const absl::Status fault = VerifyPlan(graph, plan); !fault.ok()) {

@@ -1,5 +1,6 @@
-// Brings a plan of format version 1 up to version 2, in which an abort loses no persistent value.
-// That takes the plan's graph, so reading the file cannot do it.
+// Brings a plan of format version 1 up to version 2, which states its repeats and its slots, and in
+// which an abort loses no persistent value. That takes the plan's graph, so reading the file cannot
+// do it.
 
 #ifndef SPILLWAY_PLANNER_CHECK_UPGRADE_H_
 #define SPILLWAY_PLANNER_CHECK_UPGRADE_H_

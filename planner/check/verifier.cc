@@ -1,6 +1,7 @@
 #include "planner/check/verifier.h"
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
@@ -18,6 +19,9 @@
 #include "base/index.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "planner/check/verify/fault.h"
+#include "planner/check/verify/op_runs.h"
+#include "planner/check/verify/slots.h"
 #include "proto/fingerprint.h"
 #include "proto/graph.h"
 #include "proto/plan.h"
@@ -34,15 +38,8 @@ constexpr int kStepsToReplay = 2;
 using Value = int64_t;
 constexpr Value kNoValue = -1;
 
-template <typename... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
-
-template <typename... Parts>
-absl::Status At(const absl::Status& fault, const Parts&... where) {
-  return Invalid(where..., ": ", fault.message());
-}
+using verify::At;
+using verify::Invalid;
 
 std::string_view TypeName(EventType type) {
   switch (type) {
@@ -71,7 +68,6 @@ struct TensorState {
   std::optional<ByteRange> resident_range;
   int32_t open_pins = 0;
   bool starts_on_disk = false;
-  bool has_host_slot = false;
 
   Value& stored(Store store) { return store == Store::kHost ? on_host : on_disk; }
   bool has_latest_somewhere() const {
@@ -85,6 +81,8 @@ class Replay {
       : graph_(graph),
         plan_(plan),
         state_(graph.tensors.size()),
+        slots_{verify::Slots(graph, Store::kHost), verify::Slots(graph, Store::kDisk)},
+        runs_(graph),
         first_value_read_(graph.ops.size()),
         pins_by_start_(graph.pins),
         pins_by_end_(graph.pins) {
@@ -108,6 +106,9 @@ class Replay {
   }
 
   absl::Status Run() {
+    for (verify::Slots& slots : slots_) {
+      if (const absl::Status fault = slots.Add(plan_); !fault.ok()) return At(fault, "slots");
+    }
     for (const TensorId id : plan_.starts_on_disk) {
       if (const absl::Status fault = StartOnDisk(id); !fault.ok()) {
         return At(fault, "starts_on_disk");
@@ -171,7 +172,8 @@ class Replay {
   }
 
   absl::Status RunStep() {
-    next_op_ = OpIndex(0);
+    runs_.BeginStep();
+    has_run_.assign(graph_.ops.size(), false);
     values_read_.clear();
     pins_started_ = pins_ended_ = holds_ended_ = 0;
     for (const TensorId id : graph_.tensors.ids()) {
@@ -192,7 +194,7 @@ class Replay {
 
   absl::Status RunEvent(const PlanEvent& event) {
     if (event.type > EventType::kCompute) return Invalid("the event has no valid type");
-    if (event.type == EventType::kCompute) return Compute(event.op);
+    if (event.type == EventType::kCompute) return Compute(event.op, !event.repeat);
     const TensorId id = event.tensor;
     SPILLWAY_RETURN_IF_ERROR(CheckExists(id));
     if (event.type == EventType::kMalloc) {
@@ -200,8 +202,7 @@ class Replay {
       return Take(id, event.offset, event.packed_bytes);
     }
     SPILLWAY_RETURN_IF_ERROR(CheckOnDevice(id));
-    const bool is_swap = event.type == EventType::kSwapIn || event.type == EventType::kSwapOut;
-    SPILLWAY_RETURN_IF_ERROR(is_swap ? Swap(event) : Leave(event));
+    SPILLWAY_RETURN_IF_ERROR(IsSwap(event) ? Swap(event) : Leave(event));
     return CheckPinAndHold(id);
   }
 
@@ -266,22 +267,23 @@ class Replay {
     if (event.store > Store::kDisk) return Invalid(Name(id), " is swapped with an unknown store");
     TensorState& state = state_[id];
     Value& stored = state.stored(event.store);
-    const bool host = event.store == Store::kHost;
+    verify::Slots& slots = slots_[static_cast<size_t>(event.store)];
+    SPILLWAY_RETURN_IF_ERROR(slots.CheckHasSlot(id));
     if (event.type == EventType::kSwapIn) {
       if (stored == kNoValue) {
-        return Invalid(Name(id), " has no copy on the ", host ? "host" : "disk");
+        return Invalid(Name(id), " has no copy on the ",
+                       event.store == Store::kHost ? "host" : "disk");
       }
       state.on_device = stored;
-    } else {
-      if (state.on_device == kNoValue) return Invalid(Name(id), " has no value yet");
-      stored = state.on_device;
+      return absl::OkStatus();
     }
-    if (!host || std::exchange(state.has_host_slot, true)) return absl::OkStatus();
-    host_bytes_ += AlignUp(graph_.tensors[id].bytes);
-    const Bytes host_budget = plan_.host_budget_bytes.value_or(kMaxBytes);
-    if (host_bytes_ <= host_budget) return absl::OkStatus();
-    return Invalid(Name(id), " brings the host copies to ", host_bytes_,
-                   " bytes, past the host budget of ", host_budget, " bytes");
+    if (state.on_device == kNoValue) return Invalid(Name(id), " has no value yet");
+    stored = state.on_device;
+    for (const TensorId other : slots.Fill(id)) {
+      state_[other].stored(event.store) = kNoValue;
+      SPILLWAY_RETURN_IF_ERROR(CheckPinAndHold(other));
+    }
+    return absl::OkStatus();
   }
 
   absl::Status CheckPinAndHold(TensorId id) const {
@@ -296,7 +298,7 @@ class Replay {
   absl::Status CheckHold(TensorId id) const {
     const TensorState& state = state_[id];
     const Tensor& tensor = graph_.tensors[id];
-    if (!tensor.held_until || *tensor.held_until < next_op_ || state.latest == kNoValue ||
+    if (!tensor.held_until || has_run_[*tensor.held_until] || state.latest == kNoValue ||
         state.has_latest_somewhere()) {
       return absl::OkStatus();
     }
@@ -308,7 +310,7 @@ class Replay {
   absl::Status CheckRestored(OpIndex op) {
     for (const TensorId id : graph_.ops[op].writes) {
       SPILLWAY_RETURN_IF_ERROR(CheckHold(id));
-      if (IsPersistent(graph_.tensors[id].kind) && !plan_.may_drop_persistent_values &&
+      if (IsPersistent(graph_.tensors[id].kind) && plan_.version > 1 &&
           !state_[id].has_latest_somewhere()) {
         return Invalid(Name(id), " has been dropped, so an abort before this op would lose it");
       }
@@ -319,18 +321,9 @@ class Replay {
     return absl::OkStatus();
   }
 
-  absl::Status Compute(OpIndex index) {
-    if (!graph_.ops.contains(index)) {
-      return Invalid("there is no op ", index, ": the graph has ", graph_.ops.size());
-    }
-    if (index > next_op_) {
-      return Invalid(Describe(graph_, index), " runs before ", Describe(graph_, next_op_));
-    }
+  absl::Status Compute(OpIndex index, bool first_run) {
+    SPILLWAY_RETURN_IF_ERROR(runs_.Run(index, !first_run));
     const Op& op = graph_.ops[index];
-    const bool first_run = index == next_op_;
-    if (!first_run && !op.recomputable) {
-      return Invalid(Describe(graph_, index), " runs again, but is not recomputable");
-    }
     if (first_run) {
       if (const absl::Status fault = CheckRestored(index); !fault.ok()) {
         return At(fault, Describe(graph_, index));
@@ -338,7 +331,7 @@ class Replay {
       first_value_read_[index] = values_read_.size();
       for (const TensorId id : op.reads) values_read_.push_back(state_[id].latest);
       for (const TensorId id : op.writes) state_[id].latest = WrittenBy(index);
-      ++next_op_;
+      has_run_[index] = true;
     }
     absl::Status fault = RunOp(index);
     if (fault.ok() && first_run) fault = AdvancePins(index);
@@ -403,7 +396,7 @@ class Replay {
   }
 
   absl::Status FinishStep() {
-    if (graph_.ops.contains(next_op_)) return Invalid(Describe(graph_, next_op_), " has not run");
+    SPILLWAY_RETURN_IF_ERROR(runs_.EndStep());
     for (const TensorId id : graph_.tensors.ids()) {
       const TensorKind kind = graph_.tensors[id].kind;
       if ((IsPersistent(kind) || kind == TensorKind::kOutput) &&
@@ -443,10 +436,11 @@ class Replay {
   IndexedVector<TensorId, TensorState> state_;
   absl::btree_map<Bytes, TakenRange> taken_;          // By end.
   std::vector<std::pair<TensorId, Bytes>> paddings_;  // Of all packed groups, sorted.
-  Bytes host_bytes_ = 0;
+  std::array<verify::Slots, kStores.size()> slots_;
+  verify::OpRuns runs_;
 
   int64_t step_ = 0;
-  OpIndex next_op_;
+  IndexedVector<OpIndex, bool> has_run_;  // From when its operands have their new values.
   // What each op read when it first ran in this step.
   std::vector<Value> values_read_;
   IndexedVector<OpIndex, size_t> first_value_read_;
@@ -478,6 +472,10 @@ absl::Status VerifyPlan(const Graph& graph, const Plan& plan) {
   }
   SPILLWAY_RETURN_IF_ERROR(CheckLimit("budget_bytes", plan.budget_bytes));
   SPILLWAY_RETURN_IF_ERROR(CheckLimit("host_budget_bytes", plan.host_budget_bytes.value_or(0)));
+  if (plan.version < 1 || plan.version > kPlanVersion) {
+    return Invalid("there is no plan version ", plan.version);
+  }
+  if (plan.version == 1) return Replay(graph, WithRepeatsAndSlots(graph, plan)).Run();
   return Replay(graph, plan).Run();
 }
 

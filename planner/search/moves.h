@@ -18,6 +18,7 @@ enum class SearchMove : uint8_t {
   kKeepAtStall,       // Keeps gaps whose copies make up a stall, and evicts others instead.
 
   // On the sequence.
+  kRepeatAcrossCut,   // Replaces all repeats by those of a cheapest cut through the step.
   kAddBatch,          // Adds the cheapest chains for a share of the stalled time.
   kRetunePreference,  // Looks for ranks that suit the repeats better.
   kTakeBackRepeats,   // Removes a few repeats.
@@ -31,9 +32,9 @@ enum class SearchMove : uint8_t {
 };
 
 inline constexpr auto kSearchMoveNames = std::to_array<std::string_view>(
-    {"change_preference", "evict_at_stall", "keep_at_stall", "add_batch", "retune_preference",
-     "take_back_repeats", "replace_repeats", "add_repeats", "place_again", "place_with_margin",
-     "place_other_evictions"});
+    {"change_preference", "evict_at_stall", "keep_at_stall", "repeat_across_cut", "add_batch",
+     "retune_preference", "take_back_repeats", "replace_repeats", "add_repeats", "place_again",
+     "place_with_margin", "place_other_evictions"});
 static_assert(kSearchMoveNames.size() == static_cast<size_t>(SearchMove::kPlaceOtherEvictions) + 1);
 
 }  // namespace spillway::search

@@ -54,6 +54,7 @@ struct WorkParameters {
   double runs_per_placement = 60;  // One greedy packing, writing the plan, and simulating it.
   // And in units of work.
   double per_chain_op = 8;       // Looking at one op while building a chain.
+  double per_room_visit = 3;     // Looking at one block while making room in the arena.
   double per_pack_effort = 2e8;  // Pack at an effort of one, if it cannot stop early.
 };
 
@@ -79,6 +80,14 @@ struct Pace {
   double least_gain = 0;
   // The search ends early once this share of its rounds, in a row, has made no progress.
   double idle_share = 1;
+};
+
+struct OrderParameters {
+  // The runs of the timeline that tune the preference before the two orders are compared.
+  double preference_runs = 120;
+  // That comparison is rough, and leaves out repeats, for which moved ops leave more room. So the
+  // graph's own order is kept only if it gains this much, or does not stall.
+  double least_gain_in_place = 0.05;
 };
 
 struct EvictionParameters {
@@ -136,9 +145,26 @@ struct EvictionParameters {
   double local_refill_chance = 0.5;
 };
 
+// These matter only where the host budget sends some tensors to the disk.
+struct StoreParameters {
+  // The step is cut into so many periods, for which the disk's queues are booked.
+  int64_t periods = 512;
+  // A copy may at first wait for one period, and twice as long in each of so many passes. A tensor
+  // that waits takes room on the device.
+  int64_t waiting_passes = 4;
+  // Then the queues get this share more time, and twice as much more in each further pass.
+  double first_stretch = 0.125;
+  int64_t stretching_passes = 8;
+  // Pack's effort for the slots that share the host's room.
+  double pack_effort = 0.005;
+};
+
 struct RecomputeParameters {
   // With a smaller loss to stalls than this, no repeat could pay for itself.
   double least_stall = 2e-4;
+  // If the bound proves a larger loss than this, repeats are tried before swapping alone, which is
+  // then left out if it cannot win.
+  double sure_stall = 0.1;
 
   // Shares of the budget that the repeats leave free. Room is cheaper to win by dropping values
   // than by swapping them, so a margin can cost less than placement loses without one. The next is
@@ -147,6 +173,10 @@ struct RecomputeParameters {
   int64_t margins_tried = 4;
   double placement_loss = 0.002;
   double least_margin_gain = 0.001;
+
+  // The weights of the link's time, against the ops', for which a cut through the step is tried.
+  // Heavier ones repeat so much that the ops become the limit.
+  std::array<double, 4> cut_weights = {0.1, 0.3, 0.5, 0.7};
 
   // The most ops that one chain looks at. Longer chains grow link by link, since the inputs of a
   // repeat have gaps that can be dropped in turn.
@@ -244,6 +274,8 @@ struct PlacementParameters {
   int64_t full_view_work = 6'000'000;
   int64_t full_view_work_per_event = 20;
   int64_t narrowing = 32;
+  // It also narrows while more tensors than this make way at once, as for a wide group.
+  int64_t most_displaced_in_full_view = 16;
   // Only so many of the windows that are cheapest now are priced against later allocations.
   int64_t shortlist = 16;
   // A displaced tensor may displace smaller ones, to this depth. Each level multiplies the work.
@@ -281,7 +313,9 @@ struct SearchParameters {
 
   WorkParameters work;
   RoundParameters rounds;
+  OrderParameters order;
   EvictionParameters eviction;
+  StoreParameters stores;
   RecomputeParameters recompute;
   PlacementParameters placement;
   PinParameters pins;

@@ -1,6 +1,8 @@
 #include "planner/search/problem.h"
 
 #include <algorithm>
+#include <optional>
+#include <vector>
 
 #include "proto/hardware.h"
 #include "proto/liveness.h"
@@ -27,6 +29,19 @@ double TicksPerMicrosecond(const Graph& graph, const Hardware& hardware) {
 }
 
 }  // namespace
+
+Graph WithPins(Graph graph, const std::vector<TensorId>& tensors) {
+  if (graph.ops.empty() || tensors.empty()) return graph;
+  const Liveness liveness(graph);
+  for (const TensorId id : tensors) {
+    if (const std::optional<LiveRange> extent = liveness.ExtentOf(id)) {
+      graph.pins.push_back({id, extent->first, extent->last});
+    } else if (IsPersistent(graph.tensors[id].kind)) {
+      graph.pins.push_back({id, OpIndex(0), OpIndex(graph.ops.next_id().value() - 1)});
+    }
+  }
+  return graph;
+}
 
 Problem::Problem(const Graph& graph, const PlanOptions& options, const SearchParameters& parameters)
     : graph_(graph),

@@ -32,6 +32,10 @@ using Position = int32_t;
 // Time as an integer, so that "ends exactly when the other starts" survives arithmetic.
 using Ticks = int64_t;
 
+// The graph with each of the tensors pinned over its extent. A persistent tensor stays on the
+// device even if the step never uses it.
+Graph WithPins(Graph graph, const std::vector<TensorId>& tensors);
+
 class Problem {
  public:
   // The graph and the options must outlive the problem. Tensors that are never offloaded are

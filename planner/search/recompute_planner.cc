@@ -5,9 +5,11 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/bytes.h"
+#include "planner/search/recompute/cut_sequences.h"
 #include "planner/search/recompute/recompute_search.h"
 #include "planner/search/recompute/versions.h"
 #include "planner/search/residency/timeline.h"
@@ -45,6 +47,7 @@ class RecomputePlanner {
           (best && best->prediction.step_us <= (1 + least_gain) * promised_us)) {
         return;
       }
+      if (search.liveness().sequence.size() == problem_.graph().ops.size()) continue;
       absl::StatusOr<Candidate> found =
           PlanSwaps(search.liveness(), search.preference(),
                     scale_ * parameters_.work.swapping_with_repeats, rounds_, statistics_);
@@ -66,17 +69,31 @@ class RecomputePlanner {
                    : problem_.budget();
     const size_t descents = Descents(parameters_);
     const double descent_work = scale_ * parameters_.work.descent;
-    workers_.RunRound(descents, [&](RecomputeSearch& search) { search.SetBudget(budget); });
+    workers_.RunRound(descents, [&](RecomputeSearch& search, size_t) { search.SetBudget(budget); });
     const double first_step_us = StepUs();
-    workers_.RunRound(descents, [&](RecomputeSearch& search) { search.Descend(descent_work); });
+    // One further worker starts from the cut with fewest repeats, and one from the best of the
+    // rest.
+    const std::vector<Sequence> cuts = exchange && parameters_.IsOn(SearchMove::kRepeatAcrossCut)
+                                           ? CutSequences(problem_, versions_)
+                                           : std::vector<Sequence>();
+    const size_t count = std::min(descents + std::min<size_t>(cuts.size(), 2), rounds_.workers());
+    workers_.RunRound(count, [&](RecomputeSearch& search, size_t worker) {
+      if (worker < descents) {
+        search.Descend(descent_work);
+      } else {
+        search.DescendFrom(
+            worker == descents ? std::span(cuts).first(1) : std::span(cuts).subspan(1),
+            descent_work);
+      }
+    });
     if (exchange) {
       rounds_.Advance(static_cast<double>(descents) * descent_work);
       workers_.Improve(scale_ * parameters_.work.exchange, WorkPerRun(workers_.best().liveness()),
                        parameters_.recompute.exchange_pace,
                        [](RecomputeSearch& search, double work) { search.Exchange(work); });
     }
-    statistics_.push_back(
-        {Stage::kRecomputation, budget, first_step_us, StepUs(), workers_.TakeTally()});
+    statistics_.push_back({Stage::kRecomputation, budget, first_step_us, StepUs(),
+                           workers_.TakeTally(), workers_.best().timing().host_excess});
   }
 
   const Problem& problem_;

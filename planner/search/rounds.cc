@@ -17,7 +17,7 @@ Rounds::Rounds(const RoundParameters& parameters, const std::function<bool(doubl
     : parameters_(parameters),
       progress_(progress),
       threads_(parameters.threads > 0 ? static_cast<int>(parameters.threads) : AvailableCores()),
-      next_seed_(static_cast<uint64_t>(parameters.seed) << 32U),
+      first_seed_(static_cast<uint64_t>(parameters.seed) << 32U),
       total_work_(total_work) {}
 
 void Rounds::Run(size_t count, absl::FunctionRef<void(size_t)> job) const {

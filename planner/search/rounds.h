@@ -36,6 +36,9 @@ class Rounds {
   // Only the thread that runs the rounds may ask, which keeps their order fixed.
   uint64_t NewSeed() { return next_seed_++; }
 
+  // Starts the seeds again, so that what follows does not depend on what ran before.
+  void RestartSeeds() { next_seed_ = first_seed_; }
+
   // Calls `job` for each of the first `count` workers, and waits for all of them.
   void Run(size_t count, absl::FunctionRef<void(size_t)> job) const;
 
@@ -52,7 +55,8 @@ class Rounds {
   const RoundParameters& parameters_;
   const std::function<bool(double)>& progress_;
   int threads_;
-  uint64_t next_seed_;
+  uint64_t first_seed_;
+  uint64_t next_seed_ = first_seed_;
   double total_work_;
   double work_done_ = 0;
   bool cancelled_ = false;
@@ -79,9 +83,10 @@ class Workers {
   // The moves of all rounds since the last call.
   MoveTally TakeTally() { return std::exchange(tally_, {}); }
 
-  // One round of the first `count` workers. Among equals the first wins.
-  void RunRound(size_t count, absl::FunctionRef<void(Search&)> job) {
-    rounds_.Run(count, [&](size_t worker) { job(searches_[worker]); });
+  // One round of the first `count` workers, each of which is told its number. Among equals the
+  // first wins.
+  void RunRound(size_t count, absl::FunctionRef<void(Search&, size_t)> job) {
+    rounds_.Run(count, [&](size_t worker) { job(searches_[worker], worker); });
     size_t winner = 0;
     for (size_t worker = 1; worker < count; ++worker) {
       if (searches_[worker].timing().cost < searches_[winner].timing().cost) winner = worker;
@@ -99,7 +104,8 @@ class Workers {
     double cost_at_progress = best().timing().cost;
     const double most_work = count * pace.runs_per_round * work_per_run;
     rounds_.Spend(work, most_work, pace.idle_share, [&](double round_work) {
-      RunRound(searches_.size(), [&](Search& search) { improve(search, round_work / count); });
+      RunRound(searches_.size(),
+               [&](Search& search, size_t) { improve(search, round_work / count); });
       if (best().timing().cost * (1 + pace.least_gain) >= cost_at_progress) return false;
       cost_at_progress = best().timing().cost;
       return true;

@@ -6,8 +6,13 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+#include "planner/bound/lower_bound.h"
 #include "planner/search/late_copies.h"
 #include "planner/search/placement/attempt.h"
+#include "planner/search/placement/slot_layout.h"
 #include "planner/search/problem.h"
 #include "planner/search/recompute_planner.h"
 #include "planner/search/residency/sequence_liveness.h"
@@ -16,8 +21,25 @@
 
 namespace spillway::search {
 
-absl::StatusOr<Plan> FindPlan(const Graph& graph, const PlanOptions& options,
-                              const SearchParameters& parameters, SearchStatistics* statistics) {
+namespace {
+
+// The least that swapping alone can take, if that is clearly more than the ops do.
+std::optional<double> SurelyStallingBoundUs(const Problem& problem) {
+  const PlanOptions& options = problem.options();
+  const double bound_us = FindLowerBounds(problem.graph(), options.hardware,
+                                          {.budget_bytes = options.budget_bytes,
+                                           .recompute = false,
+                                           .use_disk = options.use_disk,
+                                           .host_budget_bytes = options.host_budget_bytes})
+                              .swap_only_us;
+  double compute_us = 0;
+  for (const Op& op : problem.graph().ops) compute_us += op.time_us;
+  const bool stalls = bound_us > (1 + problem.parameters().recompute.sure_stall) * compute_us;
+  return stalls ? std::optional(bound_us) : std::nullopt;
+}
+
+absl::StatusOr<Plan> Search(const Graph& graph, const PlanOptions& options,
+                            const SearchParameters& parameters, SearchStatistics& stages) {
   const Problem problem(graph, options, parameters);
   const bool may_repeat = options.recompute && options.strategy == Strategy::kSearch &&
                           std::ranges::any_of(graph.ops, &Op::recomputable);
@@ -27,28 +49,81 @@ absl::StatusOr<Plan> FindPlan(const Graph& graph, const PlanOptions& options,
                                   work.largest_scale);
   const double total_work = scale * (work.swapping + (may_repeat ? RecomputeWork(parameters) : 0));
   Rounds rounds(parameters.rounds, options.progress, total_work);
-  SearchStatistics stages;
 
-  // This is the same search as without recomputation, so allowing that never gives a slower plan.
-  absl::StatusOr<Candidate> swap_only = PlanSwaps(SequenceLiveness(problem, problem.GraphOrder()),
-                                                  {}, scale * work.swapping, rounds, stages);
-  absl::Status failure = swap_only.status();
   std::optional<Candidate> best;
-  if (swap_only.ok()) best = *std::move(swap_only);
-  // Repeats can save host memory, but cannot make room around pins.
-  if (!best && !options.host_budget_bytes) return failure;
+  const std::optional<double> swap_bound_us =
+      may_repeat ? SurelyStallingBoundUs(problem) : std::nullopt;
+  if (swap_bound_us) ImproveByRecomputing(problem, scale, rounds, stages, best);
 
-  const bool stalls = !best || best->prediction.step_us > (1 + parameters.recompute.least_stall) *
-                                                              best->prediction.compute_us;
-  if (may_repeat && stalls && !rounds.cancelled()) {
+  absl::Status failure;
+  if (!best || best->prediction.step_us > *swap_bound_us) {
+    // This is the same search as without recomputation, so allowing that never gives a slower plan.
+    rounds.RestartSeeds();
+    absl::StatusOr<Candidate> found = PlanSwaps(SequenceLiveness(problem, problem.GraphOrder()), {},
+                                                scale * work.swapping, rounds, stages);
+    failure = found.status();
+    std::optional<Candidate> swap_only;
+    if (found.ok()) swap_only = *std::move(found);
+    if (!IsBetter(best, swap_only)) best = std::move(swap_only);
+  }
+  // Repeats can save host memory, but cannot make room around pins.
+  const bool could_gain = best ? best->prediction.step_us > (1 + parameters.recompute.least_stall) *
+                                                                best->prediction.compute_us
+                               : options.host_budget_bytes.has_value();
+  if (may_repeat && !swap_bound_us && could_gain && !rounds.cancelled()) {
     ImproveByRecomputing(problem, scale, rounds, stages, best);
   }
   rounds.Advance(total_work);
-  if (statistics != nullptr) *statistics = std::move(stages);
   if (rounds.cancelled()) return absl::CancelledError("planning was cancelled");
   if (!best) return failure;
   if (!options.drains_between_steps) return std::move(best->plan);
   return DeferLateCopies(graph, std::move(best->plan), options.hardware);
+}
+
+// The search under the host budget has failed. It may have missed a plan that it finds without one.
+// A refusal names only a budget for which FindPlan is known to succeed.
+absl::StatusOr<Plan> MeetOrRefuseHostBudget(const Graph& graph, PlanOptions options,
+                                            const SearchParameters& parameters,
+                                            const SearchStatistics& failed) {
+  const Bytes asked = *std::exchange(options.host_budget_bytes, std::nullopt);
+  if (options.progress)
+    options.progress = [report = options.progress](double) { return report(1); };
+  SearchStatistics unused;
+  SPILLWAY_ASSIGN_OR_RETURN(Plan plan, Search(graph, options, parameters, unused));
+  // The lowest layout does not depend on the budget, so whatever it needs is met the next time.
+  plan.host_budget_bytes = 0;
+  plan = LayOutSlots(graph, std::move(plan), /*use_disk=*/false, parameters.stores);
+  Bytes least = StoreBytes(graph, plan, Store::kHost);
+  plan.host_budget_bytes = asked;
+  if (least <= asked) return plan;
+
+  Bytes promising = least;
+  for (const StageStatistics& stage : failed) {
+    if (stage.host_excess > 0) promising = std::min(promising, AlignUp(asked + stage.host_excess));
+  }
+  if (promising < least) {
+    options.host_budget_bytes = promising;
+    const absl::Status status = Search(graph, options, parameters, unused).status();
+    if (absl::IsCancelled(status)) return status;
+    if (status.ok()) least = promising;
+  }
+  return absl::ResourceExhaustedError(
+      absl::StrCat("found no plan whose host copies, inputs included, fit in the host budget of ",
+                   FormatBytes(asked), "; raise it to ", FormatBytes(least), " (", least,
+                   " bytes), or allow swapping to disk"));
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> FindPlan(const Graph& graph, const PlanOptions& options,
+                              const SearchParameters& parameters, SearchStatistics* statistics) {
+  SearchStatistics stages;
+  absl::StatusOr<Plan> plan = Search(graph, options, parameters, stages);
+  if (absl::IsResourceExhausted(plan.status()) && options.host_budget_bytes && !options.use_disk) {
+    plan = MeetOrRefuseHostBudget(graph, options, parameters, stages);
+  }
+  if (statistics != nullptr) *statistics = std::move(stages);
+  return plan;
 }
 
 }  // namespace spillway::search

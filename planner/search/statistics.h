@@ -63,6 +63,7 @@ struct StageStatistics {
   double first_step_us = 0;
   double last_step_us = 0;
   MoveTally moves;
+  Bytes host_excess = 0;  // Of the timeline's best, over the host budget.
 
   friend bool operator==(const StageStatistics&, const StageStatistics&) = default;
 };

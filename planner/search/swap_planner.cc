@@ -10,11 +10,9 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
 #include "base/bytes.h"
 #include "base/random.h"
 #include "base/status_macros.h"
-#include "base/text.h"
 #include "planner/search/moves.h"
 #include "planner/search/parameters.h"
 #include "planner/search/placement/pin_layout.h"
@@ -37,8 +35,8 @@ EvictionSearch ChooseEvictions(const SequenceLiveness& liveness, const Preferenc
                   [&](EvictionSearch& search, double part) { search.TryPreferences(part / run); });
   workers.Improve(parameters.refine_share * work, run, parameters.refine_pace,
                   [&](EvictionSearch& search, double part) { search.Refine(part / run); });
-  statistics.push_back(
-      {Stage::kEviction, problem.budget(), first_step_us, step_us(), workers.TakeTally()});
+  statistics.push_back({Stage::kEviction, problem.budget(), first_step_us, step_us(),
+                        workers.TakeTally(), workers.best().timing().host_excess});
   return std::move(workers).TakeBest();
 }
 
@@ -66,10 +64,7 @@ class PlacementSearch {
     rounds_.Spend(work, problem_.parameters().rounds.most_work, /*idle_share=*/0,
                   [&](double round_work) { return PlaceVariants(round_work); });
     if (best_) return *std::move(best_);
-    return absl::ResourceExhaustedError(
-        absl::StrCat("found no plan whose host copies, inputs included, fit in the host budget of ",
-                     FormatBytes(problem_.options().host_budget_bytes.value_or(0)),
-                     "; raise it, or allow swapping to disk"));
+    return absl::ResourceExhaustedError("found no place for every tensor");
   }
 
   const StageStatistics& statistics() const { return statistics_; }

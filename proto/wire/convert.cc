@@ -1,5 +1,6 @@
 #include "proto/wire/convert.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 #include <utility>
@@ -53,7 +54,8 @@ Op OpFromMessage(const format::Op& message) {
         .writes = ToIds(message.writes()),
         .time_us = message.time_us(),
         .flops = message.flops(),
-        .recomputable = message.recomputable()};
+        .recomputable = message.recomputable(),
+        .movable = message.movable()};
   for (const format::ContiguousGroup& group : message.contiguous()) {
     op.contiguous.push_back(
         {ToIds(group.tensors()), {group.padded_bytes().begin(), group.padded_bytes().end()}});
@@ -68,6 +70,7 @@ void OpToMessage(const Op& op, format::Op& message) {
   message.set_time_us(op.time_us);
   message.set_flops(op.flops);
   message.set_recomputable(op.recomputable);
+  message.set_movable(op.movable);
   for (const ContiguousGroup& group : op.contiguous) {
     format::ContiguousGroup& entry = *message.add_contiguous();
     CopyIds(group.tensors, *entry.mutable_tensors());
@@ -80,6 +83,7 @@ void EventToMessage(const PlanEvent& event, format::Event& message) {
       static_cast<format::Event::Type>(static_cast<int>(event.type) + kFirstEventType));
   if (event.type == EventType::kCompute) {
     message.set_op(event.op.value());
+    message.set_repeat(event.repeat);
     return;
   }
   message.set_tensor(event.tensor.value());
@@ -140,7 +144,7 @@ absl::StatusOr<Plan> FromMessage(const format::Plan& message) {
   Plan plan{.graph_fingerprint = message.graph_fingerprint(),
             .budget_bytes = message.budget_bytes(),
             .starts_on_disk = ToIds(message.starts_on_disk()),
-            .may_drop_persistent_values = message.format_version() < 2};
+            .version = std::max(message.format_version(), 1U)};
   if (message.has_host_budget_bytes()) plan.host_budget_bytes = message.host_budget_bytes();
   for (const format::Resident& entry : message.resident()) {
     plan.resident.push_back({TensorId(entry.tensor()), entry.offset(), entry.packed_bytes()});
@@ -158,7 +162,19 @@ absl::StatusOr<Plan> FromMessage(const format::Plan& message) {
                      .op = OpIndex(entry.op()),
                      .offset = entry.offset(),
                      .packed_bytes = entry.packed_bytes(),
-                     .store = static_cast<Store>(entry.store())});
+                     .store = static_cast<Store>(entry.store()),
+                     .repeat = entry.repeat()});
+  }
+  for (const format::Slot& entry : message.slots()) {
+    if (!format::Event::Store_IsValid(entry.store())) {
+      return Flawed("slot", plan.slots.size(), "has an unknown store");
+    }
+    plan.slots.push_back(
+        {TensorId(entry.tensor()), static_cast<Store>(entry.store()), entry.offset()});
+  }
+  if (plan.version == 1 &&
+      (!plan.slots.empty() || std::ranges::any_of(plan.events, &PlanEvent::repeat))) {
+    return absl::InvalidArgumentError("a plan with slots or repeats needs a format_version of 2");
   }
   return plan;
 }
@@ -174,6 +190,12 @@ absl::Status ToMessage(const Plan& plan, format::Plan& message) {
     entry.set_packed_bytes(resident.packed_bytes);
   }
   CopyIds(plan.starts_on_disk, *message.mutable_starts_on_disk());
+  for (const PlannedSlot& slot : plan.slots) {
+    format::Slot& entry = *message.add_slots();
+    entry.set_tensor(slot.tensor.value());
+    entry.set_store(static_cast<format::Event::Store>(slot.store));
+    entry.set_offset(slot.offset);
+  }
   for (const PlanEvent& event : plan.events) EventToMessage(event, *message.add_events());
   return absl::OkStatus();
 }

@@ -46,6 +46,7 @@ class _Prediction(ctypes.Structure):
         ("limit", c_char_p),
         ("events", c_int64),
         ("bound_allows_recomputation", c_bool),
+        ("bound_assumes_order", c_bool),
     )
 
 
@@ -73,6 +74,7 @@ class Plan(Result):
     swap_only_bound_us: float
     bound_us: float
     bound_allows_recomputation: bool
+    bound_assumes_order: bool
     gap: float
     limit: str
     h2d_bytes: int

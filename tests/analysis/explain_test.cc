@@ -45,7 +45,8 @@ struct Example {
   }
   std::vector<Stall> Stalls() const { return FindStalls(graph, plan, Times()); }
   std::vector<Episode> History(int32_t tensor) const {
-    return FollowTensor(graph, plan, SlowLink(), Times(), TensorId(tensor));
+    return FollowTensor(graph, WithRepeatsAndSlots(graph, plan), SlowLink(), Times(),
+                        TensorId(tensor));
   }
 };
 

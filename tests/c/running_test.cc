@@ -138,6 +138,36 @@ TEST_F(RunningTest, FollowsAPlanOnAStream) {
   EXPECT_GT(Counters().to_host.copies, 0);
 }
 
+TEST_F(RunningTest, TellsTheOrderOfMovedOps) {
+  // Two values are made, and then each is read. There is room for only one.
+  OwnedRecorder recorder;
+  ASSERT_TRUE(Ok(spillway_recorder_create("moved", recorder.Reset())));
+  for (int32_t op = 0; op < 4; ++op) {
+    const uint64_t key = op % 2;
+    if (op < 2) {
+      ASSERT_TRUE(Ok(
+          spillway_recorder_add_tensor(recorder, key, "", 256, SPILLWAY_KIND_GRADIENT, nullptr)));
+    }
+    ASSERT_TRUE(Ok(spillway_recorder_use(recorder, key,
+                                         op < 2 ? SPILLWAY_ACCESS_WRITE : SPILLWAY_ACCESS_READ)));
+    ASSERT_TRUE(Ok(spillway_recorder_add_op(recorder, "", 1, 0, false, nullptr)));
+  }
+  ASSERT_TRUE(Ok(spillway_recorder_set_movable(recorder, 2)));
+  EXPECT_FALSE(Ok(spillway_recorder_set_movable(recorder, 4)));
+  ASSERT_TRUE(Ok(spillway_recorder_to_graph(recorder, graph.Reset())));
+  spillway_plan_options options = Defaults(spillway_plan_options_init);
+  options.budget_bytes = 256;
+  ASSERT_TRUE(Ok(spillway_plan_create(graph, &options, plan.Reset())));
+  ASSERT_TRUE(
+      Ok(spillway_runtime_create(device, graph, plan, nullptr, nullptr, nullptr, runtime.Reset())));
+  std::array<int32_t, 4> order = {};
+  for (int32_t place = 0; place < 4; ++place) {
+    ASSERT_TRUE(Ok(spillway_runtime_get_op_at(runtime, place, &order[place])));
+  }
+  EXPECT_EQ(order, (std::array{0, 2, 1, 3}));
+  EXPECT_TRUE(Invalid(spillway_runtime_get_op_at(runtime, 4, order.data()), "no place 4"));
+}
+
 TEST_F(RunningTest, SwapsToDiskOnDemand) {
   const std::string directory = Path("");
   memory.host_budget_bytes = 0;

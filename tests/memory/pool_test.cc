@@ -55,6 +55,22 @@ TEST_F(PoolTest, EveryByteOfAnArenaIsAllocatable) {
   EXPECT_EQ(device.counters().driver_allocations, 1);
 }
 
+TEST_F(PoolTest, TheHalvesOfASplitBlockAreFreedApart) {
+  const auto pool = Create({.limit = 3 * kAlignment});
+  void* const block = Must(pool->Allocate(3 * kAlignment, {.stream = first.get()}));
+  for (const Bytes offset : {Bytes{0}, Bytes{100}, 3 * kAlignment}) {
+    EXPECT_TRUE(Fails(pool->Split(block, offset).status(), kInvalidArgument, "cannot be split"));
+  }
+  void* const rest = Must(pool->Split(block, kAlignment));
+  EXPECT_EQ(rest, static_cast<std::byte*>(block) + kAlignment);
+  Fill(rest, 2 * kAlignment, 7);
+  ASSERT_OK(pool->Free(block));
+  EXPECT_EQ(Must(pool->Allocate(kAlignment)), block);
+  EXPECT_TRUE(Holds(rest, 2 * kAlignment, 7));
+  ASSERT_OK(pool->Free(rest));
+  EXPECT_EQ(pool->stats().live, kAlignment);
+}
+
 TEST_F(PoolTest, SizesAreCheckedAndZeroMeansZero) {
   EXPECT_TRUE(Fails(Pool::Create(device, {.limit = -1}).status(), kInvalidArgument, "-1"));
   EXPECT_TRUE(Fails(Pool::Create(device, {.region_bytes = -1}).status(), kInvalidArgument));

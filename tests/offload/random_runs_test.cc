@@ -15,6 +15,8 @@
 #include "planner/check/footprint.h"
 #include "planner/check/simulator.h"
 #include "planner/mem_offload_strategy.h"
+#include "planner/search/placement/slot_layout.h"
+#include "proto/op_order.h"
 #include "tests/memory/test_util.h"
 #include "tests/offload/rig.h"
 #include "tests/support/random_graph.h"
@@ -242,8 +244,8 @@ bool Races(const offload::Program& program, uint64_t seed) {
   Rig rig(*program.graph, seed);
   const Kernel kernel = rig.executor->kernel();
   const auto stepper = Must(offload::GraphStepper::Create(
-      rig.device, program.graph, std::make_shared<offload::Program>(program),
-      {.budget_bytes = program.arena_bytes}, kernel));
+      rig.device, program.graph, GraphOrder(*program.graph),
+      std::make_shared<offload::Program>(program), {.budget_bytes = program.arena_bytes}, kernel));
   for (const TensorId id : rig.graph.tensors.ids()) {
     if (!IsPersistent(rig.graph.tensors[id].kind)) continue;
     const Data zeros(static_cast<size_t>(rig.graph.tensors[id].bytes));
@@ -273,7 +275,11 @@ TEST(RandomRuns, DroppingAnyNeededWaitIsCaught) {
       if (tensor.kind == TensorKind::kInput) tensor.kind = TensorKind::kParameter;
     }
     const auto shared = std::make_shared<const Graph>(graph);
-    const offload::Program program = offload::Compile(shared, RandomPlan(seed, graph));
+    Plan plan = RandomPlan(seed, graph);
+    // With no room to spare on the host, slots overlap wherever they can.
+    if (seed % 2 == 1) plan.host_budget_bytes = 0;
+    const offload::Program program =
+        offload::Compile(shared, search::LayOutSlots(graph, plan, /*use_disk=*/false, {}));
     ASSERT_FALSE(Races(program, seed));
     for (const EventIndex event : program.instructions.ids()) {
       for (size_t wait = 0; wait < program.instructions[event].waits.size(); ++wait) {

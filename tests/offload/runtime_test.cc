@@ -194,8 +194,9 @@ TEST(Runtime, APlanThatDropsAWeightBeforeOverwritingItIsRefusedOrUpgraded) {
                .resident = {{kWeight, 0}},
                .events = {Malloc(2, kSize), Compute(0), Free(0), Malloc(3, 0), Compute(1), Free(2),
                           by_hand::Move(3, kSize), Malloc(0, 0), Compute(2)}};
+  plan.version = 2;
   EXPECT_TRUE(Fails(rig.Follow(plan), absl::StatusCode::kInvalidArgument, "an abort before"));
-  plan.may_drop_persistent_values = true;
+  plan.version = 1;
   const Plan upgraded = Must(UpgradePlan(graph, plan));
   EXPECT_EQ(upgraded.events[EventIndex(2)], Out(0));
   EXPECT_EQ(upgraded.host_budget_bytes, kSize);

@@ -51,11 +51,9 @@ class IoTest : public ScratchTest {
 };
 
 TEST_F(IoTest, ReadsVersionOne) {
-  Plan old_plan = SamplePlan();
-  old_plan.may_drop_persistent_values = true;
   for (const std::string_view extension : kEncodings) {
     EXPECT_TRUE(Holds(ReadGraph(Sample("graph", extension)), SampleGraph())) << extension;
-    EXPECT_TRUE(Holds(ReadPlan(Sample("plan", extension)), old_plan)) << extension;
+    EXPECT_TRUE(Holds(ReadPlan(Sample("plan", extension)), SamplePlan())) << extension;
     EXPECT_TRUE(Holds(ReadHardware(Sample("hardware", extension)), SampleHardware())) << extension;
   }
 }
@@ -64,7 +62,8 @@ TEST_F(IoTest, ReadsVersionTwo) {
   for (const std::string_view extension : kEncodings) {
     EXPECT_TRUE(Holds(ReadGraph(Sample("graph", extension, 2)), SampleGraphOfVersionTwo()))
         << extension;
-    EXPECT_TRUE(Holds(ReadPlan(Sample("plan", extension, 2)), SamplePlan())) << extension;
+    EXPECT_TRUE(Holds(ReadPlan(Sample("plan", extension, 2)), SamplePlanOfVersionTwo()))
+        << extension;
   }
 }
 
@@ -85,8 +84,8 @@ TEST_F(IoTest, ReadsWhatItWrites) {
     SCOPED_TRACE(name);
     ASSERT_TRUE(WriteGraph(graph, Path(name)).ok());
     EXPECT_TRUE(Holds(ReadGraph(Path(name)), graph));
-    ASSERT_TRUE(WritePlan(SamplePlan(), Path(name)).ok());
-    EXPECT_TRUE(Holds(ReadPlan(Path(name)), SamplePlan()));
+    ASSERT_TRUE(WritePlan(SamplePlanOfVersionTwo(), Path(name)).ok());
+    EXPECT_TRUE(Holds(ReadPlan(Path(name)), SamplePlanOfVersionTwo()));
     ASSERT_TRUE(WriteHardware(SampleHardware(), Path(name)).ok());
     EXPECT_TRUE(Holds(ReadHardware(Path(name)), SampleHardware()));
   }
@@ -106,8 +105,13 @@ TEST_F(IoTest, ReadsFilesOfManyBlocks) {
   }
 }
 
+TEST_F(IoTest, RefusesSlotsInAPlanOfVersionOne) {
+  EXPECT_TRUE(Refuses(ReadPlan(Put("a.json", R"({"slots": [{"tensor": 0}]})")).status(),
+                      {"needs a format_version of 2"}));
+}
+
 TEST_F(IoTest, WritesJsonThatOtherToolsExpect) {
-  ASSERT_TRUE(WritePlan(SamplePlan(), Path("a.json")).ok());
+  ASSERT_TRUE(WritePlan(SamplePlanOfVersionTwo(), Path("a.json")).ok());
   EXPECT_TRUE(Mentions(absl::StrReplaceAll(Contents(Path("a.json")), {{" ", ""}, {"\n", ""}}),
                        {R"("format_version":2)", R"("budget_bytes":6000000000)",
                         R"({"type":"MALLOC","tensor":1,"offset":8192})",

@@ -36,6 +36,7 @@ inline Graph SampleGraph() {
 inline Graph SampleGraphOfVersionTwo() {
   Graph graph = SampleGraph();
   graph.tensors[TensorId(2)].restorable_hold = true;
+  graph.ops[OpIndex(2)].movable = true;
   return graph;
 }
 
@@ -54,6 +55,14 @@ inline Plan SamplePlan() {
               {.type = EventType::kCompute, .op = OpIndex(1)},
               {.type = EventType::kFree, .tensor = TensorId(1)},
           }};
+}
+
+inline Plan SamplePlanOfVersionTwo() {
+  Plan plan = SamplePlan();
+  plan.version = 2;
+  plan.events.Add({.type = EventType::kCompute, .op = OpIndex(1), .repeat = true});
+  plan.slots = {{TensorId(1), Store::kDisk, 0}, {TensorId(0), Store::kHost, 512}};
+  return plan;
 }
 
 inline Hardware SampleHardware() { return {"sample", 16.916e9, 15e9, 0.7e12, 0, 6e9, 4e9, 80}; }

@@ -139,7 +139,11 @@ def test_torchrun_runs_each_rank_in_a_budget(script, tmp_path):
     flags = ["--budget=5MiB", "--stats", tmp_path / "stats.json"]
     limited = run([*torchrun, *EXEC[1:], *flags, path], env=loopback)
     assert limited.returncode == 0, limited.stderr
-    assert limited.stdout == run([*torchrun, path], env=loopback).stdout
+    # Gloo greets from each rank, in either order.
+    plain = run([*torchrun, path], env=loopback)
+    results = [re.findall(r"result \S+", each.stdout) for each in (limited, plain)]
+    assert results[0] == results[1]
+    assert len(results[0]) == 2
     for name in "stats.json", "stats.rank1.json":
         assert json.loads((tmp_path / name).read_text())["planned_steps"] >= 8
 

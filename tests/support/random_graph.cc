@@ -239,7 +239,10 @@ class GraphMaker {
 }  // namespace
 
 Graph RandomGraph(uint64_t seed, const RandomGraphOptions& options) {
-  return GraphMaker(seed, options).Make();
+  Graph graph = GraphMaker(seed, options).Make();
+  Random random(seed);
+  for (Op& op : graph.ops) op.movable = random.Chance(options.movable);
+  return graph;
 }
 
 }  // namespace spillway

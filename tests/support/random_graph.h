@@ -31,6 +31,7 @@ struct RandomGraphOptions {
   double duplicates = 0.05;  // An operand is listed twice.
   double untouched = 0.05;
   double recomputable = 0.6;
+  double movable = 0;
 
   double groups = 0.1;
   double packed = 0;  // Of the groups.

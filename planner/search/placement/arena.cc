@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "proto/liveness.h"
+#include "planner/search/placement/slot_layout.h"
 
 namespace spillway::search {
 
@@ -115,16 +115,15 @@ void Arena::Compute(OpIndex op, std::span<const Use> uses) {
 }
 
 std::optional<Plan> Arena::Finish() {
-  if (stores_.host_excess() > 0) return std::nullopt;
-  Plan plan{.budget_bytes = problem_.options().budget_bytes,
-            .host_budget_bytes = problem_.options().host_budget_bytes,
-            .resident = std::move(resident_),
-            .events = writer_.Finish()};
-  for (const TensorId tensor : entries_.ids()) {
-    if (ComesFromOutside(problem_.kind(tensor)) && stores_.StartsOnDisk(tensor)) {
-      plan.starts_on_disk.push_back(tensor);
-    }
-  }
+  const PlanOptions& options = problem_.options();
+  Plan plan = LayOutSlots(problem_.graph(),
+                          {.budget_bytes = options.budget_bytes,
+                           .host_budget_bytes = options.host_budget_bytes,
+                           .resident = std::move(resident_),
+                           .events = writer_.Finish()},
+                          options.use_disk, problem_.parameters().stores);
+  const Bytes host_bytes = StoreBytes(problem_.graph(), plan, Store::kHost);
+  if (host_bytes > options.host_budget_bytes.value_or(host_bytes)) return std::nullopt;
   return plan;
 }
 

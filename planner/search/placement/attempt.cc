@@ -36,7 +36,7 @@ Attempt TryPlacement(const SequenceLiveness& liveness, const Evicted& evicted,
       PlaceTensors(liveness, unplaced, timeline.stores(), options.pin_locations, visits);
   const WorkParameters& costs = problem.parameters().work;
   Attempt attempt{.work = (costs.runs_per_placement * WorkPerPlacementRun(liveness)) +
-                          static_cast<double>(visits)};
+                          (costs.per_room_visit * static_cast<double>(visits))};
   // Pack stops as soon as it is within the budget, which is mostly at once.
   if (height > problem.budget()) attempt.work += options.pack.effort * costs.per_pack_effort;
   if (plan) {

@@ -76,7 +76,9 @@ bool RoomMaker::WaitsForSwapOut(TensorId tensor) const {
 int64_t RoomMaker::Narrowed(int64_t view) const {
   const int64_t allowed = parameters_.full_view_work +
                           (parameters_.full_view_work_per_event * std::ssize(unplaced_.events));
-  return work_ > allowed ? view / parameters_.narrowing : view;
+  return work_ > allowed || displaced_ > parameters_.most_displaced_in_full_view
+             ? view / parameters_.narrowing
+             : view;
 }
 
 void RoomMaker::ListPresent(const RoomRequest& request, WindowQuery& query) const {
@@ -173,13 +175,20 @@ bool RoomMaker::Clear(std::span<const ByteRange> ranges) {
   std::vector<Bytes> own_reservations;
   for (const ByteRange range : ranges) {
     if (range.begin == range.end) continue;
+    // A group's members make one reservation, or every search for room would visit them all.
+    if (!own_reservations.empty() && reserved_[own_reservations.back()].end == range.begin) {
+      reserved_[own_reservations.back()].end = range.end;
+      continue;
+    }
     reserved_.emplace(range.begin, Block{range.end});
     own_reservations.push_back(range.begin);
   }
+  displaced_ += std::ssize(occupants);
   for (const TensorId tensor : occupants) {
     const std::optional<Location>& location = arena_.entry(tensor).location;
     if (location && AnyOverlaps(reserved_, arena_.RangeOf(tensor, *location))) Displace(tensor);
   }
+  displaced_ -= std::ssize(occupants);
   for (const Bytes begin : own_reservations) reserved_.erase(begin);
   return true;
 }

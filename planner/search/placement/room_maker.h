@@ -82,6 +82,7 @@ class RoomMaker {
   Blocks reserved_;  // The ranges being cleared, to which nothing may be displaced.
   int depth_ = 0;    // Of tensors that are displaced to make room for displaced ones.
   int64_t work_ = 0;
+  int64_t displaced_ = 0;  // The occupants of the ranges that are being cleared.
 };
 
 }  // namespace spillway::search

@@ -218,9 +218,22 @@ RecomputeSearch::StatePtr RecomputeSearch::WithoutSome(const State& state) {
   return sequence ? Evaluate(*std::move(sequence), state.preference) : nullptr;
 }
 
+void RecomputeSearch::Descend(double work) { Descend(best_, work, SearchMove::kAddBatch); }
+
+void RecomputeSearch::DescendFrom(std::span<const Sequence> starts, double work) {
+  StatePtr start;
+  for (const Sequence& sequence : starts) {
+    const StatePtr state = Evaluate(sequence, best_->preference, parameters_.descent_retune_runs);
+    if (state && (!start || state->timing.cost < start->timing.cost)) start = state;
+  }
+  if (!start) return;
+  KeepIfBetter(start, SearchMove::kRepeatAcrossCut);
+  Descend(start, work, SearchMove::kRepeatAcrossCut);
+}
+
 // Each batch builds on the one before, even if that was no gain.
-void RecomputeSearch::Descend(double work) {
-  if (!IsOn(SearchMove::kAddBatch)) return;
+void RecomputeSearch::Descend(StatePtr state, double work, SearchMove move) {
+  if (!IsOn(move)) return;
   work_left_ = work;
   // Listing a batch's chains takes about as long as timing its sequence.
   const double batches = work / (2 * costs_.runs_per_sequence * WorkPerRun(best_->liveness));
@@ -229,7 +242,7 @@ void RecomputeSearch::Descend(double work) {
                parameters_.largest_batch_share);
   const bool retunes =
       IsOn(SearchMove::kRetunePreference) && batches > parameters_.retune_from_batches;
-  StatePtr state = best_;
+  double least_cost = state->timing.cost;
   int64_t idle = 0;
   for (int64_t batch = 1; state && idle < parameters_.descent_patience &&
                           (work_left_ > 0 || batch <= parameters_.least_batches);
@@ -239,7 +252,9 @@ void RecomputeSearch::Descend(double work) {
       state =
           Evaluate(state->liveness.sequence, state->preference, parameters_.descent_retune_runs);
     }
-    idle = KeepIfBetter(state, SearchMove::kAddBatch) ? 0 : idle + 1;
+    KeepIfBetter(state, move);
+    idle = state && state->timing.cost <= least_cost ? 0 : idle + 1;
+    if (idle == 0) least_cost = state->timing.cost;
   }
   work_left_ = 0;
 }

@@ -16,6 +16,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -45,6 +46,8 @@ class RecomputeSearch {
 
   // Drops values in batches for as long as that pays. Less `work` makes for larger batches.
   void Descend(double work);
+  // The same from the best of these sequences, whose result counts only if it is better.
+  void DescendFrom(std::span<const Sequence> starts, double work);
 
   // Takes repeats back and adds others, a few at a time. What it overspends is taken from the next
   // call.
@@ -76,6 +79,7 @@ class RecomputeSearch {
   StatePtr WithDrops(const State& state, double share, double noise);
   StatePtr WithoutSome(const State& state);
   std::vector<Chain> ListChains(const State& state, double noise);
+  void Descend(StatePtr state, double work, SearchMove move);
   void AddWhileItPays(StatePtr state, SearchMove move);
   bool KeepIfBetter(const StatePtr& state, SearchMove move);
   bool IsOn(SearchMove move) const { return problem_.parameters().IsOn(move); }

@@ -1,9 +1,17 @@
 #include "planner/search/residency/store_choice.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <numeric>
 #include <optional>
-#include <utility>
+#include <ranges>
 #include <vector>
+
+#include "planner/search/parameters.h"
+#include "planner/search/residency/disk_calendar.h"
 
 namespace spillway::search {
 
@@ -11,30 +19,136 @@ StoreChoice::StoreChoice(const Problem& problem)
     : problem_(&problem), stores_(problem.graph().tensors.size()) {}
 
 void StoreChoice::AssignAll(const SequenceLiveness& liveness, const Evicted& evicted) {
-  if (!problem_->options().host_budget_bytes) return;
+  const PlanOptions& options = problem_->options();
+  if (!options.host_budget_bytes) return;
   std::ranges::fill(stores_, std::nullopt);
   host_bytes_ = 0;
-  // A gap's slack is what is left of it after the copies to the disk and back. A tensor that is
-  // away across the boundary has one long gap, which is counted at its head.
-  std::vector<std::pair<Ticks, TensorId>> by_slack;
+  const Store first_choice = problem_->DefaultStore();
   for (const GapId id : evicted.ids()) {
-    const Gap& gap = liveness.gaps[id];
-    if (evicted[id] == 0 || (gap.other_half && gap.is_tail() && evicted[*gap.other_half] != 0))
-      continue;
-    Ticks slack = liveness.start[gap.before] - liveness.start[gap.after + 1] -
-                  problem_->SwapInTime(gap.tensor, Store::kDisk);
-    if (gap.other_half && gap.is_head()) {
-      slack += liveness.compute_time() - liveness.start[liveness.gaps[*gap.other_half].after + 1];
-    }
-    if (liveness.values[gap.value].written != kBeforeStep) {
-      slack -= problem_->SwapOutTime(gap.tensor, Store::kDisk);
-    }
-    by_slack.emplace_back(slack, gap.tensor);
+    const TensorId tensor = liveness.gaps[id].tensor;
+    if (evicted[id] == 0 || stores_[tensor]) continue;
+    stores_[tensor] = first_choice;
+    if (first_choice == Store::kHost) host_bytes_ += problem_->room(tensor);
   }
-  std::ranges::sort(by_slack);
-  for (const auto& [slack, tensor] : by_slack) Assign(tensor);
+  if (host_bytes_ <= *options.host_budget_bytes) return;
+
+  ListStays(liveness, evicted);
+  std::vector<Bytes> bytes(liveness.sequence.size() + 2);
+  for (const Stay& stay : stays_) {
+    bytes[stay.after + 1] += problem_->room(stay.tensor);
+    bytes[stay.before] -= problem_->room(stay.tensor);
+  }
+  std::partial_sum(bytes.begin(), bytes.end(), bytes.begin());
+  MemoryProfile on_host(bytes);
+  if (options.use_disk) {
+    SendToDisk(liveness, on_host);
+    TakeBackWhatFits(on_host);
+  }
+  host_bytes_ = on_host.Peak();
 }
 
+StoreChoice::Stay StoreChoice::StayOf(const SequenceLiveness& liveness, const Evicted& evicted,
+                                      GapId id) const {
+  const Gap& gap = liveness.gaps[id];
+  const Position written = liveness.values[gap.value].written;
+  const Position end = std::min(gap.before, liveness.boundary());
+  Stay stay = {.tensor = gap.tensor,
+               .after = kBeforeStep,
+               .before = liveness.boundary() + 1,
+               .length = liveness.start[end] - liveness.start[gap.after + 1],
+               .ready = liveness.start[written + 1],
+               .needed = liveness.start[end]};
+  if (MayShareSlot(problem_->kind(gap.tensor))) {
+    stay.after = written;
+    stay.before =
+        std::min(std::max(gap.before, liveness.held_through[gap.tensor]) + 1, stay.before);
+  }
+  // A tensor that is away across the boundary has one long gap.
+  if (gap.other_half && evicted[*gap.other_half] != 0) {
+    const Gap& other = liveness.gaps[*gap.other_half];
+    stay.length += liveness.start[other.before] - liveness.start[other.after + 1];
+    if (gap.is_tail()) stay.needed = liveness.start[other.before];
+  }
+  if (written != kBeforeStep) stay.write = problem_->SwapOutTime(gap.tensor, Store::kDisk);
+  if (gap.end != GapEnd::kRelease) stay.read = problem_->SwapInTime(gap.tensor, Store::kDisk);
+  return stay;
+}
+
+void StoreChoice::ListStays(const SequenceLiveness& liveness, const Evicted& evicted) {
+  constexpr int32_t kUnlisted = -1;
+  IndexedVector<TensorId, int32_t> listed(stores_.size(), kUnlisted);
+  stays_.clear();
+  for (const GapId id : evicted.ids()) {
+    if (evicted[id] == 0) continue;
+    Stay stay = StayOf(liveness, evicted, id);
+    if (listed[stay.tensor] == kUnlisted) {
+      listed[stay.tensor] = static_cast<int32_t>(stays_.size());
+      stays_.push_back(stay);
+      continue;
+    }
+    Stay& known = stays_[listed[stay.tensor]];
+    known.after = stay.after = std::min(known.after, stay.after);
+    known.before = stay.before = std::max(known.before, stay.before);
+    if (stay.slack() < known.slack()) known = stay;
+  }
+}
+
+// Each pass lets a copy wait longer for its queue. If the disk cannot keep up with the ops, later
+// passes pretend that the step is longer, so that the load stays even. The last takes any tensor.
+void StoreChoice::SendToDisk(const SequenceLiveness& liveness, MemoryProfile& on_host) {
+  const StoreParameters& parameters = problem_->parameters().stores;
+  const Bytes budget = *problem_->options().host_budget_bytes;
+  const Ticks step = liveness.compute_time();
+  DiskCalendar writes(step, parameters.periods, DiskCalendar::Direction::kForward);
+  DiskCalendar reads(step, parameters.periods, DiskCalendar::Direction::kBackward);
+  std::ranges::stable_sort(stays_, std::greater(), &Stay::slack);
+  const int64_t last_pass = parameters.waiting_passes + parameters.stretching_passes;
+  for (int64_t pass = 0; pass <= last_pass && on_host.Peak() > budget; ++pass) {
+    const int64_t stretches = pass - parameters.waiting_passes;
+    const Ticks wait = (step / parameters.periods) << std::min(pass, parameters.waiting_passes);
+    // Where the disk is the limit anyway, a value that needs no write is cheap however soon it is
+    // due.
+    if (stretches == 0)
+      std::ranges::stable_partition(stays_, [](const Stay& stay) { return stay.write == 0; });
+    if (stretches >= 0) {
+      const double more = std::ldexp(parameters.first_stretch, static_cast<int>(stretches));
+      writes.Extend(more);
+      reads.Extend(more);
+    }
+    const auto has_time = [&](const Stay& stay) {
+      const std::optional<Ticks> out = writes.Span(stay.ready, stay.write, stay.write + wait);
+      if (!out) return false;
+      const std::optional<Ticks> in = reads.Span(stay.needed, stay.read, stay.read + wait);
+      return in && (*out + *in <= stay.length || (stretches >= 0 && stay.write == 0));
+    };
+    for (const Stay& stay : stays_) {
+      if (on_host.Peak() <= budget) return;
+      if (stores_[stay.tensor] == Store::kDisk || (pass < last_pass && !has_time(stay)) ||
+          on_host.Max(stay.after, stay.before) <= budget) {
+        continue;
+      }
+      stores_[stay.tensor] = Store::kDisk;
+      on_host.Add(stay.after, stay.before, -problem_->room(stay.tensor));
+      writes.Book(stay.ready, stay.write);
+      reads.Book(stay.needed, stay.read);
+    }
+  }
+}
+
+// The last tensor to go may have freed more than was needed.
+void StoreChoice::TakeBackWhatFits(MemoryProfile& on_host) {
+  for (const Stay& stay : std::views::reverse(stays_)) {
+    const Bytes room = problem_->room(stay.tensor);
+    if (stores_[stay.tensor] != Store::kDisk ||
+        on_host.Max(stay.after, stay.before) + room > *problem_->options().host_budget_bytes) {
+      continue;
+    }
+    stores_[stay.tensor] = Store::kHost;
+    on_host.Add(stay.after, stay.before, room);
+  }
+}
+
+// When it will be needed is not known here, so it counts as on the host throughout.
 Store StoreChoice::Assign(TensorId tensor) {
   std::optional<Store>& store = stores_[tensor];
   if (!store) {
@@ -45,11 +159,6 @@ Store StoreChoice::Assign(TensorId tensor) {
     if (store == Store::kHost) host_bytes_ = with_slot;
   }
   return *store;
-}
-
-bool StoreChoice::StartsOnDisk(TensorId tensor) const {
-  const PlanOptions& options = problem_->options();
-  return options.use_disk && options.host_budget_bytes && stores_[tensor] != Store::kHost;
 }
 
 Bytes StoreChoice::host_excess() const {

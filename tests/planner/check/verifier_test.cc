@@ -202,7 +202,62 @@ TEST_F(VerifierTest, HostSlotsFitTheHostBudget) {
   plan.host_budget_bytes = 768;
   ExpectValid();
   plan.host_budget_bytes = 767;
-  ExpectFault("event 5 (SWAP_OUT): tensor 2 (a) brings the host copies to 768 bytes");
+  ExpectFault("slots: tensor 2 (a) brings the host copies to 768 bytes");
+}
+
+TEST_F(VerifierTest, APlanOfVersionTwoStatesItsRepeatsAndSlots) {
+  InsertAfterOp0({Compute(0)});
+  plan.version = 2;
+  ExpectFault("(x) has no slot on the host");
+  plan.slots = {{TensorId(kX), Store::kHost, 100}};
+  ExpectFault("slots: tensor 1 (x) is put at offset 100");
+  plan.slots = {{TensorId(kX)}, {TensorId(kX), Store::kHost, 256}};
+  ExpectFault("(x) has two slots on the host");
+  plan.slots = {{TensorId(9)}};
+  ExpectFault("there is no tensor 9");
+  plan.slots = {{TensorId(kX), Store::kHost, 256}, {TensorId(kA)}};
+  ExpectFault("only activations and gradients may share room");
+  plan.slots.back().store = Store::kDisk;
+  ExpectFault("event 4 (COMPUTE): op 0 has run, but is not marked as a repeat");
+  Event(4).repeat = true;
+  ExpectValid();
+  Event(3).repeat = true;
+  ExpectFault("op 0 is marked as a repeat, but has not run");
+}
+
+TEST_F(VerifierTest, ASwapOutEndsTheCopiesThatItOverlaps) {
+  graph.tensors[TensorId(kY)].kind = TensorKind::kActivation;
+  InsertAfterOp0({Out(kA)});
+  Append({Free(kA), Out(kY)});
+  graph.ops.Add(MakeOp({kA}, {}));
+  Append({Malloc(kA, 512), In(kA), Compute(3)});
+  plan.version = 2;
+  plan.slots = {
+      {TensorId(kX)}, {TensorId(kA), Store::kHost, 256}, {TensorId(kY), Store::kHost, 768}};
+  ExpectValid();
+  plan.slots.back().offset = 512;
+  ExpectFault("(a) has no copy on the host");
+  graph.tensors[TensorId(kA)].held_until = OpIndex(3);
+  ExpectFault("(SWAP_OUT): tensor 2 (a) is lost, but is held");
+}
+
+TEST_F(VerifierTest, MovableOpsRunAnywhereOnTheirValues) {
+  graph.ops = {MakeOp({kW, kX}, {kA}), MakeOp({kA}, {kY}), MakeOp({kW, kA}, {kW})};
+  const auto run = [&](int32_t first, int32_t second, int32_t third) {
+    plan.events = {Malloc(kX, 256), In(kX),          Malloc(kA, 512), Malloc(kY, 1024),
+                   Compute(first),  Compute(second), Compute(third)};
+  };
+  run(0, 2, 1);
+  ExpectFault("op 2 runs before op 1");
+  graph.ops[OpIndex(2)].movable = true;
+  ExpectValid();
+  graph.tensors[TensorId(kA)].held_until = OpIndex(2);
+  ExpectFault("op 2 runs before op 1");
+  graph.tensors[TensorId(kA)].held_until.reset();
+  run(2, 0, 1);
+  ExpectFault("op 2 runs before op 0, which writes tensor 2 (a)");
+  graph.ops[OpIndex(2)].reads = Ids({kW});
+  ExpectFault("op 0 runs after op 2, which writes tensor 0 (w)");
 }
 
 TEST_F(VerifierTest, HeldValuesAreKeptSomewhere) {

@@ -286,12 +286,12 @@ TEST_F(ExampleTest, TheWholeSearchPrefersTheRepeatAndSaysWhy) {
   EXPECT_EQ(Simulate(graph, plan, options.hardware).step_us, 120);
   std::vector<Stage> stages;
   for (const StageStatistics& stage : statistics) stages.push_back(stage.stage);
-  ASSERT_EQ(stages, (std::vector{Stage::kEviction, Stage::kPlacement, Stage::kRecomputation,
-                                 Stage::kEviction, Stage::kPlacement}));
-  EXPECT_EQ(statistics[1].last_step_us, 130);
-  EXPECT_EQ(statistics[2].moves[SearchMove::kAddBatch].accepted, 1);
-  EXPECT_EQ(statistics[2].moves[SearchMove::kAddBatch].gained_us, 10);
-  EXPECT_EQ(statistics[4].last_step_us, 120);
+  // The bound shows that swapping alone cannot do as well, so that is not tried.
+  ASSERT_EQ(stages, (std::vector{Stage::kRecomputation, Stage::kEviction, Stage::kPlacement}));
+  EXPECT_NEAR(statistics[0].first_step_us, 130, 0.01);
+  EXPECT_EQ(statistics[0].moves[SearchMove::kAddBatch].accepted, 1);
+  EXPECT_EQ(statistics[0].moves[SearchMove::kAddBatch].gained_us, 10);
+  EXPECT_EQ(statistics[2].last_step_us, 120);
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <iterator>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -11,6 +13,8 @@
 #include "planner/check/verifier.h"
 #include "planner/mem_offload_strategy.h"
 #include "planner/search/residency/memory_profile.h"
+#include "proto/op_order.h"
+#include "proto/validate.h"
 #include "tests/support/random_graph.h"
 
 namespace spillway {
@@ -132,6 +136,51 @@ TEST(PlannerPropertyTest, KeepsHostCopiesWithinTheHostBudget) {
   }
   EXPECT_GT(host_bytes, 0);
   EXPECT_GT(disk_bytes, 0);
+}
+
+TEST(PlannerPropertyTest, MeetsTheHostBudgetThatItUsedOrNamed) {
+  int refusals = 0;
+  int shared = 0;
+  for (uint64_t seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE(seed);
+    const Graph graph = RandomGraph(seed, {.ops = 30, .training = seed % 2 == 0, .holds = 0.1});
+    PlanOptions options = RandomOptions(graph, seed);
+    const Bytes unlimited = ExpectGoodPlan(graph, options).host_bytes;
+    options.host_budget_bytes = unlimited;
+    EXPECT_LE(ExpectGoodPlan(graph, options).host_bytes, unlimited);
+    options.host_budget_bytes = 0;
+    const absl::Status refusal = MemOffloadStrategy::Create(graph, options).status();
+    if (refusal.ok()) continue;
+    const std::string text(refusal.message());
+    options.host_budget_bytes = std::stoll(text.substr(text.rfind('(') + 1));
+    EXPECT_LE(ExpectGoodPlan(graph, options).host_bytes, options.host_budget_bytes);
+    ++refusals;
+    shared += options.host_budget_bytes < unlimited ? 1 : 0;
+  }
+  EXPECT_GT(std::min(refusals, shared), 20);
+}
+
+TEST(PlannerPropertyTest, MovesOpsAroundPinsAndHolds) {
+  int moved = 0;
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    SCOPED_TRACE(seed);
+    const RandomGraphOptions kind = {
+        .ops = 25, .training = seed % 2 == 0, .movable = seed % 4 < 2 ? 0.3 : 1};
+    const Graph graph = RandomGraph(seed, seed % 8 < 4 ? WithEveryFeature(kind) : kind);
+    const auto strategy = MemOffloadStrategy::Create(graph, RandomOptions(graph, seed));
+    ASSERT_EQ(strategy.status(), absl::OkStatus());
+    ASSERT_EQ(ValidateGraph(Reordered(graph, strategy->order())), absl::OkStatus());
+    EXPECT_GE(strategy->prediction().step_us * (1 + 1e-9), strategy->certificate().bound_us);
+    moved += MovesOps(strategy->order()) ? 1 : 0;
+    std::vector<PlanEvent> events;
+    for (const OpIndex op : strategy->order()) {
+      std::ranges::copy(strategy->PreComputeEvents(op), std::back_inserter(events));
+      events.push_back({.op = op});
+      std::ranges::copy(strategy->PostComputeEvents(op), std::back_inserter(events));
+    }
+    EXPECT_TRUE(std::ranges::equal(events, strategy->plan().events));
+  }
+  EXPECT_GT(moved, 50);
 }
 
 TEST(PlannerPropertyTest, RecomputationIsNeverSlowerAndOftenFaster) {
