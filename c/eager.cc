@@ -186,6 +186,13 @@ spillway_error* spillway_eager_flush(spillway_eager* eager) {
   });
 }
 
+spillway_error* spillway_eager_trim(spillway_eager* eager) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(eager);
+    return eager->runtime->tensors().Trim();
+  });
+}
+
 void spillway_eager_destroy(spillway_eager* eager) { delete eager; }
 
 spillway_error* spillway_tensor_create(spillway_eager* eager, const char* name, int64_t bytes,

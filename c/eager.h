@@ -50,6 +50,8 @@ spillway_error* spillway_eager_get_hardware(const spillway_eager* eager,
                                             spillway_hardware** hardware);
 // Sends all that is not in use to a store.
 spillway_error* spillway_eager_flush(spillway_eager* eager);
+// On the CPU back end, gives the pages of the arena's free parts back to the system.
+spillway_error* spillway_eager_trim(spillway_eager* eager);
 void spillway_eager_destroy(spillway_eager* eager);
 
 // ---- Tensors. Each keeps its value until it is destroyed, which never blocks.

@@ -122,7 +122,8 @@ spillway_error* spillway_graph_get_op(const spillway_graph* graph, int32_t op,
                  .time_us = found.time_us,
                  .flops = found.flops,
                  .recomputable = found.recomputable,
-                 .movable = found.movable});
+                 .movable = found.movable,
+                 .rows = found.rows});
   });
 }
 

@@ -124,6 +124,16 @@ spillway_error* spillway_recorder_set_movable(spillway_recorder* recorder, int32
   });
 }
 
+spillway_error* spillway_recorder_set_rows(spillway_recorder* recorder, int32_t op, int64_t rows,
+                                           const int32_t* whole_reads, size_t count) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder);
+    if (count > 0) SPILLWAY_REQUIRE(whole_reads);
+    return recorder->statistic.SetRows(OpIndex(op), rows,
+                                       std::vector<TensorId>(whole_reads, whole_reads + count));
+  });
+}
+
 spillway_error* spillway_recorder_set_time(spillway_recorder* recorder, int32_t op,
                                            double time_us) {
   return Guard([&] {

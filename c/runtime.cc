@@ -11,7 +11,6 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "c/handles.h"
@@ -101,7 +100,9 @@ spillway_operands FromOperands(const Operands& operands) {
           .read_count = operands.reads.size(),
           .writes = operands.writes.data(),
           .write_count = operands.writes.size(),
-          .may_repeat = operands.may_repeat};
+          .may_repeat = operands.may_repeat,
+          .first_row = operands.first_row,
+          .row_count = operands.row_count};
 }
 
 Kernel ToKernel(spillway_kernel kernel, void* context) {
@@ -179,11 +180,8 @@ spillway_error* spillway_runtime_get_op_at(const spillway_runtime* runtime, int3
   return Guard([&] {
     SPILLWAY_REQUIRE(runtime, op);
     const OpOrder& order = runtime->runtime->order();
-    if (!order.contains(OpIndex(place))) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("there is no place ", place, ": the step has ", order.size(), " ops"));
-    }
-    *op = order[OpIndex(place)].value();
+    if (place < 0) return absl::InvalidArgumentError("a place cannot be negative");
+    *op = order.contains(OpIndex(place)) ? order[OpIndex(place)].value() : -1;
     return absl::OkStatus();
   });
 }

@@ -191,6 +191,7 @@ typedef struct spillway_op_info {
   double time_us, flops;
   bool recomputable;
   bool movable;
+  int64_t rows;
 } spillway_op_info;
 
 // A graph file or an ONNX model, by the extension. The options may be null.
@@ -242,6 +243,10 @@ spillway_error* spillway_recorder_add_op(spillway_recorder* recorder, const char
 // The executor can first run this recorded op earlier or later in the step. It must then ask
 // spillway_runtime_get_op_at for the order, or use spillway_runtime_run_step.
 spillway_error* spillway_recorder_set_movable(spillway_recorder* recorder, int32_t op);
+// The recorded op works row by row: each operand is `rows` equal rows, and the executor can run it
+// on any range of them. It needs the tensors with these numbers whole. `whole_reads` may be null.
+spillway_error* spillway_recorder_set_rows(spillway_recorder* recorder, int32_t op, int64_t rows,
+                                           const int32_t* whole_reads, size_t count);
 // For times that are known only once the device has caught up.
 spillway_error* spillway_recorder_set_time(spillway_recorder* recorder, int32_t op, double time_us);
 // Frees the key for another tensor. With `hold`, the value stays readable up to this point, instead
@@ -299,7 +304,8 @@ typedef struct spillway_prediction {
   const char* limit;
   int64_t events;
   bool bound_allows_recomputation;
-  // Some ops are movable, and the bounds hold for plans that run them in this plan's order.
+  // Some ops are movable or row-wise, and the bounds hold for plans with this one's order and
+  // slices.
   bool bound_assumes_order;
 } spillway_prediction;
 
@@ -400,6 +406,9 @@ typedef struct spillway_operands {
   void* const* writes;
   size_t write_count;
   bool may_repeat;  // From an eager runtime. If false, this op will not be run again.
+  // If the count is not zero, only these rows of a row-wise op are to run. The addresses are those
+  // of the first of them, except for the tensors that the op reads whole.
+  int64_t first_row, row_count;
 } spillway_operands;
 
 // Launches an op. If it returns an error, which the library destroys, it must have written nothing.
@@ -422,8 +431,8 @@ spillway_error* spillway_runtime_read(spillway_runtime* runtime, int32_t tensor,
 // With a stream, ops are launched on it. With null, their data has arrived when they begin, and
 // they compute before they end.
 spillway_error* spillway_runtime_begin_step(spillway_runtime* runtime, spillway_stream* stream);
-// The op that every step runs at this place, counted from zero. It is `place` itself unless the
-// plan moves ops.
+// The op that every step runs at this place, counted from zero, or -1 past the last. It is `place`
+// itself unless the plan moves ops or slices them. A sliced op comes once for each slice.
 spillway_error* spillway_runtime_get_op_at(const spillway_runtime* runtime, int32_t place,
                                            int32_t* op);
 // Each op of that order in turn, one at a time.

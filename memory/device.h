@@ -232,6 +232,10 @@ class Device {
   // Declares that the host touches these bytes now, for a back end that looks for races.
   virtual void NoteHostAccess(Access /*access*/, const void* /*data*/, Bytes /*bytes*/) {}
 
+  // These device bytes, on which no work is pending, have no value. A back end whose memory is the
+  // host's gives their pages back until they are next written.
+  virtual void Discard(void* /*data*/, Bytes /*bytes*/) {}
+
   DeviceCounters counters() const;
 
  protected:

@@ -3,6 +3,7 @@
 #ifndef SPILLWAY_OFFLOAD_OPERANDS_H_
 #define SPILLWAY_OFFLOAD_OPERANDS_H_
 
+#include <cstdint>
 #include <functional>
 #include <span>
 
@@ -25,6 +26,10 @@ struct Operands {
   std::span<void* const> writes;
   // From an eager runtime. If false, this op will not be run again.
   bool may_repeat = false;
+  // If the count is not zero, only these rows of a row-wise op are to run. The addresses are those
+  // of the first of them, except for the op's whole reads.
+  int64_t first_row = 0;
+  int64_t row_count = 0;
 };
 
 // Launches an op. If it returns an error, it must have written nothing.

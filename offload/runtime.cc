@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
@@ -10,6 +11,7 @@
 #include "base/text.h"
 #include "offload/engine/graph_stepper.h"
 #include "offload/engine/host_copies.h"
+#include "offload/engine/translation.h"
 #include "offload/plan/program.h"
 #include "offload/probe.h"
 #include "planner/check/upgrade.h"
@@ -47,7 +49,8 @@ absl::Status FitOptions(const Plan& plan, const Program& program, RuntimeOptions
 
 absl::StatusOr<Fence> WriteTo(GraphStepper& stepper, TensorId id, std::span<const std::byte> from,
                               Bytes offset, CopyMode mode) {
-  SPILLWAY_ASSIGN_OR_RETURN(Entry* const entry, stepper.EntryOf(id));
+  SPILLWAY_ASSIGN_OR_RETURN(const std::vector<Entry*> pieces, stepper.EntriesOf(id));
+  Entry* const entry = pieces.front();
   if (!ComesFromOutside(entry->tensor.kind)) {
     return absl::InvalidArgumentError(
         absl::StrCat(Describe(*entry), " is neither persistent nor an input"));
@@ -58,8 +61,26 @@ absl::StatusOr<Fence> WriteTo(GraphStepper& stepper, TensorId id, std::span<cons
 
 absl::StatusOr<Fence> ReadFrom(GraphStepper& stepper, TensorId id, std::span<std::byte> to,
                                Bytes offset, CopyMode mode) {
-  SPILLWAY_ASSIGN_OR_RETURN(Entry* const entry, stepper.EntryOf(id));
-  return ReadTensor(stepper.engine(), *entry, to, offset, mode);
+  SPILLWAY_ASSIGN_OR_RETURN(const std::vector<Entry*> pieces, stepper.EntriesOf(id));
+  if (pieces.size() == 1) return ReadTensor(stepper.engine(), *pieces.front(), to, offset, mode);
+  const Graph& graph = stepper.translation().given();
+  if (offset < 0 || offset > graph.tensors[id].bytes - std::ssize(to)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Describe(graph, id), " has ", graph.tensors[id].bytes, " bytes, so ",
+                     to.size(), " cannot be read at offset ", offset));
+  }
+  // One fence cannot stand for several copies, so these always block.
+  for (Entry* const piece : pieces) {
+    const Bytes count = std::min<Bytes>(piece->tensor.bytes - offset, std::ssize(to));
+    if (count > 0) {
+      SPILLWAY_RETURN_IF_ERROR(
+          ReadTensor(stepper.engine(), *piece, to.first(count), offset, CopyMode::kBlocking)
+              .status());
+      to = to.subspan(count);
+    }
+    offset = std::max<Bytes>(offset - piece->tensor.bytes, 0);
+  }
+  return Fence();
 }
 
 absl::Status RunOps(Runtime& runtime, const Kernel& launch) {
@@ -78,16 +99,13 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(Device& device, Graph g
   SPILLWAY_RETURN_IF_ERROR(ValidateGraph(graph));
   auto shared_graph = std::make_shared<const Graph>(std::move(graph));
   SPILLWAY_ASSIGN_OR_RETURN(const Plan verified, UpgradePlan(*shared_graph, plan));
-  OpOrder order = OrderOf(verified);
-  Program program =
-      MovesOps(order)
-          ? offload::Compile(std::make_shared<const Graph>(Reordered(*shared_graph, order)),
-                             Renumbered(verified, PlacesOf(order)))
-          : offload::Compile(shared_graph, verified);
+  offload::Translation translation(std::move(shared_graph), &verified);
+  Program program = offload::Compile(translation.running(),
+                                     Renumbered(verified, PlacesOf(translation.planned_order())));
   SPILLWAY_RETURN_IF_ERROR(FitOptions(verified, program, options));
   SPILLWAY_ASSIGN_OR_RETURN(
       std::unique_ptr<GraphStepper> stepper,
-      GraphStepper::Create(device, std::move(shared_graph), std::move(order),
+      GraphStepper::Create(device, std::move(translation),
                            std::make_shared<const Program>(std::move(program)),
                            std::move(options.memory), std::move(options.recompute)));
   return absl::WrapUnique(new Runtime(std::move(stepper)));
@@ -96,19 +114,18 @@ absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(Device& device, Graph g
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::CreateOnDemand(Device& device, Graph graph,
                                                                  MemoryOptions options) {
   SPILLWAY_RETURN_IF_ERROR(ValidateGraph(graph));
-  OpOrder order = GraphOrder(graph);
+  offload::Translation translation(std::make_shared<const Graph>(std::move(graph)), nullptr);
   SPILLWAY_ASSIGN_OR_RETURN(
       std::unique_ptr<GraphStepper> stepper,
-      GraphStepper::Create(device, std::make_shared<const Graph>(std::move(graph)),
-                           std::move(order), nullptr, std::move(options), nullptr));
+      GraphStepper::Create(device, std::move(translation), nullptr, std::move(options), nullptr));
   return absl::WrapUnique(new Runtime(std::move(stepper)));
 }
 
 Runtime::Runtime(std::unique_ptr<GraphStepper> stepper) : stepper_(std::move(stepper)) {}
 Runtime::~Runtime() = default;
 
-const Graph& Runtime::graph() const { return stepper_->graph(); }
-const OpOrder& Runtime::order() const { return stepper_->order(); }
+const Graph& Runtime::graph() const { return stepper_->translation().given(); }
+const OpOrder& Runtime::order() const { return stepper_->translation().order(); }
 Counters Runtime::counters() const { return stepper_->engine().counters(); }
 absl::Status Runtime::CheckInvariants() const { return stepper_->engine().CheckInvariants(); }
 
@@ -116,7 +133,8 @@ void AttachProbe(Runtime& runtime, ProbeListener listener) {
   offload::Engine& engine = runtime.stepper_->engine();
   const offload::Engine::Lock lock(engine);
   engine.table().set_probe_listener([&runtime, listener = std::move(listener)](Probe probe) {
-    if (probe.event.type == EventType::kCompute) probe.event.op = runtime.order()[probe.event.op];
+    if (probe.event.type == EventType::kCompute)
+      probe.event.op = runtime.stepper_->translation().planned_order()[probe.event.op];
     listener(probe);
   });
 }

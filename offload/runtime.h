@@ -66,7 +66,7 @@ class Runtime {
 
   const Graph& graph() const;
   // The ops in the order in which every step runs them. It is the graph's unless the plan moves
-  // some.
+  // some, or slices them. A sliced op comes once for each slice.
   const OpOrder& order() const;
 
   // Gives a value, or a part of one, to a persistent tensor or an input, between steps. An input
@@ -75,8 +75,8 @@ class Runtime {
   // At any time at which the tensor has a value. That ends when the op after its last use begins,
   // and for an output when the next step does.
   absl::Status Read(TensorId tensor, std::span<std::byte> to, Bytes offset = 0);
-  // The same without waiting, unless the tensor is on the disk. The host memory is in use until
-  // the fence completes.
+  // The same without waiting, unless the tensor is on the disk or in slices. The host memory is in
+  // use until the fence completes.
   absl::StatusOr<Fence> WriteAsync(TensorId tensor, std::span<const std::byte> from,
                                    Bytes offset = 0);
   absl::StatusOr<Fence> ReadAsync(TensorId tensor, std::span<std::byte> to, Bytes offset = 0);

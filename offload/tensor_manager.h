@@ -86,6 +86,9 @@ class TensorManager {
 
   // Sends every tensor that is neither leased nor listed to a store.
   absl::Status Flush(std::span<const ManagedTensor> except = {});
+  // On the CPU back end, gives the pages of the arena's free parts back to the system, for a while
+  // in which the program needs memory of its own. It waits for the work that is under way.
+  absl::Status Trim();
 
   Counters counters() const;
   // Internal if the runtime's own books do not add up. It takes time for every tensor.

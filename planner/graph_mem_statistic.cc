@@ -220,6 +220,14 @@ absl::Status GraphMemStatistic::SetMovable(OpIndex op) {
   return absl::OkStatus();
 }
 
+absl::Status GraphMemStatistic::SetRows(OpIndex op, int64_t rows,
+                                        std::vector<TensorId> whole_reads) {
+  if (!graph_.ops.contains(op)) return Misuse("op ", op, " has not been recorded");
+  graph_.ops[op].rows = rows;
+  graph_.ops[op].whole_reads = std::move(whole_reads);
+  return absl::OkStatus();
+}
+
 absl::Status GraphMemStatistic::SetComputeTime(OpIndex op, double time_us) {
   if (!graph_.ops.contains(op)) return Misuse("op ", op, " has not been recorded");
   SPILLWAY_RETURN_IF_ERROR(CheckCost("time_us", time_us));

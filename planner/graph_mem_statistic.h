@@ -109,8 +109,9 @@ class GraphMemStatistic {
   // Ends the next op. Its operands and groups are those recorded since the last call, so `op` has
   // none of its own.
   absl::StatusOr<OpIndex> Compute(Op op);
-  // The same as giving Compute an op that is `movable`.
+  // The same as giving Compute an op with these fields. ToGraph checks the rows.
   absl::Status SetMovable(OpIndex op);
+  absl::Status SetRows(OpIndex op, int64_t rows, std::vector<TensorId> whole_reads);
   // For times that are known only once the device has caught up.
   absl::Status SetComputeTime(OpIndex op, double time_us);
   // Unbinds the key. The tensor is neither pinned nor an operand of an op that has not ended.

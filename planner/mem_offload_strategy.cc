@@ -12,10 +12,11 @@
 #include "base/status_macros.h"
 #include "planner/check/footprint.h"
 #include "planner/check/verifier.h"
-#include "planner/search/order/order_search.h"
+#include "planner/search/order/passes.h"
 #include "planner/search/problem.h"
 #include "planner/search/search.h"
 #include "proto/fingerprint.h"
+#include "proto/slices.h"
 #include "proto/validate.h"
 
 namespace spillway {
@@ -70,7 +71,8 @@ absl::StatusOr<Plan> PlanInOrder(const Graph& graph, const PlanOptions& options)
   return plan;
 }
 
-absl::StatusOr<Plan> Search(const Graph& graph, const PlanOptions& options) try {
+// Plans a graph that has no rows.
+absl::StatusOr<Plan> PlanWholeOps(const Graph& graph, const PlanOptions& options) {
   const OpOrder order = search::ChooseOrder(graph, options);
   if (!MovesOps(order)) return PlanInOrder(graph, options);
   absl::StatusOr<Plan> plan = PlanInOrder(Reordered(graph, order), options);
@@ -80,6 +82,18 @@ absl::StatusOr<Plan> Search(const Graph& graph, const PlanOptions& options) try 
   SPILLWAY_RETURN_IF_ERROR(plan.status());
   *plan = Renumbered(*std::move(plan), order);
   SPILLWAY_RETURN_IF_ERROR(CheckOwnPlan(graph, *plan));
+  return plan;
+}
+
+absl::StatusOr<Plan> Search(const Graph& graph, const PlanOptions& options) try {
+  if (!HasRows(graph)) return PlanWholeOps(graph, options);
+  SPILLWAY_RETURN_IF_ERROR(CheckBudget(graph, options.budget_bytes));
+  std::optional<Slicing> slicing = search::ChooseSlicing(graph, options);
+  if (!slicing) return PlanWholeOps(WithoutRows(graph), options);
+  SPILLWAY_ASSIGN_OR_RETURN(const SlicedGraph sliced, Slice(graph, *slicing));
+  SPILLWAY_ASSIGN_OR_RETURN(Plan plan,
+                            PlanWholeOps(sliced.graph, search::ForPieces(options, sliced)));
+  plan.slicing = std::move(slicing);
   return plan;
 } catch (const std::bad_alloc&) {
   return absl::ResourceExhaustedError("out of host memory while planning");
@@ -114,14 +128,15 @@ MemOffloadStrategy::MemOffloadStrategy(const Graph& graph, Plan plan, const Plan
       certificate_(Certify(graph, plan_, options.hardware, prediction_,
                            options.recompute && options.strategy == Strategy::kSearch)),
       order_(OrderOf(plan_)),
-      ranges_(graph.ops.size()) {
+      ranges_(order_.size()) {
+  const PlannedGraph planned(graph, plan_);
   OpIndex place;  // Of the next first run.
-  IndexedVector<TensorId, bool> was_loaded(graph.tensors.size());
+  IndexedVector<TensorId, bool> was_loaded((*planned).tensors.size());
   size_t begin = 0;
   for (const EventIndex index : plan_.events.ids()) {
     const PlanEvent& event = plan_.events[index];
     const auto at = static_cast<size_t>(index.value());
-    need_swap_ |= Swaps(graph, event);
+    need_swap_ |= Swaps(*planned, event);
     if (event.type == EventType::kSwapIn) {
       need_swap_ |= was_loaded[event.tensor];
       was_loaded[event.tensor] = true;

@@ -39,6 +39,7 @@ class MemOffloadStrategy {
   bool need_swap() const { return need_swap_; }
 
   // The ops in the order of their first runs. It is the graph's unless some are movable.
+  // If the plan has a slicing, this and the events count ops as its PlannedGraph does.
   const OpOrder& order() const { return order_; }
 
   // The events before and after the first run of an op. Over all ops, in that order, these and the

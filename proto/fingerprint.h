@@ -14,8 +14,8 @@ namespace spillway {
 //
 // It covers what decides whether a plan is valid: sizes, kinds, holds, operands, groups and pins.
 // Names, times and flops are left out, so that a plan survives a new profile, and so is
-// `recomputable` and `movable`, which the verifier checks itself. The order and repetition of an
-// op's operands, and of the pins, do not count.
+// what an op allows, such as `recomputable`, which the verifier checks itself. The order and
+// repetition of an op's operands, and of the pins, do not count.
 std::string Fingerprint(const Graph& graph);
 
 }  // namespace spillway

@@ -80,6 +80,11 @@ struct Op {
   // The executor can first run the op earlier or later in the step. An op that a pin or a hold
   // names keeps its place all the same.
   bool movable = false;
+  // If not zero, the op works row by row: each operand is this many equal rows, one after another,
+  // and the executor can run the op on any range of them and get the same bytes. Only the operands
+  // in `whole_reads`, such as weights, are not divided.
+  int64_t rows = 0;
+  std::vector<TensorId> whole_reads;
 
   friend bool operator==(const Op&, const Op&) = default;
 };

@@ -39,7 +39,7 @@ template <typename Value>
 uint32_t VersionOf(const Value& value) {
   if constexpr (std::is_same_v<Value, Graph>) {
     if (std::ranges::any_of(value.tensors, &Tensor::restorable_hold) ||
-        std::ranges::any_of(value.ops, &Op::movable)) {
+        std::ranges::any_of(value.ops, [](const Op& op) { return op.movable || op.rows != 0; })) {
       return 2;
     }
   }

@@ -70,6 +70,23 @@ constexpr bool MayShareSlot(TensorKind kind) {
   return kind == TensorKind::kActivation || kind == TensorKind::kGradient;
 }
 
+// Ops that follow each other in the graph, and that all run on one slice before any on the next.
+struct SlicedChain {
+  OpIndex first_op;
+  OpIndex last_op;
+
+  friend bool operator==(const SlicedChain&, const SlicedChain&) = default;
+};
+
+// Each slice has `slice_rows` of every `rows` rows of an op, and the last has what is left.
+struct Slicing {
+  int64_t rows = 0;
+  int64_t slice_rows = 0;
+  std::vector<SlicedChain> chains;  // In ascending order.
+
+  friend bool operator==(const Slicing&, const Slicing&) = default;
+};
+
 inline constexpr uint32_t kPlanVersion = 2;
 
 struct Plan {
@@ -85,6 +102,8 @@ struct Plan {
   IndexedVector<EventIndex, PlanEvent> events;
   // One for each tensor and store between which an event swaps.
   std::vector<PlannedSlot> slots;
+  // If set, every other field counts ops and tensors as in the sliced graph (proto/slices.h).
+  std::optional<Slicing> slicing;
   // A plan of version 1, as one that is written by hand, states neither its repeats nor its slots.
   // It may also drop a persistent value between its last read and the op that overwrites it. Such a
   // plan is upgraded before it runs (planner/check/upgrade.h).

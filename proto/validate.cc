@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "base/bytes.h"
@@ -44,6 +45,7 @@ class GraphValidator {
     for (const OpIndex op : graph_.ops.ids()) {
       SPILLWAY_RETURN_IF_ERROR(CheckCosts(op));
       SPILLWAY_RETURN_IF_ERROR(CheckOperands(op));
+      SPILLWAY_RETURN_IF_ERROR(CheckRows(op));
       for (const ContiguousGroup& group : graph_.ops[op].contiguous) {
         SPILLWAY_RETURN_IF_ERROR(CheckMembers(op, group));
         SPILLWAY_RETURN_IF_ERROR(CheckPadding(op, group));
@@ -133,6 +135,31 @@ class GraphValidator {
     for (const TensorId id : op.writes) {
       SPILLWAY_RETURN_IF_ERROR(NoteOperand(index, "writes", id));
       state_[id].has_value = true;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckRows(OpIndex index) const {
+    const Op& op = graph_.ops[index];
+    if (op.rows == 0 && op.whole_reads.empty()) return absl::OkStatus();
+    if (op.rows <= 0)
+      return Invalid(Describe(graph_, index), " needs a positive number of rows, not ", op.rows);
+    const absl::flat_hash_set<TensorId> whole(op.whole_reads.begin(), op.whole_reads.end());
+    for (const TensorId id : op.whole_reads) {
+      if (graph_.tensors.contains(id) && state_[id].last_operand_of == index) continue;
+      return Invalid(Describe(graph_, index), " has tensor ", id,
+                     " in whole_reads, but does not read it");
+    }
+    for (const auto* operands : {&op.reads, &op.writes}) {
+      for (const TensorId id : *operands) {
+        if (whole.contains(id) && operands == &op.writes) {
+          return Invalid(Describe(graph_, index), " writes ", Describe(graph_, id),
+                         ", which is in its whole_reads");
+        }
+        if (whole.contains(id) || graph_.tensors[id].bytes % op.rows == 0) continue;
+        return Invalid(Describe(graph_, index), " has ", op.rows, " rows, which do not divide the ",
+                       graph_.tensors[id].bytes, " bytes of ", Describe(graph_, id));
+      }
     }
     return absl::OkStatus();
   }

@@ -109,6 +109,12 @@ spillway_error* spillway_pytorch_relax_seals() {
   });
 }
 
+spillway_error* spillway_pytorch_trim() {
+  return Locked([] {
+    for (Session* const session : Session::Running()) Check(spillway_eager_trim(session->eager()));
+  });
+}
+
 #ifdef SPILLWAY_CUDA
 void spillway_pytorch_answer_for_pools(PoolStatsGetter get_stats) { AnswerForCudaPools(get_stats); }
 #endif

@@ -16,6 +16,7 @@
 #include "planner/check/footprint.h"
 #include "planner/check/simulator.h"
 #include "proto/liveness.h"
+#include "proto/slices.h"
 #include "report/json.h"
 #include "report/kind_names.h"
 #include "report/timeline.h"
@@ -130,7 +131,8 @@ class StepJson {
 }  // namespace
 
 std::string PageData(const PageContents& contents) {
-  const Graph& graph = *contents.curve.source.graph;
+  const PlannedGraph planned(*contents.curve.source.graph, contents.row.plan);
+  const Graph& graph = *planned;
   const StepJson step(graph, contents.row.plan, contents.curve.source.options.hardware);
   return Serialize({{"name", graph.name},
                     {"description", graph.description},

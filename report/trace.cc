@@ -14,6 +14,7 @@
 #include "base/bytes.h"
 #include "planner/check/dependencies.h"
 #include "planner/check/simulator.h"
+#include "proto/slices.h"
 #include "report/json.h"
 #include "report/kind_names.h"
 
@@ -151,7 +152,7 @@ class TraceWriter {
 
 std::string RenderTrace(const Graph& graph, const Plan& plan, const Timeline& times,
                         std::string_view source) {
-  return TraceWriter(graph, plan, times).Render(source);
+  return TraceWriter(*PlannedGraph(graph, plan), plan, times).Render(source);
 }
 
 std::string RenderPredictedTrace(const Graph& graph, const Plan& plan, const Hardware& hardware) {

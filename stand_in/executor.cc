@@ -91,7 +91,8 @@ StandInExecutor::StandInExecutor(Device& device, const Graph& graph, DriverBuffe
 absl::Status StandInExecutor::Launch(const Operands& operands) {
   const Op& op = graph_.ops[operands.op];
   std::vector<uint64_t>& seeds = op_seeds_[operands.op];
-  if (!operands.repeat) {
+  // The slices of an op all work on the values that the first one found.
+  if (!operands.repeat && operands.first_row == 0) {
     seeds.clear();
     for (const TensorId id : op.reads) seeds.push_back(seeds_[id]);
     for (const TensorId id : op.writes) seeds_[id] = random_.Next();
@@ -102,12 +103,20 @@ absl::Status StandInExecutor::Launch(const Operands& operands) {
     std::vector<PatternRange> made;
     made.reserve(ids.size());
     for (const TensorId id : ids) {
-      made.push_back({addresses[made.size()], graph_.tensors[id].bytes, *seed++, id.value()});
+      PatternRange& range =
+          made.emplace_back(addresses[made.size()], graph_.tensors[id].bytes, *seed++, id.value());
+      if (operands.row_count == 0 || std::ranges::count(op.whole_reads, id) > 0) continue;
+      const Bytes row_bytes = range.bytes / op.rows;
+      range.seed = PatternWord(range.seed, row_bytes * operands.first_row / 8);
+      range.bytes = row_bytes * operands.row_count;
     }
     return made;
   };
+  const double share = operands.row_count == 0
+                           ? 1
+                           : static_cast<double>(operands.row_count) / static_cast<double>(op.rows);
   StandInOp launch = {.op = operands.op.value(),
-                      .time_us = op.time_us,
+                      .time_us = share * op.time_us,
                       .reads = ranges(op.reads, operands.reads),
                       .writes = ranges(op.writes, operands.writes),
                       .log = reinterpret_cast<KernelLog*>(log_.data())};
@@ -129,10 +138,11 @@ absl::Status StandInExecutor::LaunchOnHost(StandInOp op, Stream* stream) {
   const std::vector<AccessedBytes> writes = BytesOf(op.writes);
   const Op& described = graph_.ops[OpIndex(op.op)];
   if (stream != nullptr) {
+    const double duration_us = op.time_us;
     return LaunchOnCpu(*stream, {.run = [op = std::move(op)] { RunOnHost(op); },
                                  .reads = reads,
                                  .writes = writes,
-                                 .duration_us = described.time_us,
+                                 .duration_us = duration_us,
                                  .name = described.name});
   }
   for (const auto [data, bytes] : reads) device_.NoteHostAccess(Access::kRead, data, bytes);

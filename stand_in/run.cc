@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <memory>
+#include <numeric>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -15,6 +16,7 @@
 #include "offload/runtime.h"
 #include "planner/check/footprint.h"
 #include "planner/mem_offload_strategy.h"
+#include "proto/slices.h"
 #include "proto/validate.h"
 #include "stand_in/executor.h"
 #include "stand_in/step_recorder.h"
@@ -46,6 +48,11 @@ absl::Status CheckOptions(const RunOptions& options) {
 Graph Shrink(Graph graph, int64_t factor) {
   const auto shrink = [factor](Bytes& bytes) { bytes = (bytes + factor - 1) / factor; };
   for (Tensor& tensor : graph.tensors) shrink(tensor.bytes);
+  // Rows get narrower where they can, and otherwise fewer.
+  for (Op& op : graph.ops) {
+    if (op.rows == 0) continue;
+    for (const TensorId id : RowOperands(op)) op.rows = std::gcd(op.rows, graph.tensors[id].bytes);
+  }
   for (Op& op : graph.ops) {
     for (ContiguousGroup& group : op.contiguous) std::ranges::for_each(group.padded_bytes, shrink);
   }

@@ -12,6 +12,7 @@
 #include "base/option_error.h"
 #include "base/status_macros.h"
 #include "planner/check/simulator.h"
+#include "proto/slices.h"
 
 namespace spillway {
 namespace {
@@ -46,8 +47,10 @@ absl::StatusOr<std::vector<TensorId>> FindTensorsToExplain(const std::vector<std
                        "'");
 }
 
-Explanation Explain(const Graph& graph, const Plan& plan, const PlanOptions& options,
+Explanation Explain(const Graph& given, const Plan& plan, const PlanOptions& options,
                     const ExplainRequest& request) {
+  const PlannedGraph planned(given, plan);
+  const Graph& graph = *planned;
   const auto times = SimulateTimeline(graph, plan, options.hardware);
   std::vector<Stall> stalls = FindStalls(graph, plan, times);
   Explanation explanation{.stall_count = stalls.size()};

@@ -43,7 +43,8 @@ absl::StatusOr<std::vector<TensorId>> FindTensorsToExplain(const std::vector<std
                                                            const Graph& graph);
 
 // The plan has passed VerifyPlan. Of `options`, only the hardware and the offload rules matter.
-Explanation Explain(const Graph& graph, const Plan& plan, const PlanOptions& options,
+// The result counts ops and tensors as the PlannedGraph does.
+Explanation Explain(const Graph& given, const Plan& plan, const PlanOptions& options,
                     const ExplainRequest& request);
 
 }  // namespace spillway

@@ -1,4 +1,5 @@
 #include <cstddef>
+#include <memory>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -8,6 +9,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/explain_tables.h"
 #include "cli/planning_flags.h"
+#include "proto/slices.h"
 #include "report/printout.h"
 
 namespace spillway::cli {
@@ -21,10 +23,11 @@ absl::StatusOr<Printout> Execute(const ExplainArguments& arguments) {
   ExplainRequest request{.most_stalls = static_cast<size_t>(arguments.stalls)};
   SPILLWAY_ASSIGN_OR_RETURN(request.tensors,
                             FindTensorsToExplain(arguments.tensors, *subject.graph));
-  SPILLWAY_ASSIGN_OR_RETURN(const PlanResult result,
+  SPILLWAY_ASSIGN_OR_RETURN(PlanResult result,
                             arguments.plan_path
                                 ? LoadPlan(subject.graph, *arguments.plan_path, subject.hardware)
                                 : MakePlan(arguments.planning, subject));
+  result.graph = std::make_shared<const Graph>(*PlannedGraph(*subject.graph, result.plan));
   return TabulateExplanation(result, Explain(*result.graph, result.plan, result.options, request));
 }
 

@@ -282,6 +282,15 @@ absl::StatusOr<void*> CpuDevice::DoAllocate(MemoryKind kind, Bytes bytes) {
   return data;
 }
 
+void CpuDevice::Discard(void* data, Bytes bytes) {
+  const Bytes page = sysconf(_SC_PAGESIZE);
+  const auto address = reinterpret_cast<intptr_t>(data);
+  const Bytes lead = AlignUp(address, page) - address;
+  if (bytes - lead < page) return;
+  madvise(static_cast<std::byte*>(data) + lead, static_cast<size_t>(AlignDown(bytes - lead, page)),
+          MADV_DONTNEED);
+}
+
 void CpuDevice::DoFree(MemoryKind kind, void* data, Bytes bytes) {
   if (RaceDetector* const detector = engine_->detector()) {
     detector->OnHostAccess("freeing a buffer", Access::kWrite, {data, bytes});

@@ -97,6 +97,7 @@ class CpuDevice final : public Device {
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream() override;
   absl::StatusOr<std::unique_ptr<Stream>> WrapStream(void* native) override;
   void NoteHostAccess(Access access, const void* data, Bytes bytes) override;
+  void Discard(void* data, Bytes bytes) override;
 
  private:
   friend class CpuStream;

@@ -153,6 +153,31 @@ absl::Status Engine::Follow(const std::shared_ptr<const Program>& program, const
   return absl::OkStatus();
 }
 
+absl::Status Engine::Trim() {
+  if (!table_->device().host_addressable() || in_op()) return absl::OkStatus();
+  std::vector<ByteRange> taken = {{table_->arena_bytes(), table_->arena_bytes()}};
+  if (follower_ != nullptr) {
+    SPILLWAY_RETURN_IF_ERROR(follower_->queues().Join().Wait());
+    // The only copy of a value whose write has failed may lie in a range that was given up.
+    if (!follower_->queues().FailedWrites().empty()) return absl::OkStatus();
+    for (const std::shared_ptr<Entry>& entry : follower_->entries()) {
+      if (entry->range()) taken.push_back(*entry->range());
+    }
+  } else {
+    SPILLWAY_RETURN_IF_ERROR(WaitUntilEnded(demand_.Pending({}), nullptr));
+    for (const Arena::Tenant& tenant : demand_.tenants()) taken.push_back(tenant.range);
+  }
+  std::ranges::sort(taken, {}, &ByteRange::begin);
+  Bytes free_from = 0;
+  for (const ByteRange range : taken) {
+    if (range.begin > free_from) {
+      table_->device().Discard(table_->Address({free_from, range.begin}), range.begin - free_from);
+    }
+    free_from = std::max(free_from, range.end);
+  }
+  return absl::OkStatus();
+}
+
 void Engine::LookAhead(std::shared_ptr<const UseOrder> order, const Entries& known, OpIndex next) {
   lookahead_ = std::make_unique<Lookahead>(*table_, demand_, std::move(order), known, next);
 }

@@ -82,6 +82,9 @@ class Engine {
   // side by side, whatever is advised.
   void NoteFlushed() { flushed_ = true; }
 
+  // See TensorManager::Trim.
+  absl::Status Trim();
+
   // Puts the table in the state in which a step of this program starts.
   absl::Status Follow(const std::shared_ptr<const Program>& program, const Entries& wanted);
   // Makes the arena the on-demand policy's, with every value restored. `cause` is reported if that

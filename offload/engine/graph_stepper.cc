@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -15,12 +16,12 @@
 namespace spillway::offload {
 
 absl::StatusOr<std::unique_ptr<GraphStepper>> GraphStepper::Create(
-    Device& device, std::shared_ptr<const Graph> graph, OpOrder order,
-    std::shared_ptr<const Program> program, MemoryOptions options, Kernel recompute) {
+    Device& device, Translation translation, std::shared_ptr<const Program> program,
+    MemoryOptions options, Kernel recompute) {
   SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<Engine> engine,
                             Engine::Create(device, std::move(options)));
-  auto stepper = absl::WrapUnique(new GraphStepper(engine, std::move(graph), std::move(order),
-                                                   std::move(program), std::move(recompute)));
+  auto stepper = absl::WrapUnique(
+      new GraphStepper(engine, std::move(translation), std::move(program), std::move(recompute)));
   if (stepper->program_ != nullptr) {
     SPILLWAY_LOCK_OR_RETURN(*engine);
     SPILLWAY_RETURN_IF_ERROR(engine->Follow(stepper->program_, stepper->entries_));
@@ -28,15 +29,14 @@ absl::StatusOr<std::unique_ptr<GraphStepper>> GraphStepper::Create(
   return stepper;
 }
 
-GraphStepper::GraphStepper(std::shared_ptr<Engine> engine, std::shared_ptr<const Graph> graph,
-                           OpOrder order, std::shared_ptr<const Program> program, Kernel recompute)
-    : given_graph_(std::move(graph)),
-      graph_(program != nullptr ? program->graph : given_graph_),
-      order_(std::move(order)),
+GraphStepper::GraphStepper(std::shared_ptr<Engine> engine, Translation translation,
+                           std::shared_ptr<const Program> program, Kernel recompute)
+    : translation_(std::move(translation)),
+      graph_(translation_.running()),
       program_(std::move(program)),
-      recompute_([this, launch = std::move(recompute)](Operands operands) {
-        operands.op = order_[operands.op];
-        return launch(operands);
+      recompute_([this, launch = std::move(recompute)](const Operands& operands) {
+        std::vector<void*> addresses;
+        return launch(translation_.ForExecutor(operands, addresses));
       }),
       engine_(std::move(engine)),
       pins_(graph_->tensors.size()),
@@ -68,10 +68,19 @@ void GraphStepper::NoteDuties(TensorId id, const Liveness& liveness) {
   if (reads_from_outside) read_from_outside_.push_back(id);
 }
 
-absl::StatusOr<Entry*> GraphStepper::EntryOf(TensorId id) const {
-  if (entries_.contains(id)) return entries_[id].get();
-  return absl::InvalidArgumentError(
-      absl::StrCat("there is no tensor ", id, ": the graph has ", entries_.size()));
+absl::StatusOr<std::vector<Entry*>> GraphStepper::EntriesOf(TensorId id) const {
+  const IndexedVector<TensorId, Tensor>& tensors = translation_.given().tensors;
+  if (!tensors.contains(id)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("there is no tensor ", id, ": the graph has ", tensors.size()));
+  }
+  std::vector<Entry*> pieces;
+  for (const TensorId piece : translation_.PiecesOf(id)) pieces.push_back(entries_[piece].get());
+  return pieces;
+}
+
+std::string GraphStepper::DescribeAt(OpIndex place) const {
+  return Describe(translation_.given(), translation_.order()[place]);
 }
 
 absl::Status GraphStepper::BeginStep(Stream* stream) {
@@ -108,21 +117,20 @@ absl::StatusOr<Operands> GraphStepper::BeginOp(OpIndex op) {
   if (!graph_->ops.contains(next)) {
     return absl::FailedPreconditionError("every op has run: end the step");
   }
-  if (op != order_[next]) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "op ", op, " cannot begin: ", Describe(*given_graph_, order_[next]), " comes next"));
+  if (op != translation_.order()[next]) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("op ", op, " cannot begin: ", DescribeAt(next), " comes next"));
   }
   SPILLWAY_RETURN_IF_ERROR(engine_->Settle());
   KillValuesOfLastOp();
   if (engine_->follower() == nullptr && !steered_) LookAheadTo(next);
   const OpDuties& duties = duties_[next];
-  SPILLWAY_ASSIGN_OR_RETURN(Operands operands,
+  SPILLWAY_ASSIGN_OR_RETURN(const Operands operands,
                             engine_->BeginOp(graph_->ops[next], entries_, duties.pinned));
-  operands.op = op;
   for (const TensorId id : duties.pins_starting) {
     pins_[id] = Claim::OnCopy(*entries_[id], MemorySpace::kDevice);
   }
-  return operands;
+  return translation_.ForExecutor(operands, addresses_);
 }
 
 absl::Status GraphStepper::EndOp() {
@@ -138,7 +146,7 @@ absl::Status GraphStepper::EndStep() {
   SPILLWAY_RETURN_IF_ERROR(engine_->CheckBetweenOps());
   if (graph_->ops.contains(engine_->next_op())) {
     return absl::FailedPreconditionError(
-        absl::StrCat(Describe(*given_graph_, order_[engine_->next_op()]), " has not run"));
+        absl::StrCat(DescribeAt(engine_->next_op()), " has not run"));
   }
   SPILLWAY_RETURN_IF_ERROR(engine_->Settle());
   KillValuesOfLastOp();

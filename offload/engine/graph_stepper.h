@@ -6,6 +6,7 @@
 
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -13,25 +14,25 @@
 #include "absl/status/statusor.h"
 #include "base/index.h"
 #include "offload/engine/engine.h"
+#include "offload/engine/translation.h"
 #include "offload/operands.h"
 #include "offload/plan/program.h"
 #include "proto/graph.h"
 #include "proto/liveness.h"
-#include "proto/op_order.h"
 
 namespace spillway::offload {
 
 class GraphStepper {
  public:
-  // `program` is null, or of the graph with its ops in this order.
+  // `program` is null, or of the graph that the engine runs.
   static absl::StatusOr<std::unique_ptr<GraphStepper>> Create(
-      Device& device, std::shared_ptr<const Graph> graph, OpOrder order,
-      std::shared_ptr<const Program> program, MemoryOptions options, Kernel recompute);
+      Device& device, Translation translation, std::shared_ptr<const Program> program,
+      MemoryOptions options, Kernel recompute);
 
-  const Graph& graph() const { return *given_graph_; }
-  const OpOrder& order() const { return order_; }
+  const Translation& translation() const { return translation_; }
   Engine& engine() const { return *engine_; }
-  absl::StatusOr<Entry*> EntryOf(TensorId id) const;
+  // The pieces of one of the executor's tensors. Only activations and gradients have several.
+  absl::StatusOr<std::vector<Entry*>> EntriesOf(TensorId id) const;
 
   absl::Status BeginStep(Stream* stream);
   absl::StatusOr<Operands> BeginOp(OpIndex op);
@@ -54,19 +55,18 @@ class GraphStepper {
     std::vector<TensorId> pinned;
   };
 
-  GraphStepper(std::shared_ptr<Engine> engine, std::shared_ptr<const Graph> graph, OpOrder order,
+  GraphStepper(std::shared_ptr<Engine> engine, Translation translation,
                std::shared_ptr<const Program> program, Kernel recompute);
 
   void NoteDuties(TensorId id, const Liveness& liveness);
+  std::string DescribeAt(OpIndex place) const;
   void KillValuesOfLastOp();
   void LookAheadTo(OpIndex place);
   absl::Status CheckHint(std::span<const OpIndex> ops) const;
 
-  // The executor knows an op by its index in the first graph, and the engine by its place in the
-  // order, which is its index in the second.
-  const std::shared_ptr<const Graph> given_graph_;
-  const std::shared_ptr<const Graph> graph_;
-  const OpOrder order_;
+  const Translation translation_;
+  const std::shared_ptr<const Graph> graph_;  // The one that the engine runs.
+  std::vector<void*> addresses_;              // Of the op that is open.
   const std::shared_ptr<const Program> program_;
   const Kernel recompute_;
   const std::shared_ptr<Engine> engine_;

@@ -96,6 +96,11 @@ absl::Status TensorManager::Flush(std::span<const ManagedTensor> except) {
   return engine_->demand().EvictAllBut(spared);
 }
 
+absl::Status TensorManager::Trim() {
+  SPILLWAY_LOCK_OR_RETURN(*engine_);
+  return engine_->Trim();
+}
+
 Counters TensorManager::counters() const { return engine_->counters(); }
 absl::Status TensorManager::CheckInvariants() const { return engine_->CheckInvariants(); }
 

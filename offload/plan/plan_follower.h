@@ -47,6 +47,7 @@ class PlanFollower {
   std::unique_ptr<Recovery> Leave();
 
   const Program& program() const { return *program_; }
+  const Entries& entries() const { return step_.entries; }
   PlannedQueues& queues() { return queues_; }
 
   void BeginStep(Stream* stream);

@@ -11,6 +11,7 @@
 #include "proto/hardware.h"
 #include "proto/op_order.h"
 #include "proto/plan.h"
+#include "proto/slices.h"
 
 namespace spillway {
 namespace {
@@ -51,8 +52,10 @@ std::string_view LimitName(Limit limit) {
   }
 }
 
-Certificate Certify(const Graph& graph, const Plan& plan, const Hardware& hardware,
+Certificate Certify(const Graph& given, const Plan& plan, const Hardware& hardware,
                     const Prediction& prediction, bool recompute_allowed) {
+  const PlannedGraph planned(given, plan);
+  const Graph& graph = *planned;
   const bool recompute = (recompute_allowed || prediction.recomputed_ops > 0) &&
                          std::ranges::any_of(graph.ops, &Op::recomputable);
   std::optional<Graph> reordered;
@@ -68,7 +71,7 @@ Certificate Certify(const Graph& graph, const Plan& plan, const Hardware& hardwa
   return {.swap_only_bound_us = bounds.swap_only_us,
           .bound_us = bound_us,
           .with_recomputation = recompute,
-          .assumes_plan_order = reordered.has_value(),
+          .assumes_plan_order = reordered || HasRows(given),
           // An optimal plan's step may differ from the bound by rounding.
           .gap = bound_us > 0 ? std::max(0.0, (prediction.step_us / bound_us) - 1) : 0,
           .limit = FindLimit(prediction)};

@@ -38,7 +38,8 @@ struct Certificate {
   double bound_us = 0;
   // Whether `bound_us` allows for recomputation. If not, the two bounds are the same.
   bool with_recomputation = false;
-  // Some ops are movable. The bounds then hold for plans that run the ops in this plan's order.
+  // Some ops are movable or row-wise. The bounds then hold for plans with this plan's order and
+  // slices.
   bool assumes_plan_order = false;
   // The predicted step over `bound_us`, minus one: 0.03 means at most 3% slower than the best plan.
   double gap = 0;
@@ -48,7 +49,7 @@ struct Certificate {
 };
 
 // The plan has passed VerifyPlan, and `prediction` is its own.
-Certificate Certify(const Graph& graph, const Plan& plan, const Hardware& hardware,
+Certificate Certify(const Graph& given, const Plan& plan, const Hardware& hardware,
                     const Prediction& prediction, bool recompute_allowed);
 
 }  // namespace spillway

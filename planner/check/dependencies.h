@@ -83,7 +83,7 @@ struct Wait {
 // reads an output, it must itself wait for the last event that touches those bytes.
 class Dependencies {
  public:
-  // The plan has passed VerifyPlan.
+  // The plan has passed VerifyPlan, and the graph is its PlannedGraph.
   Dependencies(const Graph& graph, const Plan& plan);
 
   // At most one for each other queue, and none that queue order and other waits already imply.

@@ -11,12 +11,15 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "base/bytes.h"
 #include "base/index.h"
 #include "base/text.h"
+#include "planner/check/large_ops.h"
 #include "proto/graph.h"
 #include "proto/liveness.h"
+#include "proto/slices.h"
 
 namespace spillway {
 namespace {
@@ -181,7 +184,29 @@ std::string ListTensors(const Graph& graph, const std::vector<TensorId>& tensors
 
 Footprint FindPeak(const Graph& graph) { return LargestOp(graph, LiveDemands(graph)).Find(); }
 
-Footprint FindLeastBudget(const Graph& graph) { return LargestOp(graph, {}).Find(); }
+Footprint FindLeastBudget(const Graph& graph) {
+  Footprint whole = LargestOp(graph, {}).Find();
+  const std::optional<Slicing> slicing = SliceLargeOps(graph, kMostPlannedSlices);
+  if (!slicing) return whole;
+  // This fails only if the sliced graph would pass the limits on a graph's size.
+  const absl::StatusOr<SlicedGraph> sliced = Slice(graph, *slicing);
+  if (!sliced.ok()) return whole;
+  Footprint least = LargestOp(sliced->graph, {}).Find();
+  if (least.bytes >= whole.bytes) return whole;
+  least.op = sliced->slices[*least.op].op;
+  std::ranges::sort(least.tensors);
+  std::vector<TensorId> tensors;
+  for (const TensorId id : graph.tensors.ids()) {
+    const auto is_needed = [&](TensorId piece) {
+      return std::ranges::binary_search(least.tensors, piece);
+    };
+    if (std::ranges::any_of(sliced->pieces[id], is_needed)) tensors.push_back(id);
+  }
+  std::ranges::stable_sort(tensors, std::greater(),
+                           [&](TensorId id) { return graph.tensors[id].bytes; });
+  least.tensors = std::move(tensors);
+  return least;
+}
 
 absl::Status CheckBudget(const Graph& graph, Bytes budget_bytes) {
   if (budget_bytes < 0 || budget_bytes > kMaxBytes) {
@@ -193,7 +218,8 @@ absl::Status CheckBudget(const Graph& graph, Bytes budget_bytes) {
   return absl::ResourceExhaustedError(absl::StrCat(
       "a budget of ", FormatBytes(budget_bytes), " is below the least budget of ",
       FormatBytes(least.bytes), " (", least.bytes, " bytes): ", Describe(graph, *least.op),
-      " needs ", ListTensors(graph, least.tensors), " on the device at once"));
+      " needs ", graph.ops[*least.op].rows != 0 ? "all or a slice of " : "",
+      ListTensors(graph, least.tensors), " on the device at once"));
 }
 
 }  // namespace spillway

@@ -25,7 +25,8 @@ struct Footprint {
 // The most that is live at once if nothing is offloaded. It is never below the least budget.
 Footprint FindPeak(const Graph& graph);
 
-// The largest op's operands, laid out as its groups ask, with whatever is pinned then.
+// The largest op's operands, laid out as its groups ask, with whatever is pinned then. An op that
+// the planner would slice counts as its largest slice.
 Footprint FindLeastBudget(const Graph& graph);
 
 // Fails with ResourceExhausted below the least budget, and names that budget, the op and its

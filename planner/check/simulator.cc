@@ -10,6 +10,7 @@
 #include "proto/graph.h"
 #include "proto/hardware.h"
 #include "proto/plan.h"
+#include "proto/slices.h"
 
 namespace spillway {
 namespace {
@@ -125,7 +126,9 @@ void AddRoom(const Graph& graph, const Plan& plan, Prediction& prediction) {
 
 }  // namespace
 
-Prediction Simulate(const Graph& graph, const Plan& plan, const Hardware& hardware) {
+Prediction Simulate(const Graph& given, const Plan& plan, const Hardware& hardware) {
+  const PlannedGraph planned(given, plan);
+  const Graph& graph = *planned;
   Clock clock(graph, plan, hardware);
   clock.RunSteps(kWarmSteps);
   const PerQueue<double> warm_us = clock.queue_ends_us();
@@ -145,14 +148,14 @@ Prediction Simulate(const Graph& graph, const Plan& plan, const Hardware& hardwa
 }
 
 double SimulateAlone(const Graph& graph, const Plan& plan, const Hardware& hardware) {
-  Clock clock(graph, plan, hardware);
+  Clock clock(*PlannedGraph(graph, plan), plan, hardware);
   clock.RunSteps(1);
   return std::ranges::max(clock.queue_ends_us().values);
 }
 
 IndexedVector<EventIndex, EventTime> SimulateTimeline(const Graph& graph, const Plan& plan,
                                                       const Hardware& hardware) {
-  Clock clock(graph, plan, hardware);
+  Clock clock(*PlannedGraph(graph, plan), plan, hardware);
   clock.RunSteps(kWarmSteps + kTimedSteps - 1);
   const double origin_us = clock.queue_ends_us()[Queue::kCompute];
   clock.RunSteps(1);

@@ -47,7 +47,7 @@ struct Prediction {
 };
 
 // The plan has passed VerifyPlan, and the hardware's rates are positive.
-Prediction Simulate(const Graph& graph, const Plan& plan, const Hardware& hardware);
+Prediction Simulate(const Graph& given, const Plan& plan, const Hardware& hardware);
 
 // How long a step takes that starts with every queue idle, and lasts until all are idle again.
 double SimulateAlone(const Graph& graph, const Plan& plan, const Hardware& hardware);

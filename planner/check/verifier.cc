@@ -13,6 +13,7 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "base/byte_range.h"
 #include "base/bytes.h"
@@ -25,6 +26,7 @@
 #include "proto/fingerprint.h"
 #include "proto/graph.h"
 #include "proto/plan.h"
+#include "proto/slices.h"
 
 namespace spillway {
 namespace {
@@ -475,8 +477,13 @@ absl::Status VerifyPlan(const Graph& graph, const Plan& plan) {
   if (plan.version < 1 || plan.version > kPlanVersion) {
     return Invalid("there is no plan version ", plan.version);
   }
-  if (plan.version == 1) return Replay(graph, WithRepeatsAndSlots(graph, plan)).Run();
-  return Replay(graph, plan).Run();
+  if (plan.version == 1) {
+    if (plan.slicing) return Invalid("a plan of version 1 has no slices");
+    return Replay(graph, WithRepeatsAndSlots(graph, plan)).Run();
+  }
+  if (!plan.slicing) return Replay(graph, plan).Run();
+  const absl::StatusOr<SlicedGraph> sliced = Slice(graph, *plan.slicing);
+  return sliced.ok() ? Replay(sliced->graph, plan).Run() : At(sliced.status(), "slicing");
 }
 
 }  // namespace spillway

@@ -83,11 +83,14 @@ struct Pace {
 };
 
 struct OrderParameters {
-  // The runs of the timeline that tune the preference before the two orders are compared.
+  // The runs of the timeline that tune the preference before two graphs are compared.
   double preference_runs = 120;
-  // That comparison is rough, and leaves out repeats, for which moved ops leave more room. So the
-  // graph's own order is kept only if it gains this much, or does not stall.
-  double least_gain_in_place = 0.05;
+  // That comparison is rough, so a smaller gain than this does not count. Moved ops then win, since
+  // they leave more room for repeats. So do fewer slices, since each costs a launch and may need
+  // moves.
+  double clear_gain = 0.05;
+  // This many slices are tried before the most.
+  int64_t few_slices = 8;
 };
 
 struct EvictionParameters {

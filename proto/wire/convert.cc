@@ -55,7 +55,9 @@ Op OpFromMessage(const format::Op& message) {
         .time_us = message.time_us(),
         .flops = message.flops(),
         .recomputable = message.recomputable(),
-        .movable = message.movable()};
+        .movable = message.movable(),
+        .rows = message.rows(),
+        .whole_reads = ToIds(message.whole_reads())};
   for (const format::ContiguousGroup& group : message.contiguous()) {
     op.contiguous.push_back(
         {ToIds(group.tensors()), {group.padded_bytes().begin(), group.padded_bytes().end()}});
@@ -71,6 +73,8 @@ void OpToMessage(const Op& op, format::Op& message) {
   message.set_flops(op.flops);
   message.set_recomputable(op.recomputable);
   message.set_movable(op.movable);
+  message.set_rows(op.rows);
+  CopyIds(op.whole_reads, *message.mutable_whole_reads());
   for (const ContiguousGroup& group : op.contiguous) {
     format::ContiguousGroup& entry = *message.add_contiguous();
     CopyIds(group.tensors, *entry.mutable_tensors());
@@ -172,9 +176,16 @@ absl::StatusOr<Plan> FromMessage(const format::Plan& message) {
     plan.slots.push_back(
         {TensorId(entry.tensor()), static_cast<Store>(entry.store()), entry.offset()});
   }
-  if (plan.version == 1 &&
-      (!plan.slots.empty() || std::ranges::any_of(plan.events, &PlanEvent::repeat))) {
-    return absl::InvalidArgumentError("a plan with slots or repeats needs a format_version of 2");
+  if (message.has_slicing()) {
+    plan.slicing = {.rows = message.slicing().rows(), .slice_rows = message.slicing().slice_rows()};
+    for (const format::Chain& chain : message.slicing().chains()) {
+      plan.slicing->chains.push_back({OpIndex(chain.first_op()), OpIndex(chain.last_op())});
+    }
+  }
+  if (plan.version == 1 && (plan.slicing || !plan.slots.empty() ||
+                            std::ranges::any_of(plan.events, &PlanEvent::repeat))) {
+    return absl::InvalidArgumentError(
+        "a plan with slots, repeats or slices needs a format_version of 2");
   }
   return plan;
 }
@@ -195,6 +206,16 @@ absl::Status ToMessage(const Plan& plan, format::Plan& message) {
     entry.set_tensor(slot.tensor.value());
     entry.set_store(static_cast<format::Event::Store>(slot.store));
     entry.set_offset(slot.offset);
+  }
+  if (plan.slicing) {
+    format::Slicing& slicing = *message.mutable_slicing();
+    slicing.set_rows(plan.slicing->rows);
+    slicing.set_slice_rows(plan.slicing->slice_rows);
+    for (const SlicedChain& chain : plan.slicing->chains) {
+      format::Chain& entry = *slicing.add_chains();
+      entry.set_first_op(chain.first_op.value());
+      entry.set_last_op(chain.last_op.value());
+    }
   }
   for (const PlanEvent& event : plan.events) EventToMessage(event, *message.add_events());
   return absl::OkStatus();

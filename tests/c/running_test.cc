@@ -165,7 +165,45 @@ TEST_F(RunningTest, TellsTheOrderOfMovedOps) {
     ASSERT_TRUE(Ok(spillway_runtime_get_op_at(runtime, place, &order[place])));
   }
   EXPECT_EQ(order, (std::array{0, 2, 1, 3}));
-  EXPECT_TRUE(Invalid(spillway_runtime_get_op_at(runtime, 4, order.data()), "no place 4"));
+  ASSERT_TRUE(Ok(spillway_runtime_get_op_at(runtime, 4, order.data())));
+  EXPECT_EQ(order[0], -1);
+}
+
+TEST_F(RunningTest, RunsAnOpThatDoesNotFitInSlices) {
+  // Op 0 fills each of 64 rows with its number, and op 1 copies them and checks what it finds.
+  constexpr int64_t kRows = 64;
+  constexpr int64_t kRowBytes = 256;
+  OwnedRecorder recorder;
+  ASSERT_TRUE(Ok(spillway_recorder_create("sliced", recorder.Reset())));
+  for (int32_t op = 0; op < 2; ++op) {
+    ASSERT_TRUE(Ok(spillway_recorder_add_tensor(recorder, op, "", kRows * kRowBytes,
+                                                SPILLWAY_KIND_ACTIVATION, nullptr)));
+    if (op == 1) {
+      ASSERT_TRUE(Ok(spillway_recorder_use(recorder, 0, SPILLWAY_ACCESS_READ)));
+    }
+    ASSERT_TRUE(Ok(spillway_recorder_use(recorder, op, SPILLWAY_ACCESS_WRITE)));
+    ASSERT_TRUE(Ok(spillway_recorder_add_op(recorder, "", 1, 0, false, nullptr)));
+    ASSERT_TRUE(Ok(spillway_recorder_set_rows(recorder, op, kRows, nullptr, 0)));
+  }
+  ASSERT_TRUE(Ok(spillway_recorder_to_graph(recorder, graph.Reset())));
+  spillway_plan_options options = Defaults(spillway_plan_options_init);
+  options.budget_bytes = kRows * kRowBytes / 4;
+  ASSERT_TRUE(Ok(spillway_plan_create(graph, &options, plan.Reset())));
+  ASSERT_TRUE(
+      Ok(spillway_runtime_create(device, graph, plan, nullptr, nullptr, nullptr, runtime.Reset())));
+  const spillway_kernel kernel = [](void* right, const spillway_operands* op) -> spillway_error* {
+    for (int64_t byte = 0; byte < op->row_count * kRowBytes; ++byte) {
+      const auto row = static_cast<uint8_t>(op->first_row + (byte / kRowBytes));
+      if (op->op == 1 && static_cast<uint8_t*>(op->reads[0])[byte] == row)
+        ++*static_cast<int64_t*>(right);
+      static_cast<uint8_t*>(op->writes[0])[byte] = row;
+    }
+    return nullptr;
+  };
+  int64_t right = 0;
+  ASSERT_TRUE(Ok(spillway_runtime_run_step(runtime, nullptr, kernel, &right)));
+  EXPECT_EQ(right, kRows * kRowBytes);
+  EXPECT_EQ(Counters().to_host.copies, 0);
 }
 
 TEST_F(RunningTest, SwapsToDiskOnDemand) {

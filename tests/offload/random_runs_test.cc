@@ -16,7 +16,6 @@
 #include "planner/check/simulator.h"
 #include "planner/mem_offload_strategy.h"
 #include "planner/search/placement/slot_layout.h"
-#include "proto/op_order.h"
 #include "tests/memory/test_util.h"
 #include "tests/offload/rig.h"
 #include "tests/support/random_graph.h"
@@ -244,12 +243,12 @@ bool Races(const offload::Program& program, uint64_t seed) {
   Rig rig(*program.graph, seed);
   const Kernel kernel = rig.executor->kernel();
   const auto stepper = Must(offload::GraphStepper::Create(
-      rig.device, program.graph, GraphOrder(*program.graph),
+      rig.device, offload::Translation(program.graph, nullptr),
       std::make_shared<offload::Program>(program), {.budget_bytes = program.arena_bytes}, kernel));
   for (const TensorId id : rig.graph.tensors.ids()) {
     if (!IsPersistent(rig.graph.tensors[id].kind)) continue;
     const Data zeros(static_cast<size_t>(rig.graph.tensors[id].bytes));
-    EXPECT_OK(WriteTensor(stepper->engine(), *Must(stepper->EntryOf(id)), zeros, 0,
+    EXPECT_OK(WriteTensor(stepper->engine(), *Must(stepper->EntriesOf(id)).front(), zeros, 0,
                           offload::CopyMode::kBlocking)
                   .status());
   }

@@ -37,6 +37,8 @@ inline Graph SampleGraphOfVersionTwo() {
   Graph graph = SampleGraph();
   graph.tensors[TensorId(2)].restorable_hold = true;
   graph.ops[OpIndex(2)].movable = true;
+  graph.ops[OpIndex(0)].rows = 8;
+  graph.ops[OpIndex(0)].whole_reads = {TensorId(0)};
   return graph;
 }
 
@@ -60,6 +62,7 @@ inline Plan SamplePlan() {
 inline Plan SamplePlanOfVersionTwo() {
   Plan plan = SamplePlan();
   plan.version = 2;
+  plan.slicing = {.rows = 8, .slice_rows = 3, .chains = {{OpIndex(0), OpIndex(1)}}};
   plan.events.Add({.type = EventType::kCompute, .op = OpIndex(1), .repeat = true});
   plan.slots = {{TensorId(1), Store::kDisk, 0}, {TensorId(0), Store::kHost, 512}};
   return plan;

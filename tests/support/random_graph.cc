@@ -242,6 +242,21 @@ Graph RandomGraph(uint64_t seed, const RandomGraphOptions& options) {
   Graph graph = GraphMaker(seed, options).Make();
   Random random(seed);
   for (Op& op : graph.ops) op.movable = random.Chance(options.movable);
+  if (options.row_wise == 0) return graph;
+  constexpr int64_t kRows = 10;
+  constexpr Bytes kUnit = kRows * kAlignment / 2;
+  const auto round_up = [](Bytes& bytes) { bytes = (bytes + kUnit - 1) / kUnit * kUnit; };
+  for (Tensor& tensor : graph.tensors) round_up(tensor.bytes);
+  for (Op& op : graph.ops) {
+    for (ContiguousGroup& group : op.contiguous)
+      std::ranges::for_each(group.padded_bytes, round_up);
+    if (!random.Chance(options.row_wise)) continue;
+    op.rows = random.Chance(0.5) ? kRows : 4 * kRows;
+    for (const TensorId id : op.reads) {
+      if (std::ranges::count(op.writes, id) == 0 && random.Chance(0.2))
+        op.whole_reads.push_back(id);
+    }
+  }
   return graph;
 }
 

@@ -32,6 +32,8 @@ struct RandomGraphOptions {
   double untouched = 0.05;
   double recomputable = 0.6;
   double movable = 0;
+  // If not zero, every size is also rounded up to whole rows.
+  double row_wise = 0;
 
   double groups = 0.1;
   double packed = 0;  // Of the groups.

@@ -3,8 +3,10 @@
 import copy
 import ctypes
 import io
+import re
 import threading
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -413,3 +415,17 @@ def test_updates_outside_an_offloaded_forward_pass_are_warned_of():
     model = offload(mlp(), "1MiB")
     with pytest.warns(UserWarning, match="update that runs outside the step"):
         updates(model, lambda _: model(batch(1)).square().mean())
+
+
+def test_saving_to_a_buffer_gives_the_idle_arena_back():
+    def anonymous_bytes():
+        return int(re.search(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+
+    with limit("128MiB", device="cpu", quiet=True):
+        kept, buffer = torch.arange(1 << 18), io.BytesIO()
+        assert torch.ones(24 << 20).sum() > 0
+        before = anonymous_bytes()
+        torch.save(kept, buffer)
+        assert anonymous_bytes() < before - 64 * MIB
+        assert torch.equal(kept, torch.arange(1 << 18))
+    assert torch.equal(torch.load(io.BytesIO(buffer.getvalue())), torch.arange(1 << 18))

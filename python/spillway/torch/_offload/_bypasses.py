@@ -183,6 +183,16 @@ def _relaxing_seals(method: Method) -> Method:
     return start
 
 
+def _trimming(method: Method) -> Method:
+    """For what is about to take as much of the host's memory as the model does."""
+
+    def start(*args: Any, **kwargs: Any) -> Any:
+        library().trim()
+        return method(*args, **kwargs)
+
+    return start
+
+
 def _refusing(replay: Method) -> Method:
     def refuse(graph: torch.cuda.CUDAGraph) -> Any:
         if Session.any_on("cuda"):
@@ -212,6 +222,7 @@ def _wrap_all() -> None:
             "send a CUDA storage to a process": _sharing_for_good,
             "move a storage to shared memory": _changing_in_place,
             "save or load": serializing,
+            "save to a buffer": _trimming,
             "read a record of an archive": _reading_record,
             "compare the ranks' parameters": _allocating_outside,
             "save a script module": _saving_script,

@@ -93,6 +93,7 @@ def wrap_private(wrappers: dict[str, Callable[[Method], Method]]) -> None:
         "save or load": [
             (torch.serialization, name) for name in ("_save", "_legacy_save", "_load")
         ],
+        "save to a buffer": [(torch.serialization._open_zipfile_writer_buffer, "__init__")],
         "read a record of an archive": [(torch._C.PyTorchFileReader, "get_storage_from_record")],
         "compare the ranks' parameters": [],
         "save a script module": [

@@ -88,6 +88,7 @@ class Library:
         self.can_adopt = self._checked("can_adopt", session, tensor, c_bool, answer)
         self.adopt = self._checked("adopt", session, tensor, c_bool, c_char_p)
         self.move_all_out = self._checked("move_all_out", session)
+        self.trim = self._checked("trim")
         self.relax_seals = self._checked("relax_seals")
         self.storage_of = self._plain("storage_of", storage, tensor, c_size_t)
         self.bar = self._plain("bar", None, storage, c_char_p)

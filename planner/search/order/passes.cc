@@ -1,0 +1,91 @@
+#include "planner/search/order/passes.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "planner/check/footprint.h"
+#include "planner/check/large_ops.h"
+#include "planner/search/order/moved_order.h"
+#include "planner/search/problem.h"
+#include "planner/search/residency/eviction_search.h"
+#include "planner/search/residency/sequence_liveness.h"
+
+namespace spillway::search {
+namespace {
+
+struct Estimate {
+  double cost = 0;
+  bool stalls = false;
+};
+
+// Of swapping alone, with whole ops in the graph's order. None if some op has no room.
+std::optional<Estimate> EstimateOf(Graph graph, const PlanOptions& options,
+                                   const SearchParameters& parameters) {
+  graph = WithPins(WithoutRows(std::move(graph)), options.never_offload);
+  if (!CheckBudget(graph, options.budget_bytes).ok()) return std::nullopt;
+  const Problem problem(graph, options, parameters);
+  const SequenceLiveness liveness(problem, problem.GraphOrder());
+  EvictionSearch search(liveness, problem.budget(), {},
+                        static_cast<uint64_t>(parameters.rounds.seed));
+  search.TryPreferences(std::min(options.effort, 1.0) * parameters.order.preference_runs);
+  const auto step = static_cast<double>(search.timing().step);
+  const auto compute = static_cast<double>(liveness.start.back());
+  return Estimate{
+      search.timing().cost,
+      search.timing().host_excess > 0 || step > (1 + parameters.recompute.least_stall) * compute};
+}
+
+bool IsClearlyFaster(const std::optional<Estimate>& one, const std::optional<Estimate>& other,
+                     const SearchParameters& parameters) {
+  return one && (!other || (1 + parameters.order.clear_gain) * one->cost < other->cost);
+}
+
+}  // namespace
+
+PlanOptions ForPieces(PlanOptions options, const SlicedGraph& sliced) {
+  for (std::vector<TensorId>* const rule : {&options.always_offload, &options.never_offload}) {
+    for (const TensorId id : std::exchange(*rule, {})) {
+      rule->insert(rule->end(), sliced.pieces[id].begin(), sliced.pieces[id].end());
+    }
+  }
+  return options;
+}
+
+std::optional<Slicing> ChooseSlicing(const Graph& graph, const PlanOptions& options,
+                                     const SearchParameters& parameters) {
+  if (!SliceLargeOps(graph, kMostPlannedSlices)) return std::nullopt;
+  std::optional<Estimate> best = EstimateOf(graph, options, parameters);
+  std::optional<Slicing> chosen;
+  for (const int64_t slices : {parameters.order.few_slices, kMostPlannedSlices}) {
+    if (best && (!best->stalls || options.strategy != Strategy::kSearch)) break;
+    std::optional<Slicing> slicing = SliceLargeOps(graph, slices);
+    if (!slicing) continue;
+    const absl::StatusOr<SlicedGraph> sliced = Slice(graph, *slicing);
+    if (!sliced.ok()) continue;
+    const std::optional<Estimate> estimate =
+        EstimateOf(sliced->graph, ForPieces(options, *sliced), parameters);
+    if (!IsClearlyFaster(estimate, best, parameters)) continue;
+    best = estimate;
+    chosen = std::move(slicing);
+  }
+  return chosen;
+}
+
+OpOrder ChooseOrder(const Graph& graph, const PlanOptions& options,
+                    const SearchParameters& parameters) {
+  OpOrder given = GraphOrder(graph);
+  if (options.strategy != Strategy::kSearch || std::ranges::none_of(graph.ops, &Op::movable)) {
+    return given;
+  }
+  const std::optional<Estimate> in_place = EstimateOf(graph, options, parameters);
+  if (in_place && !in_place->stalls) return given;
+  OpOrder order = MovedOrder(graph);
+  const std::optional<Estimate> moved = EstimateOf(Reordered(graph, order), options, parameters);
+  return !moved || IsClearlyFaster(in_place, moved, parameters) ? given : order;
+}
+
+}  // namespace spillway::search
