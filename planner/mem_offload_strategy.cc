@@ -76,25 +76,60 @@ absl::StatusOr<Plan> PlanWholeOps(const Graph& graph, const PlanOptions& options
   const OpOrder order = search::ChooseOrder(graph, options);
   if (!MovesOps(order)) return PlanInOrder(graph, options);
   absl::StatusOr<Plan> plan = PlanInOrder(Reordered(graph, order), options);
-  // Pins or a host budget may rule out one order and not the other. A refusal must also name the
-  // ops as the graph numbers them.
-  if (absl::IsResourceExhausted(plan.status())) return PlanInOrder(graph, options);
+  if (absl::IsResourceExhausted(plan.status())) {
+    // Pins or a host budget may rule out one order and not the other. A refusal for pins must name
+    // the ops as the graph numbers them, and one for the host budget is lower with moved ops.
+    absl::StatusOr<Plan> in_place = PlanInOrder(graph, options);
+    const bool has_pins = !graph.pins.empty() || !options.never_offload.empty();
+    if (has_pins || !absl::IsResourceExhausted(in_place.status())) return in_place;
+  }
   SPILLWAY_RETURN_IF_ERROR(plan.status());
   *plan = Renumbered(*std::move(plan), order);
   SPILLWAY_RETURN_IF_ERROR(CheckOwnPlan(graph, *plan));
   return plan;
 }
 
-absl::StatusOr<Plan> Search(const Graph& graph, const PlanOptions& options) try {
-  if (!HasRows(graph)) return PlanWholeOps(graph, options);
-  SPILLWAY_RETURN_IF_ERROR(CheckBudget(graph, options.budget_bytes));
-  std::optional<Slicing> slicing = search::ChooseSlicing(graph, options);
-  if (!slicing) return PlanWholeOps(WithoutRows(graph), options);
-  SPILLWAY_ASSIGN_OR_RETURN(const SlicedGraph sliced, Slice(graph, *slicing));
+absl::StatusOr<Plan> PlanSlices(const Graph& graph, const Slicing& slicing,
+                                const PlanOptions& options) {
+  SPILLWAY_ASSIGN_OR_RETURN(const SlicedGraph sliced, Slice(graph, slicing));
   SPILLWAY_ASSIGN_OR_RETURN(Plan plan,
                             PlanWholeOps(sliced.graph, search::ForPieces(options, sliced)));
-  plan.slicing = std::move(slicing);
+  plan.slicing = slicing;
   return plan;
+}
+
+// The options for a search whose progress counts as one half of the whole.
+PlanOptions ForHalf(PlanOptions options, double start) {
+  if (options.progress) {
+    options.progress = [report = options.progress, start](double done) {
+      return report(start + (done / 2));
+    };
+  }
+  return options;
+}
+
+absl::StatusOr<Plan> Search(const Graph& graph, const PlanOptions& options) try {
+  if (HasRows(graph) || std::ranges::any_of(graph.ops, &Op::movable)) {
+    SPILLWAY_RETURN_IF_ERROR(CheckBudget(graph, options.budget_bytes));
+  }
+  if (!HasRows(graph)) return PlanWholeOps(graph, options);
+  const Graph whole_graph = WithoutRows(graph);
+  const std::optional<Slicing> slicing = search::ChooseSlicing(graph, options);
+  if (!slicing) return PlanWholeOps(whole_graph, options);
+  if (!CheckBudget(whole_graph, options.budget_bytes).ok())
+    return PlanSlices(graph, *slicing, options);
+
+  absl::StatusOr<Plan> whole = PlanWholeOps(whole_graph, ForHalf(options, 0));
+  if (!whole.ok() && !absl::IsResourceExhausted(whole.status())) return whole;
+  absl::StatusOr<Plan> sliced = PlanSlices(graph, *slicing, ForHalf(options, 0.5));
+  if (absl::IsResourceExhausted(sliced.status())) return whole;
+  if (!sliced.ok() || !whole.ok()) return sliced;
+  // Slices cost launches that the simulator does not count.
+  constexpr double kLeastGain = 0.01;
+  const double sliced_us = Simulate(graph, *sliced, options.hardware).step_us;
+  if ((1 + kLeastGain) * sliced_us < Simulate(graph, *whole, options.hardware).step_us)
+    return sliced;
+  return whole;
 } catch (const std::bad_alloc&) {
   return absl::ResourceExhaustedError("out of host memory while planning");
 }

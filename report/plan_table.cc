@@ -35,14 +35,15 @@ void AddTimes(const Prediction& prediction, Printout& printout) {
 }
 
 void AddCertificate(const Certificate& certificate, Printout& printout) {
+  const std::string_view no_plan =
+      certificate.assumes_plan_order ? "with this order and these slices, no plan" : "no plan";
   printout.AddTime("swap_only_bound_us", "swap-only bound", certificate.swap_only_bound_us,
-                   "no plan without recomputation is faster");
+                   absl::StrCat(no_plan, " without recomputation is faster"));
   printout.AddTime("bound_us", LabelIf(certificate.with_recomputation, "bound"),
-                   certificate.bound_us, "no plan is faster, even with recomputation");
+                   certificate.bound_us,
+                   absl::StrCat(no_plan, " is faster, even with recomputation"));
   printout.AddFlag("bound_allows_recomputation", "", certificate.with_recomputation);
-  printout.AddFlag("bound_assumes_order",
-                   LabelIf(certificate.assumes_plan_order, "bounds assume order"),
-                   certificate.assumes_plan_order);
+  printout.AddFlag("bound_assumes_order", "", certificate.assumes_plan_order);
   printout.AddFraction(
       "gap", "gap", certificate.gap,
       certificate.with_recomputation ? "over the bound" : "over the swap-only bound");

@@ -60,6 +60,10 @@ absl::StatusOr<MemorySpace> ChooseSpaceToWrite(Engine& engine, Entry& entry, boo
     absl::StatusOr<MemorySpace> store = ChooseStore(engine.table(), entry);
     if (!absl::IsResourceExhausted(store.status())) return store;
   }
+  // A resident without a slot gets its value in its place. From any other, it could return there
+  // only through a store, for which the host budget may have no room.
+  if (entry.planned() && entry.range() && IsPersistent(entry.tensor.kind))
+    return MemorySpace::kDevice;
   SPILLWAY_RETURN_IF_ERROR(leave_plan());
   SPILLWAY_RETURN_IF_ERROR(engine.demand().Bring({.uses = {{.entry = &entry, .writes = true}}}));
   return MemorySpace::kDevice;

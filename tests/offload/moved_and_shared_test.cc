@@ -1,6 +1,7 @@
 // Plans that move ops, and whose tensors share host room, give the bytes of unlimited memory.
 
 #include <cstdint>
+#include <string>
 #include <utility>
 
 #include "gtest/gtest.h"
@@ -69,6 +70,34 @@ TEST(MovedAndShared, AnAbortAtAnyOpLosesNothingAndThePlanResumes) {
     ASSERT_OK(rig.Check());
     EXPECT_EQ(rig.runtime->counters().planned_steps, 1);
     EXPECT_EQ(rig.runtime->counters().fallbacks, 0);
+  }
+}
+
+TEST(MovedAndShared, ThePlannersPlansRunInTheLeastHostBudget) {
+  for (uint64_t seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE(seed);
+    const Graph graph = RandomGraph(seed, {.ops = 12,
+                                           .training = seed % 2 == 1,
+                                           .untouched = 0,
+                                           .movable = 0.3,
+                                           .row_wise = seed % 4 < 2 ? 0.8 : 0});
+    PlanOptions options = {
+        .budget_bytes = FindLeastBudget(graph).bytes + (static_cast<Bytes>(seed % 3) * 16 * kKiB),
+        .effort = 0,
+        .host_budget_bytes = 0};
+    if (const absl::Status refusal = MemOffloadStrategy::Create(graph, options).status();
+        !refusal.ok()) {
+      const std::string text(refusal.message());
+      options.host_budget_bytes = std::stoll(text.substr(text.rfind('(') + 1));
+    }
+    Rig rig(graph, seed);
+    ASSERT_OK(rig.Follow(Must(MemOffloadStrategy::Create(graph, options)).plan()));
+    for (int step = 0; step < 2; ++step) ASSERT_OK(rig.RunStep());
+    ASSERT_OK(rig.Check());
+    ASSERT_OK(rig.executor->SupplyPersistent(*rig.runtime));
+    ASSERT_OK(rig.RunStep());
+    ASSERT_OK(rig.Check());
+    EXPECT_EQ(rig.runtime->counters().planned_steps, 3);
   }
 }
 

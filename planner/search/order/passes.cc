@@ -19,12 +19,15 @@ namespace {
 
 struct Estimate {
   double cost = 0;
-  bool stalls = false;
+  bool may_gain = false;  // It stalls, or may be short of host room.
 };
 
 // Of swapping alone, with whole ops in the graph's order. None if some op has no room.
-std::optional<Estimate> EstimateOf(Graph graph, const PlanOptions& options,
+std::optional<Estimate> EstimateOf(Graph graph, PlanOptions options,
                                    const SearchParameters& parameters) {
+  // A refusal names a host budget that has a plan, so the choice must not change with that budget.
+  const bool host_may_refuse = options.host_budget_bytes && !options.use_disk;
+  if (host_may_refuse) options.host_budget_bytes.reset();
   graph = WithPins(WithoutRows(std::move(graph)), options.never_offload);
   if (!CheckBudget(graph, options.budget_bytes).ok()) return std::nullopt;
   const Problem problem(graph, options, parameters);
@@ -34,9 +37,8 @@ std::optional<Estimate> EstimateOf(Graph graph, const PlanOptions& options,
   search.TryPreferences(std::min(options.effort, 1.0) * parameters.order.preference_runs);
   const auto step = static_cast<double>(search.timing().step);
   const auto compute = static_cast<double>(liveness.start.back());
-  return Estimate{
-      search.timing().cost,
-      search.timing().host_excess > 0 || step > (1 + parameters.recompute.least_stall) * compute};
+  return Estimate{search.timing().cost,
+                  host_may_refuse || step > (1 + parameters.recompute.least_stall) * compute};
 }
 
 bool IsClearlyFaster(const std::optional<Estimate>& one, const std::optional<Estimate>& other,
@@ -58,10 +60,11 @@ PlanOptions ForPieces(PlanOptions options, const SlicedGraph& sliced) {
 std::optional<Slicing> ChooseSlicing(const Graph& graph, const PlanOptions& options,
                                      const SearchParameters& parameters) {
   if (!SliceLargeOps(graph, kMostPlannedSlices)) return std::nullopt;
-  std::optional<Estimate> best = EstimateOf(graph, options, parameters);
+  const std::optional<Estimate> whole = EstimateOf(graph, options, parameters);
+  if (whole && (!whole->may_gain || options.strategy != Strategy::kSearch)) return std::nullopt;
+  std::optional<Estimate> best;
   std::optional<Slicing> chosen;
   for (const int64_t slices : {parameters.order.few_slices, kMostPlannedSlices}) {
-    if (best && (!best->stalls || options.strategy != Strategy::kSearch)) break;
     std::optional<Slicing> slicing = SliceLargeOps(graph, slices);
     if (!slicing) continue;
     const absl::StatusOr<SlicedGraph> sliced = Slice(graph, *slicing);
@@ -82,7 +85,7 @@ OpOrder ChooseOrder(const Graph& graph, const PlanOptions& options,
     return given;
   }
   const std::optional<Estimate> in_place = EstimateOf(graph, options, parameters);
-  if (in_place && !in_place->stalls) return given;
+  if (in_place && !in_place->may_gain) return given;
   OpOrder order = MovedOrder(graph);
   const std::optional<Estimate> moved = EstimateOf(Reordered(graph, order), options, parameters);
   return !moved || IsClearlyFaster(in_place, moved, parameters) ? given : order;

@@ -1,4 +1,4 @@
-// The two choices that are made before anything else is planned: whether to slice the largest ops,
+// The two choices that are made before anything else is planned: how to slice the largest ops,
 // and whether to move the movable ones. Each compares two graphs by a quick run of the timeline.
 // The graph and the options are valid.
 
@@ -16,7 +16,7 @@
 
 namespace spillway::search {
 
-// None unless the budget needs slices, or the step is clearly faster with them.
+// The slicing that is most worth planning. None if whole ops do not stall.
 std::optional<Slicing> ChooseSlicing(const Graph& graph, const PlanOptions& options,
                                      const SearchParameters& parameters = {});
 
