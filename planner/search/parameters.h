@@ -291,6 +291,19 @@ struct PlacementParameters {
   double slack_price = 0.1;
 };
 
+// Where a few large tensors must fit around each other, placement is partly luck, and a plan for a
+// smaller budget may be the faster one. Such a graph is quick to plan, so smaller budgets are
+// tried.
+struct SmallerBudgetParameters {
+  // They are so many steps apart between the least budget and twice the peak, whatever was asked
+  // for.
+  int64_t steps = 64;
+  // At an effort of one, as many are tried as this over the square of the count of ops and tensors.
+  double work = 4e4;
+  // A smaller budget must promise, and then give, a gain beyond rounding.
+  double least_gain = 1e-6;
+};
+
 // These matter only where pins leave an op little room. They do not scale with the effort, so that
 // the effort cannot decide whether the pins can be placed.
 struct PinParameters {
@@ -321,6 +334,7 @@ struct SearchParameters {
   StoreParameters stores;
   RecomputeParameters recompute;
   PlacementParameters placement;
+  SmallerBudgetParameters smaller_budgets;
   PinParameters pins;
   std::bitset<kSearchMoveNames.size()> moves_off;
 };

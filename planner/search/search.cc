@@ -17,6 +17,7 @@
 #include "planner/search/recompute_planner.h"
 #include "planner/search/residency/sequence_liveness.h"
 #include "planner/search/rounds.h"
+#include "planner/search/smaller_budgets.h"
 #include "planner/search/swap_planner.h"
 
 namespace spillway::search {
@@ -121,6 +122,13 @@ absl::StatusOr<Plan> FindPlan(const Graph& graph, const PlanOptions& options,
   absl::StatusOr<Plan> plan = Search(graph, options, parameters, stages);
   if (absl::IsResourceExhausted(plan.status()) && options.host_budget_bytes && !options.use_disk) {
     plan = MeetOrRefuseHostBudget(graph, options, parameters, stages);
+  }
+  if (plan.ok()) {
+    plan = TrySmallerBudgets(graph, options, parameters.smaller_budgets, *std::move(plan),
+                             [&](const PlanOptions& smaller) {
+                               SearchStatistics unused;
+                               return Search(graph, smaller, parameters, unused);
+                             });
   }
   if (statistics != nullptr) *statistics = std::move(stages);
   return plan;

@@ -1,16 +1,20 @@
 // What jobs far beyond the device need: moved ops, cuts, shared host room and an even disk load.
 
+#include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <string_view>
 #include <vector>
 
 #include "base/bytes.h"
 #include "gtest/gtest.h"
+#include "planner/check/footprint.h"
 #include "planner/cut/step_cut.h"
 #include "planner/mem_offload_strategy.h"
 #include "planner/search/order/moved_order.h"
 #include "proto/op_order.h"
 #include "tests/support/events.h"
+#include "tests/support/random_graph.h"
 
 namespace spillway {
 namespace {
@@ -118,6 +122,22 @@ TEST(HostRoomTest, TensorsThatAreAwayAtDifferentTimesShareIt) {
   options.host_budget_bytes = kMiB - 1;
   const absl::Status refusal = MemOffloadStrategy::Create(graph, options).status();
   EXPECT_NE(refusal.message().find("(1048576 bytes)"), std::string_view::npos) << refusal;
+}
+
+TEST(SmallerBudgetTest, MoreBudgetIsNoSlowerOnSmallGraphsWithGroups) {
+  for (uint64_t seed = 0; seed < 4; ++seed) {
+    Graph graph = RandomGraph(
+        seed, {.ops = 8, .max_tensor_bytes = 6 * kAlignment, .odd_sizes = 0, .groups = 0.5});
+    for (Tensor& tensor : graph.tensors) tensor.bytes *= kMiB / kAlignment;
+    double best_us = std::numeric_limits<double>::infinity();
+    for (Bytes budget = FindLeastBudget(graph).bytes; budget < FindPeak(graph).bytes;
+         budget += 2 * kMiB) {
+      const double step_us =
+          MemOffloadStrategy::Create(graph, {.budget_bytes = budget}).value().prediction().step_us;
+      EXPECT_LE(step_us, 1.001 * best_us) << "seed " << seed << ", budget " << budget;
+      best_us = std::min(best_us, step_us);
+    }
+  }
 }
 
 // Each of 100 values is written in turn, and they are read in the opposite order.
