@@ -53,7 +53,7 @@ absl::Status ValidateOptions(const Graph& graph, const PlanOptions& options) {
 }
 
 absl::Status CheckOwnPlan(const Graph& graph, const Plan& plan) {
-  const absl::Status verdict = VerifyPlan(graph, plan);
+  absl::Status verdict = VerifyPlan(graph, plan);
   if (verdict.ok()) return verdict;
   return absl::InternalError(
       absl::StrCat("the planner made an invalid plan, which is a bug: ", verdict.message()));
@@ -84,9 +84,9 @@ absl::StatusOr<Plan> PlanWholeOps(const Graph& graph, const PlanOptions& options
     if (has_pins || !absl::IsResourceExhausted(in_place.status())) return in_place;
   }
   SPILLWAY_RETURN_IF_ERROR(plan.status());
-  *plan = Renumbered(*std::move(plan), order);
-  SPILLWAY_RETURN_IF_ERROR(CheckOwnPlan(graph, *plan));
-  return plan;
+  Plan renumbered = Renumbered(*std::move(plan), order);
+  SPILLWAY_RETURN_IF_ERROR(CheckOwnPlan(graph, renumbered));
+  return renumbered;
 }
 
 absl::StatusOr<Plan> PlanSlices(const Graph& graph, const Slicing& slicing,

@@ -12,7 +12,7 @@ namespace spillway::bound {
 namespace {
 
 // Each narrows the search for the best weight to 0.62 of its range.
-constexpr int kSearchSteps = 6;
+constexpr int kWeightsTried = 6;
 
 // Where the ops that are left take little time, little can be computed again for free. So a second
 // cut is made where the link would still be the limit if it were this many times as fast.
@@ -33,7 +33,7 @@ double ExtraUs(const Graph& graph, const StepCut& cut, Bytes budget_bytes, doubl
   double near_end = 1;
   double best = kSection;
   double best_us = extra_us(best);
-  for (int step = 0; step < kSearchSteps; ++step) {
+  for (int step = 0; step < kWeightsTried; ++step) {
     const double tried = far_end + (kSection * (best - far_end));
     if (const double tried_us = extra_us(tried); tried_us > best_us) {
       near_end = std::exchange(best, tried);

@@ -104,7 +104,7 @@ absl::StatusOr<Plan> MeetOrRefuseHostBudget(const Graph& graph, PlanOptions opti
   }
   if (promising < least) {
     options.host_budget_bytes = promising;
-    const absl::Status status = Search(graph, options, parameters, unused).status();
+    absl::Status status = Search(graph, options, parameters, unused).status();
     if (absl::IsCancelled(status)) return status;
     if (status.ok()) least = promising;
   }
