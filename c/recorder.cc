@@ -86,6 +86,22 @@ spillway_error* spillway_recorder_use(spillway_recorder* recorder, uint64_t key,
   });
 }
 
+spillway_error* spillway_recorder_write_part(spillway_recorder* recorder, uint64_t key,
+                                             int64_t bytes) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder);
+    return recorder->statistic.WritePart(key, bytes);
+  });
+}
+
+spillway_error* spillway_recorder_look_up(spillway_recorder* recorder, uint64_t table,
+                                          uint64_t into) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(recorder);
+    return recorder->statistic.LookUp(table, into);
+  });
+}
+
 spillway_error* spillway_recorder_group(spillway_recorder* recorder, const uint64_t* keys,
                                         const int64_t* padded_bytes, size_t count) {
   return Guard([&] {

@@ -245,6 +245,17 @@ spillway_error* spillway_recorder_add_tensor(spillway_recorder* recorder, uint64
 // The next op uses the tensor. The runtime gives addresses in the order of these calls.
 spillway_error* spillway_recorder_use(spillway_recorder* recorder, uint64_t key,
                                       spillway_access access);
+// The next op writes about this much of the tensor, and leaves the rest as it is. It gets the
+// address of the whole tensor, as its next write, and as a last read too if the tensor has a value
+// by then. A persistent tensor that is written in parts starts empty, and needs no first value.
+// spillway_runtime_set_parts says which bytes each step writes.
+spillway_error* spillway_recorder_write_part(spillway_recorder* recorder, uint64_t key,
+                                             int64_t bytes);
+// When the next op begins, `into` holds parts of the persistent tensor `table`, back to back. It is
+// the op's next write. The table needs no room on the device, and the op is never recomputed.
+// spillway_runtime_set_parts chooses the parts in each step.
+spillway_error* spillway_recorder_look_up(spillway_recorder* recorder, uint64_t table,
+                                          uint64_t into);
 // These operands of the next op lie back to back: each aligned, or if `padded_bytes` is not null,
 // each taking exactly that much room.
 spillway_error* spillway_recorder_group(spillway_recorder* recorder, const uint64_t* keys,
@@ -256,7 +267,8 @@ spillway_error* spillway_recorder_unpin(spillway_recorder* recorder, uint64_t ke
 // takes the numbers of the tensor and the ops, and may overlap other pins.
 spillway_error* spillway_recorder_add_pin(spillway_recorder* recorder, int32_t tensor,
                                           int32_t first_op, int32_t last_op);
-// Ends the next op. A recomputable one can run again and write the same bytes.
+// Ends the next op. A recomputable one can run again and write the same bytes. If every op's time
+// is zero, a runtime measures them.
 spillway_error* spillway_recorder_add_op(spillway_recorder* recorder, const char* name,
                                          double time_us, double flops, bool recomputable,
                                          int32_t* op);
@@ -402,13 +414,17 @@ void spillway_pool_destroy(spillway_pool* pool);
 
 typedef struct spillway_memory_options {
   size_t size;
-  int64_t budget_bytes;        // The device arena. Must be set unless a plan gives it.
-  int64_t host_budget_bytes;   // Unset, it is the plan's, or there is no limit.
+  int64_t budget_bytes;  // The device arena. Must be set unless a plan gives it.
+  // Unset, it is the plan's. Failing that there is no limit, except on the CPU with a swap
+  // directory, where it is zero.
+  int64_t host_budget_bytes;
   const char* swap_directory;  // Takes what the host has no room for. Null for no disk.
   int64_t swap_limit_bytes;
   // Pools that the executor shares with the runtime. If null, private ones are made.
   spillway_pool* device_pool;
   spillway_pool* pinned_pool;
+  // Reads the caller's files through the system's page cache, instead of with direct I/O.
+  bool cache_files;
 } spillway_memory_options;
 void spillway_memory_options_init(spillway_memory_options* options, size_t size);
 
@@ -455,6 +471,39 @@ spillway_error* spillway_runtime_create(spillway_device* device, const spillway_
                                         const spillway_memory_options* options,
                                         spillway_kernel recompute, void* context,
                                         spillway_runtime** runtime);
+// A runtime for another graph, in the same memory. Persistent tensors that have the same name are
+// one tensor, and the counters are common. One step runs at a time, and ends the outputs of all.
+spillway_error* spillway_runtime_share(spillway_runtime* runtime, const spillway_graph* graph,
+                                       const spillway_plan* plan, spillway_kernel recompute,
+                                       void* context, spillway_runtime** other);
+// From now on the runtime times the ops of a step that is short of room, and plans for those times
+// as the next step begins. The ops keep their order. The options may be null, and their budgets are
+// ignored. Without hardware, it plans for the speeds that it measures.
+spillway_error* spillway_runtime_plan_itself(spillway_runtime* runtime,
+                                             const spillway_plan_options* options);
+
+// Between steps, gives a persistent tensor the value that lies in a file, or in host memory. It is
+// loaded from there until it is changed, and takes no room in a store. Neither is ever written. The
+// memory must stay as it is while the tensor uses it, and loading fails once the file has changed.
+// If `bytes` is less than the tensor's size, the rest is unspecified.
+spillway_error* spillway_runtime_use_file(spillway_runtime* runtime, int32_t tensor,
+                                          const char* path, int64_t offset, int64_t bytes);
+spillway_error* spillway_runtime_use_memory(spillway_runtime* runtime, int32_t tensor,
+                                            const void* data, int64_t bytes);
+// Between steps. From the next step on, a tensor that is not persistent needs only its first
+// `bytes`, up to its recorded size, and no more of it is copied.
+spillway_error* spillway_runtime_set_size(spillway_runtime* runtime, int32_t tensor, int64_t bytes);
+
+typedef struct spillway_part {
+  int64_t offset, bytes;
+} spillway_part;
+
+// For the op's next run, at any time before it begins: the parts that it looks up in the tensor, or
+// the only ones that it changes there. A lookup must be given its parts. A write without any counts
+// as changing the whole tensor. The end of a step forgets them.
+spillway_error* spillway_runtime_set_parts(spillway_runtime* runtime, int32_t op, int32_t tensor,
+                                           const spillway_part* parts, size_t count);
+
 // From host memory to an input or a persistent tensor, between steps.
 spillway_error* spillway_runtime_write(spillway_runtime* runtime, int32_t tensor, int64_t offset,
                                        const void* from, int64_t bytes);

@@ -114,8 +114,47 @@ absl::Status GraphMemStatistic::Get(MemKey key, Access access) {
   if (access != Access::kRead) {
     if (holds_overwritten_values_ && binding->has_value) rewritten_.push_back(key);
     binding->written_at = now;
+    binding->written_whole = true;
+    Tensor& tensor = graph_.tensors[binding->tensor];
+    if (tensor.changed_bytes) tensor.changed_bytes = tensor.bytes;
     next_op_.writes.push_back(binding->tensor);
   }
+  return absl::OkStatus();
+}
+
+absl::Status GraphMemStatistic::WritePart(MemKey key, Bytes bytes) {
+  SPILLWAY_ASSIGN_OR_RETURN(Binding* const binding, BindingOf(key));
+  Tensor& tensor = graph_.tensors[binding->tensor];
+  if (bytes < 0 || bytes > tensor.bytes) {
+    return absl::InvalidArgumentError(absl::StrCat(Describe(graph_, binding->tensor), " has ",
+                                                   tensor.bytes, " bytes, and so no part of ",
+                                                   bytes));
+  }
+  const int32_t now = compute_count();
+  if (binding->written_at >= 0 && binding->written_at < now) binding->has_value = true;
+  if (binding->has_value) {
+    binding->read_at = now;
+    written_in_part_.push_back(binding->tensor);
+  }
+  binding->written_at = now;
+  next_op_.writes.push_back(binding->tensor);
+  if (IsPersistent(tensor.kind)) {
+    const Bytes before = binding->written_whole ? tensor.bytes : tensor.changed_bytes.value_or(0);
+    tensor.changed_bytes = std::min(before + bytes, tensor.bytes);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status GraphMemStatistic::LookUp(MemKey table, MemKey into) {
+  SPILLWAY_ASSIGN_OR_RETURN(const TensorId from, Find(table));
+  SPILLWAY_ASSIGN_OR_RETURN(const TensorId to, Find(into));
+  if (priority(from) != MemPriority::kHigh || priority(to) != MemPriority::kLow) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "a lookup goes from a persistent tensor into one that is not, and so not from ",
+        Describe(graph_, from), " into ", Describe(graph_, to)));
+  }
+  SPILLWAY_RETURN_IF_ERROR(Get(into, Access::kWrite));
+  next_op_.lookups.push_back({from, to});
   return absl::OkStatus();
 }
 
@@ -192,7 +231,7 @@ absl::Status GraphMemStatistic::AddPin(const spillway::Pin& pin) {
 }
 
 absl::StatusOr<OpIndex> GraphMemStatistic::Compute(Op op) {
-  if (!op.reads.empty() || !op.writes.empty() || !op.contiguous.empty()) {
+  if (!op.reads.empty() || !op.writes.empty() || !op.contiguous.empty() || !op.lookups.empty()) {
     return Misuse("Compute takes an op without operands; record them with Get and Contiguous");
   }
   SPILLWAY_RETURN_IF_ERROR(CheckCost("time_us", op.time_us));
@@ -205,6 +244,9 @@ absl::StatusOr<OpIndex> GraphMemStatistic::Compute(Op op) {
     binding.held_for_overwrite |= binding.read_at < compute_count();
   }
   rewritten_.clear();
+  for (const TensorId id : std::exchange(written_in_part_, {})) next_op_.reads.push_back(id);
+  op.lookups.swap(next_op_.lookups);
+  op.recomputable &= op.lookups.empty();
   // Copying takes one allocation for each list, where growing a new list would take several.
   op.reads = next_op_.reads;
   op.writes = next_op_.writes;

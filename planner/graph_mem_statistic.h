@@ -97,6 +97,12 @@ class GraphMemStatistic {
   absl::StatusOr<TensorId> Malloc(MemKey key, Tensor tensor);
   // The next op uses the tensor.
   absl::Status Get(MemKey key, Access access);
+  // The next op writes about this much of the tensor, and leaves the rest as it is. If the tensor
+  // has a value by then it is also read, after those that Get lists.
+  absl::Status WritePart(MemKey key, Bytes bytes);
+  // The next op finds parts of a persistent tensor in `into`, which counts as its next write. It is
+  // then not recomputable, whatever Compute is told. See Lookup.
+  absl::Status LookUp(MemKey table, MemKey into);
   // These operands of the next op lie back to back. See ContiguousGroup for `padded_bytes`.
   absl::Status Contiguous(std::span<const MemKey> keys, std::span<const Bytes> padded_bytes = {});
   // The tensor keeps its address on the device from the next op to the last op before Unpin, or to
@@ -141,6 +147,7 @@ class GraphMemStatistic {
     TensorId tensor;
     bool has_value = false;
     bool held_for_overwrite = false;
+    bool written_whole = false;
     // The compute counts at its latest read and write, or -1.
     int32_t read_at = -1;
     int32_t written_at = -1;
@@ -155,6 +162,7 @@ class GraphMemStatistic {
 
   Graph graph_;
   Op next_op_;
+  std::vector<TensorId> written_in_part_;  // By the next op, and with a value that it must keep.
   bool holds_overwritten_values_ = false;
   // The keys that the next op writes and that have a value, if overwritten values are held.
   std::vector<MemKey> rewritten_;

@@ -42,6 +42,9 @@ struct PlanOptions {
   // Limits the host copies. What does not fit goes to the disk, if `use_disk` allows it.
   std::optional<Bytes> host_budget_bytes;
   bool use_disk = false;
+  // Persistent tensors that no op writes, and that lie in files. They swap from the disk whatever
+  // the two options above say, and take no room on the host.
+  std::vector<TensorId> in_files;
 
   // The executor lets the device finish each step before it starts the next, so no copy can hide
   // behind the next step unless that step issues it.

@@ -10,6 +10,7 @@
 #ifndef SPILLWAY_PROTO_GRAPH_H_
 #define SPILLWAY_PROTO_GRAPH_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -53,9 +54,23 @@ struct Tensor {
   // it has it back, on the device or in a store, by the first run of the op that replaces the value
   // or ends the hold.
   bool restorable_hold = false;
+  // Only for a persistent tensor that ops write in parts, such as a cache. It starts empty, and a
+  // step changes about this much of it. A store that has the rest is given only those parts.
+  std::optional<Bytes> changed_bytes;
+  // How far such a tensor is expected to be filled, if not to its end. No more than that is loaded.
+  std::optional<Bytes> filled_bytes;
 
   friend bool operator==(const Tensor&, const Tensor&) = default;
 };
+
+// What a swap copies in a steady step. A plan is timed by these two, and is right whatever they
+// are.
+inline Bytes SwapInBytes(const Tensor& tensor) {
+  return tensor.filled_bytes.value_or(tensor.bytes);
+}
+inline Bytes SwapOutBytes(const Tensor& tensor) {
+  return std::min(tensor.changed_bytes.value_or(tensor.bytes), SwapInBytes(tensor));
+}
 
 // Operands that lie back to back, in this order, while their op runs. The first starts at a
 // multiple of kAlignment. A tensor is in at most one group of an op.
@@ -66,6 +81,16 @@ struct ContiguousGroup {
   std::vector<Bytes> padded_bytes;
 
   friend bool operator==(const ContiguousGroup&, const ContiguousGroup&) = default;
+};
+
+// As the op begins, the runtime copies parts of a persistent tensor, back to back, into one that
+// the op overwrites. The executor chooses them in each step. The table stays wherever it is, so to
+// a plan it is no operand.
+struct Lookup {
+  TensorId table;
+  TensorId into;
+
+  friend bool operator==(const Lookup&, const Lookup&) = default;
 };
 
 struct Op {
@@ -89,6 +114,8 @@ struct Op {
   std::vector<TensorId> whole_reads;
   // Its kernels, from which the cost model can time it for any card.
   std::vector<Work> work;
+  // Each of another table. Such an op is neither recomputable nor row-wise.
+  std::vector<Lookup> lookups;
 
   friend bool operator==(const Op&, const Op&) = default;
 };

@@ -38,8 +38,12 @@ template <typename Value>
 uint32_t VersionOf(const Value& value) {
   if constexpr (std::is_same_v<Value, Graph>) {
     if (value.modelled_for || !value.measured_on.empty() ||
-        std::ranges::any_of(value.tensors, &Tensor::restorable_hold) ||
-        std::ranges::any_of(value.ops, [](const Op& op) { return op.movable || op.rows != 0; })) {
+        std::ranges::any_of(
+            value.tensors,
+            [](const Tensor& tensor) { return tensor.restorable_hold || tensor.changed_bytes; }) ||
+        std::ranges::any_of(value.ops, [](const Op& op) {
+          return op.movable || op.rows != 0 || !op.lookups.empty();
+        })) {
       return 2;
     }
   }

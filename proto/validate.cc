@@ -1,10 +1,12 @@
 #include "proto/validate.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <iterator>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -56,6 +58,11 @@ class GraphValidator {
         SPILLWAY_RETURN_IF_ERROR(CheckPadding(op, group));
       }
     }
+    for (const OpIndex op : graph_.ops.ids()) {
+      for (const Lookup& lookup : graph_.ops[op].lookups) {
+        SPILLWAY_RETURN_IF_ERROR(CheckLookup(op, lookup));
+      }
+    }
     for (const TensorId id : graph_.tensors.ids()) {
       if (graph_.tensors[id].kind == TensorKind::kOutput && !state_[id].has_value) {
         return Invalid(Describe(graph_, id), " is an OUTPUT, but no op writes it");
@@ -68,6 +75,8 @@ class GraphValidator {
  private:
   struct TensorState {
     bool has_value = false;
+    bool written = false;
+    bool written_by_movable_op = false;
     OpIndex last_operand_of{-1};
     OpIndex last_grouped_at{-1};
     Bytes room = 0;  // The most that it takes anywhere, padding included.
@@ -99,8 +108,27 @@ class GraphValidator {
     if (tensor.restorable_hold && !tensor.held_until) {
       return Invalid(Describe(graph_, id), " has a restorable_hold, but no held_until");
     }
+    SPILLWAY_RETURN_IF_ERROR(CheckParts(id));
     state_[id].has_value = IsPersistent(tensor.kind) || tensor.kind == TensorKind::kInput;
     return CountRoom(id, tensor.bytes);
+  }
+
+  absl::Status CheckParts(TensorId id) const {
+    const Tensor& tensor = graph_.tensors[id];
+    if (tensor.filled_bytes && !tensor.changed_bytes) {
+      return Invalid(Describe(graph_, id), " has filled_bytes, but no changed_bytes");
+    }
+    if (!tensor.changed_bytes) return absl::OkStatus();
+    if (!IsPersistent(tensor.kind)) {
+      return Invalid(Describe(graph_, id), " has changed_bytes, but is not persistent");
+    }
+    for (const auto& [field, bytes] : {std::pair{"changed_bytes", *tensor.changed_bytes},
+                                       {"filled_bytes", SwapInBytes(tensor)}}) {
+      if (bytes >= 0 && bytes <= tensor.bytes) continue;
+      return Invalid(Describe(graph_, id), ": ", field, " is ", bytes, ", but must be from 0 to ",
+                     tensor.bytes);
+    }
+    return absl::OkStatus();
   }
 
   absl::Status CheckCosts(OpIndex index) {
@@ -152,7 +180,8 @@ class GraphValidator {
     }
     for (const TensorId id : op.writes) {
       SPILLWAY_RETURN_IF_ERROR(NoteOperand(index, "writes", id));
-      state_[id].has_value = true;
+      state_[id].has_value = state_[id].written = true;
+      state_[id].written_by_movable_op |= op.movable;
     }
     return absl::OkStatus();
   }
@@ -178,6 +207,40 @@ class GraphValidator {
         return Invalid(Describe(graph_, index), " has ", op.rows, " rows, which do not divide the ",
                        graph_.tensors[id].bytes, " bytes of ", Describe(graph_, id));
       }
+    }
+    return absl::OkStatus();
+  }
+
+  // A plan does not know that the op needs the table, so nothing may change their order.
+  absl::Status CheckLookup(OpIndex index, const Lookup& lookup) const {
+    const Op& op = graph_.ops[index];
+    const auto refuse = [&](const auto&... why) {
+      return Invalid(Describe(graph_, index), " looks up ", why...);
+    };
+    if (!graph_.tensors.contains(lookup.table)) {
+      return refuse("tensor ", lookup.table, ", but the graph has ", graph_.tensors.size());
+    }
+    const std::string table = Describe(graph_, lookup.table);
+    if (!IsPersistent(graph_.tensors[lookup.table].kind)) {
+      return refuse(table, ", which is not persistent");
+    }
+    if (std::ranges::count(op.writes, lookup.into) == 0 ||
+        std::ranges::count(op.reads, lookup.into) > 0 ||
+        IsPersistent(graph_.tensors[lookup.into].kind)) {
+      return refuse(table, " into tensor ", lookup.into,
+                    ", which it must overwrite, and which cannot be persistent");
+    }
+    if (std::ranges::count(op.lookups, lookup.table, &Lookup::table) > 1 ||
+        std::ranges::count(op.lookups, lookup.into, &Lookup::into) > 1) {
+      return refuse(table, ", but another of its lookups has the same table or result");
+    }
+    if (std::ranges::count(op.writes, lookup.table) > 0) return refuse(table, ", which it writes");
+    if (op.recomputable || op.rows != 0) {
+      return refuse(table, ", and so can be neither recomputable nor row-wise");
+    }
+    const TensorState& state = state_[lookup.table];
+    if (state.written_by_movable_op || (state.written && op.movable)) {
+      return refuse(table, ", which the step writes, so neither that op nor this can be movable");
     }
     return absl::OkStatus();
   }

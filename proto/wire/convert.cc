@@ -131,6 +131,9 @@ Op OpFromMessage(const format::Op& message) {
         {ToIds(group.tensors()), {group.padded_bytes().begin(), group.padded_bytes().end()}});
   }
   for (const format::Work& work : message.work()) op.work.push_back(WorkFromMessage(work));
+  for (const format::Lookup& lookup : message.lookups()) {
+    op.lookups.push_back({TensorId(lookup.table()), TensorId(lookup.into())});
+  }
   return op;
 }
 
@@ -145,6 +148,11 @@ void OpToMessage(const Op& op, format::Op& message) {
   message.set_rows(op.rows);
   CopyIds(op.whole_reads, *message.mutable_whole_reads());
   for (const Work& work : op.work) WorkToMessage(work, *message.add_work());
+  for (const Lookup& lookup : op.lookups) {
+    format::Lookup& entry = *message.add_lookups();
+    entry.set_table(lookup.table.value());
+    entry.set_into(lookup.into.value());
+  }
   for (const ContiguousGroup& group : op.contiguous) {
     format::ContiguousGroup& entry = *message.add_contiguous();
     CopyIds(group.tensors, *entry.mutable_tensors());
@@ -188,6 +196,8 @@ absl::StatusOr<Graph> FromMessage(const format::Graph& message) {
     Tensor tensor{entry.name(), entry.bytes(), static_cast<TensorKind>(entry.kind())};
     if (entry.has_held_until()) tensor.held_until = OpIndex(entry.held_until());
     tensor.restorable_hold = entry.restorable_hold();
+    if (entry.has_changed_bytes()) tensor.changed_bytes = entry.changed_bytes();
+    if (entry.has_filled_bytes()) tensor.filled_bytes = entry.filled_bytes();
     graph.tensors.Add(std::move(tensor));
   }
   graph.ops.reserve(message.ops_size());
@@ -219,6 +229,8 @@ absl::Status ToMessage(const Graph& graph, format::Graph& message) {
     entry.set_kind(static_cast<format::Tensor::Kind>(tensor.kind));
     if (tensor.held_until) entry.set_held_until(tensor.held_until->value());
     entry.set_restorable_hold(tensor.restorable_hold);
+    if (tensor.changed_bytes) entry.set_changed_bytes(*tensor.changed_bytes);
+    if (tensor.filled_bytes) entry.set_filled_bytes(*tensor.filled_bytes);
   }
   for (const Op& op : graph.ops) OpToMessage(op, *message.add_ops());
   for (const Pin& pin : graph.pins) {
