@@ -73,6 +73,7 @@ struct spillway_plan {
   const spillway::Plan& plan() const { return result.plan; }
 
   spillway::PlanResult result;
+  bool was_loaded = false;  // So the options that it was made with are not known.
 };
 
 struct spillway_device {

@@ -42,9 +42,9 @@ absl::Status Give(absl::StatusOr<Hardware> made, spillway_hardware** hardware) {
   return absl::OkStatus();
 }
 
-absl::Status Give(absl::StatusOr<PlanResult> made, spillway_plan** plan) {
+absl::Status Give(absl::StatusOr<PlanResult> made, bool was_loaded, spillway_plan** plan) {
   SPILLWAY_RETURN_IF_ERROR(made.status());
-  *plan = new spillway_plan{*std::move(made)};
+  *plan = new spillway_plan{*std::move(made), was_loaded};
   return absl::OkStatus();
 }
 
@@ -186,7 +186,7 @@ spillway_error* spillway_plan_create(const spillway_graph* graph,
     SPILLWAY_ASSIGN_OR_RETURN(const auto given, ReadOptions(options, spillway_plan_options_init));
     if (!IfSet(given.budget_bytes)) return absl::InvalidArgumentError("'budget_bytes' is not set");
     SPILLWAY_ASSIGN_OR_RETURN(PlanOptions planning, ToPlanOptions(&given, *graph->graph));
-    return Give(MakePlan(graph->graph, std::move(planning)), plan);
+    return Give(MakePlan(graph->graph, std::move(planning)), /*was_loaded=*/false, plan);
   });
 }
 
@@ -194,7 +194,8 @@ spillway_error* spillway_plan_load(const char* path, const spillway_graph* graph
                                    const spillway_hardware* hardware, spillway_plan** plan) {
   return Guard([&] {
     SPILLWAY_REQUIRE(path, graph, plan);
-    return Give(LoadPlan(graph->graph, path, HardwareFor(hardware, *graph->graph)), plan);
+    return Give(LoadPlan(graph->graph, path, HardwareFor(hardware, *graph->graph)),
+                /*was_loaded=*/true, plan);
   });
 }
 

@@ -8,10 +8,13 @@
 #include <mutex>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/byte_range.h"
 #include "base/bytes.h"
+#include "base/invalid.h"
 #include "base/status_macros.h"
 #include "c/handles.h"
 #include "c/spillway.h"
@@ -44,6 +47,17 @@ absl::StatusOr<std::span<Byte>> HostBytes(Byte* data, int64_t bytes) {
   return std::span(data, bytes);
 }
 
+// A plan for a graph without times can only be a first guess.
+absl::Status PlanItselfIfUntimed(Runtime& runtime, const spillway_plan* plan) {
+  if (plan == nullptr || plan->was_loaded || plan->result.prediction.compute_us > 0) {
+    return absl::OkStatus();
+  }
+  PlanOptions options = plan->result.options;
+  options.progress = nullptr;
+  const bool measures_hardware = options.hardware == Hardware();
+  return runtime.PlanItself(std::move(options), measures_hardware);
+}
+
 spillway_error* Call(spillway_runtime* runtime, absl::Status (Runtime::*method)()) {
   return Guard([&] {
     SPILLWAY_REQUIRE(runtime);
@@ -56,7 +70,8 @@ spillway_error* Call(spillway_runtime* runtime, absl::Status (Runtime::*method)(
 absl::StatusOr<Memory> ToMemory(const spillway_memory_options* given) {
   SPILLWAY_ASSIGN_OR_RETURN(const auto from, ReadOptions(given, spillway_memory_options_init));
   Memory memory{.options = {.budget_bytes = IfSet(from.budget_bytes),
-                            .host_budget_bytes = IfSet(from.host_budget_bytes)}};
+                            .host_budget_bytes = IfSet(from.host_budget_bytes),
+                            .cache_files = from.cache_files}};
   if (from.swap_directory != nullptr) {
     memory.options.swap_file = {.directory = from.swap_directory,
                                 .limit = IfSet(from.swap_limit_bytes).value_or(kMaxBytes)};
@@ -136,11 +151,85 @@ spillway_error* spillway_runtime_create(spillway_device* device, const spillway_
     const MemoryOptions& memory = made->memory.options;
     SPILLWAY_ASSIGN_OR_RETURN(made->runtime,
                               plan == nullptr
-                                  ? Runtime::CreateOnDemand(*made->device, *graph->graph, memory)
+                                  ? Runtime::CreateOnDemand(*made->device, *graph->graph, memory,
+                                                            ToKernel(recompute, context))
                                   : Runtime::Create(*made->device, *graph->graph, plan->plan(),
                                                     {memory, ToKernel(recompute, context)}));
+    SPILLWAY_RETURN_IF_ERROR(PlanItselfIfUntimed(*made->runtime, plan));
     *runtime = made.release();
     return absl::OkStatus();
+  });
+}
+
+spillway_error* spillway_runtime_share(spillway_runtime* runtime, const spillway_graph* graph,
+                                       const spillway_plan* plan, spillway_kernel recompute,
+                                       void* context, spillway_runtime** other) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(runtime, graph, other);
+    auto made = std::make_unique<spillway_runtime>();
+    made->device = runtime->device;
+    made->memory = runtime->memory;
+    SPILLWAY_ASSIGN_OR_RETURN(
+        made->runtime,
+        runtime->runtime->Share(*graph->graph, plan == nullptr ? nullptr : &plan->plan(),
+                                ToKernel(recompute, context)));
+    SPILLWAY_RETURN_IF_ERROR(PlanItselfIfUntimed(*made->runtime, plan));
+    *other = made.release();
+    return absl::OkStatus();
+  });
+}
+
+spillway_error* spillway_runtime_plan_itself(spillway_runtime* runtime,
+                                             const spillway_plan_options* options) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(runtime);
+    SPILLWAY_ASSIGN_OR_RETURN(const auto given, ReadOptions(options, spillway_plan_options_init));
+    SPILLWAY_ASSIGN_OR_RETURN(PlanOptions planning,
+                              ToPlanOptions(&given, runtime->runtime->graph()));
+    return runtime->runtime->PlanItself(std::move(planning),
+                                        /*measures_hardware=*/given.hardware == nullptr);
+  });
+}
+
+spillway_error* spillway_runtime_use_file(spillway_runtime* runtime, int32_t tensor,
+                                          const char* path, int64_t offset, int64_t bytes) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(runtime, path);
+    return runtime->runtime->UseFile(TensorId(tensor), {path, offset, bytes});
+  });
+}
+
+spillway_error* spillway_runtime_use_memory(spillway_runtime* runtime, int32_t tensor,
+                                            const void* data, int64_t bytes) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(runtime);
+    SPILLWAY_ASSIGN_OR_RETURN(const auto host,
+                              HostBytes(static_cast<const std::byte*>(data), bytes));
+    return runtime->runtime->UseMemory(TensorId(tensor), host);
+  });
+}
+
+spillway_error* spillway_runtime_set_size(spillway_runtime* runtime, int32_t tensor,
+                                          int64_t bytes) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(runtime);
+    return runtime->runtime->SetSize(TensorId(tensor), bytes);
+  });
+}
+
+spillway_error* spillway_runtime_set_parts(spillway_runtime* runtime, int32_t op, int32_t tensor,
+                                           const spillway_part* parts, size_t count) {
+  return Guard([&] {
+    SPILLWAY_REQUIRE(runtime);
+    if (count > 0) SPILLWAY_REQUIRE(parts);
+    std::vector<ByteRange> ranges;
+    for (const auto [offset, bytes] : std::span(parts, count)) {
+      if (offset < 0 || bytes < 0 || offset > kMaxBytes || bytes > kMaxBytes) {
+        return Invalid("no tensor has a part of ", bytes, " bytes at offset ", offset);
+      }
+      ranges.push_back(ByteRange::At(offset, bytes));
+    }
+    return runtime->runtime->SetParts(OpIndex(op), TensorId(tensor), ranges);
   });
 }
 

@@ -440,9 +440,10 @@ typedef struct spillway_counters {
   int64_t recomputed_ops, stalls;
   double stall_us;
   int64_t planned_steps, on_demand_steps, fallbacks, plans_made;
-  double predicted_step_us;  // Of the plan that an eager runtime's last planned step followed.
+  double predicted_step_us;  // Of the plan that the last planned step followed, if the runtime made
+                             // it.
   int64_t fitting_steps;     // The steps on demand for which nothing had to be evicted.
-  int64_t file_bytes;        // In the caller's files now, and so not among `disk_bytes`.
+  int64_t file_bytes;        // With the caller now, and so not among `disk_bytes`.
 } spillway_counters;
 
 // What an op is launched with. The arrays last until the op ends.
@@ -490,8 +491,8 @@ spillway_error* spillway_runtime_use_file(spillway_runtime* runtime, int32_t ten
                                           const char* path, int64_t offset, int64_t bytes);
 spillway_error* spillway_runtime_use_memory(spillway_runtime* runtime, int32_t tensor,
                                             const void* data, int64_t bytes);
-// Between steps. From the next step on, a tensor that is not persistent needs only its first
-// `bytes`, up to its recorded size, and no more of it is copied.
+// Between steps. In the next step a tensor that is not persistent needs only its first `bytes`, and
+// no more of it is copied. One that ops write in parts forgets what it has past them, at once.
 spillway_error* spillway_runtime_set_size(spillway_runtime* runtime, int32_t tensor, int64_t bytes);
 
 typedef struct spillway_part {

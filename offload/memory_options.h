@@ -15,10 +15,13 @@ namespace spillway {
 struct MemoryOptions {
   // The size of the device arena, which is taken at once. Needed unless a plan gives it.
   std::optional<Bytes> budget_bytes;
-  // The most pinned memory for host copies. Unset, it is the plan's, or there is no limit.
+  // The most pinned memory for host copies. Unset, it is the plan's. Failing that there is no
+  // limit, except on the CPU with a swap file, where it is zero.
   std::optional<Bytes> host_budget_bytes;
   // Takes the copies for which the host has no room. A host budget of zero sends it all of them.
   std::optional<SwapFileOptions> swap_file;
+  // Reads the caller's files through the system's page cache, instead of with direct I/O.
+  bool cache_files = false;
 
   // Pools that the executor also uses for requests of its own, and that outlive every tensor.
   // Without them, private ones are made. A pinned pool's own limit is the host budget.

@@ -23,12 +23,13 @@ struct Counters {
   Bytes host_bytes = 0;
   Bytes disk_bytes = 0;
   Bytes peak_device_bytes = 0;
-  // Of the tensors that lie in the caller's files. They do not count in `disk_bytes`.
+  // Of the tensors that lie in the caller's files or memory. They do not count in `disk_bytes`.
   Bytes file_bytes = 0;
 
   // Ranges of the arena that were given to tensors.
   int64_t allocations = 0;
-  // Swaps between the device and each store, and moves within the device.
+  // Swaps between the device and each store, and moves within the device. Those of the disk also
+  // count what else is read or written there, such as an input or the rows of a lookup.
   Traffic from_host;
   Traffic to_host;
   Traffic from_disk;
@@ -47,7 +48,7 @@ struct Counters {
   int64_t fitting_steps = 0;
   int64_t fallbacks = 0;
   int64_t plans_made = 0;
-  // No total: that of the plan which an eager runtime's last planned step followed.
+  // No total: that of the plan which the last planned step of a runtime that plans itself followed.
   double predicted_step_us = 0;
 };
 

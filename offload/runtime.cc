@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -11,10 +12,13 @@
 #include "base/text.h"
 #include "offload/engine/graph_stepper.h"
 #include "offload/engine/host_copies.h"
+#include "offload/engine/shared_tensors.h"
 #include "offload/engine/translation.h"
+#include "offload/measure_hardware.h"
 #include "offload/plan/program.h"
 #include "offload/probe.h"
 #include "planner/check/upgrade.h"
+#include "planner/mem_offload_strategy.h"
 #include "proto/liveness.h"
 #include "proto/validate.h"
 
@@ -26,12 +30,39 @@ using offload::Entry;
 using offload::GraphStepper;
 using offload::Program;
 
+// Small enough to go unnoticed beside the budget. The CPU's copies reach their rate sooner.
+constexpr Bytes kMeasuredCopyBytes = 16 * kMiB;
+constexpr Bytes kMeasuredCpuCopyBytes = kMiB;
+
+// A graph and its plan, if it has one, as the engine runs them.
+struct Translated {
+  offload::Translation translation;
+  std::optional<Plan> plan;
+};
+
+absl::StatusOr<Translated> Translate(Graph graph, const Plan* plan) {
+  SPILLWAY_RETURN_IF_ERROR(ValidateGraph(graph));
+  auto shared_graph = std::make_shared<const Graph>(std::move(graph));
+  if (plan == nullptr) return Translated{{std::move(shared_graph), nullptr}};
+  SPILLWAY_ASSIGN_OR_RETURN(Plan verified, UpgradePlan(*shared_graph, *plan));
+  offload::Translation translation(std::move(shared_graph), &verified);
+  verified.slicing.reset();
+  Plan renumbered = Renumbered(std::move(verified), PlacesOf(translation.planned_order()));
+  return Translated{std::move(translation), std::move(renumbered)};
+}
+
 // Fills in what the plan gives, and checks that the rest can serve it.
-absl::Status FitOptions(const Plan& plan, const Program& program, RuntimeOptions& options) {
-  MemoryOptions& memory = options.memory;
+absl::Status FitOptions(const Translated& translated, MemoryOptions& memory,
+                        const Kernel& recompute) {
+  if (!translated.plan) return absl::OkStatus();
+  const Plan& plan = *translated.plan;
+  const Program program = offload::Compile(translated.translation.running(), plan);
   if (!memory.budget_bytes) memory.budget_bytes = plan.budget_bytes;
   if (!memory.host_budget_bytes && plan.host_budget_bytes) {
     memory.host_budget_bytes = std::max(*plan.host_budget_bytes, program.host_bytes);
+  } else if (!memory.host_budget_bytes && program.uses_disk) {
+    // It has chosen between the stores itself.
+    memory.host_budget_bytes = kMaxBytes;
   }
   if (*memory.budget_bytes >= 0 && *memory.budget_bytes < program.arena_bytes) {
     return absl::ResourceExhaustedError(
@@ -41,10 +72,31 @@ absl::Status FitOptions(const Plan& plan, const Program& program, RuntimeOptions
   if (program.uses_disk && !memory.swap_file) {
     return absl::InvalidArgumentError("the plan swaps to the disk, but no swap file is given");
   }
-  if (program.recomputes && !options.recompute) {
+  if (program.recomputes && !recompute) {
     return absl::InvalidArgumentError("the plan recomputes, but no kernel is given to do so");
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<GraphStepper>> CreateFirst(Device& device, Graph graph,
+                                                          const Plan* plan,
+                                                          RuntimeOptions options) {
+  SPILLWAY_ASSIGN_OR_RETURN(Translated translated, Translate(std::move(graph), plan));
+  SPILLWAY_RETURN_IF_ERROR(FitOptions(translated, options.memory, options.recompute));
+  SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<offload::Engine> engine,
+                            offload::Engine::Create(device, std::move(options.memory)));
+  return GraphStepper::Create(std::make_shared<offload::SharedTensors>(std::move(engine)),
+                              std::move(translated.translation), std::move(translated.plan),
+                              std::move(options.recompute));
+}
+
+absl::Status Lend(GraphStepper& stepper, TensorId id, const CallersBytes& lent) {
+  SPILLWAY_ASSIGN_OR_RETURN(const std::vector<Entry*> pieces, stepper.EntriesOf(id));
+  if (!IsPersistent(pieces.front()->tensor.kind)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Describe(*pieces.front()), " is not persistent"));
+  }
+  return Borrow(stepper.engine(), *pieces.front(), lent, offload::TensorOwner::kGraph);
 }
 
 absl::StatusOr<Fence> WriteTo(GraphStepper& stepper, TensorId id, std::span<const std::byte> from,
@@ -55,8 +107,7 @@ absl::StatusOr<Fence> WriteTo(GraphStepper& stepper, TensorId id, std::span<cons
     return absl::InvalidArgumentError(
         absl::StrCat(Describe(*entry), " is neither persistent nor an input"));
   }
-  return WriteTensor(stepper.engine(), *entry, from, offset, mode,
-                     offload::WriteWhen::kBetweenSteps);
+  return WriteTensor(stepper.engine(), *entry, from, offset, mode, offload::TensorOwner::kGraph);
 }
 
 absl::StatusOr<Fence> ReadFrom(GraphStepper& stepper, TensorId id, std::span<std::byte> to,
@@ -94,31 +145,50 @@ absl::Status RunOps(Runtime& runtime, const Kernel& launch) {
 
 }  // namespace
 
+absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Wrap(
+    absl::StatusOr<std::unique_ptr<GraphStepper>> stepper) {
+  SPILLWAY_RETURN_IF_ERROR(stepper.status());
+  return absl::WrapUnique(new Runtime(*std::move(stepper)));
+}
+
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Create(Device& device, Graph graph,
                                                          const Plan& plan, RuntimeOptions options) {
-  SPILLWAY_RETURN_IF_ERROR(ValidateGraph(graph));
-  auto shared_graph = std::make_shared<const Graph>(std::move(graph));
-  SPILLWAY_ASSIGN_OR_RETURN(const Plan verified, UpgradePlan(*shared_graph, plan));
-  offload::Translation translation(std::move(shared_graph), &verified);
-  Program program = offload::Compile(translation.running(),
-                                     Renumbered(verified, PlacesOf(translation.planned_order())));
-  SPILLWAY_RETURN_IF_ERROR(FitOptions(verified, program, options));
-  SPILLWAY_ASSIGN_OR_RETURN(
-      std::unique_ptr<GraphStepper> stepper,
-      GraphStepper::Create(device, std::move(translation),
-                           std::make_shared<const Program>(std::move(program)),
-                           std::move(options.memory), std::move(options.recompute)));
-  return absl::WrapUnique(new Runtime(std::move(stepper)));
+  return Wrap(CreateFirst(device, std::move(graph), &plan, std::move(options)));
 }
 
 absl::StatusOr<std::unique_ptr<Runtime>> Runtime::CreateOnDemand(Device& device, Graph graph,
-                                                                 MemoryOptions options) {
-  SPILLWAY_RETURN_IF_ERROR(ValidateGraph(graph));
-  offload::Translation translation(std::make_shared<const Graph>(std::move(graph)), nullptr);
-  SPILLWAY_ASSIGN_OR_RETURN(
-      std::unique_ptr<GraphStepper> stepper,
-      GraphStepper::Create(device, std::move(translation), nullptr, std::move(options), nullptr));
-  return absl::WrapUnique(new Runtime(std::move(stepper)));
+                                                                 MemoryOptions options,
+                                                                 Kernel recompute) {
+  return Wrap(
+      CreateFirst(device, std::move(graph), nullptr, {std::move(options), std::move(recompute)}));
+}
+
+absl::StatusOr<std::unique_ptr<Runtime>> Runtime::Share(Graph graph, const Plan* plan,
+                                                        Kernel recompute) {
+  SPILLWAY_ASSIGN_OR_RETURN(Translated translated, Translate(std::move(graph), plan));
+  MemoryOptions memory = stepper_->engine().table().options();
+  SPILLWAY_RETURN_IF_ERROR(FitOptions(translated, memory, recompute));
+  return Wrap(GraphStepper::Create(stepper_->shared(), std::move(translated.translation),
+                                   std::move(translated.plan), std::move(recompute)));
+}
+
+absl::Status Runtime::PlanItself(PlanOptions options, bool measures_hardware) {
+  options.budget_bytes = 0;
+  options.host_budget_bytes.reset();
+  options.in_files.clear();
+  SPILLWAY_RETURN_IF_ERROR(ValidatePlanOptions(graph(), options));
+  if (measures_hardware) {
+    // The disk is left out, since that would write to it. Its rates show in the steps' own copies.
+    Device& device = stepper_->engine().table().device();
+    absl::StatusOr<Hardware> measured = MeasureHardware(
+        device,
+        {.copy_bytes = device.host_addressable() ? kMeasuredCpuCopyBytes : kMeasuredCopyBytes});
+    // A device that the budget fills has no room for that.
+    if (!absl::IsResourceExhausted(measured.status())) {
+      SPILLWAY_ASSIGN_OR_RETURN(options.hardware, std::move(measured));
+    }
+  }
+  return stepper_->PlanItself(std::move(options), /*observes_disk=*/measures_hardware);
 }
 
 Runtime::Runtime(std::unique_ptr<GraphStepper> stepper) : stepper_(std::move(stepper)) {}
@@ -137,6 +207,22 @@ void AttachProbe(Runtime& runtime, ProbeListener listener) {
       probe.event.op = runtime.stepper_->translation().planned_order()[probe.event.op];
     listener(probe);
   });
+}
+
+absl::Status Runtime::UseFile(TensorId tensor, const FilePart& part) {
+  return Lend(*stepper_, tensor, part);
+}
+
+absl::Status Runtime::UseMemory(TensorId tensor, std::span<const std::byte> memory) {
+  return Lend(*stepper_, tensor, memory);
+}
+
+absl::Status Runtime::SetSize(TensorId tensor, Bytes bytes) {
+  return stepper_->SetSize(tensor, bytes);
+}
+
+absl::Status Runtime::SetParts(OpIndex op, TensorId tensor, std::span<const ByteRange> parts) {
+  return stepper_->SetParts(op, tensor, parts);
 }
 
 absl::Status Runtime::Write(TensorId tensor, std::span<const std::byte> from, Bytes offset) {

@@ -142,6 +142,10 @@ bool Swaps(const Graph& graph, const PlanEvent& event) {
 
 }  // namespace
 
+absl::Status ValidatePlanOptions(const Graph& graph, const PlanOptions& options) {
+  return ValidateOptions(graph, options);
+}
+
 absl::StatusOr<MemOffloadStrategy> MemOffloadStrategy::Create(const Graph& graph,
                                                               const PlanOptions& options) {
   SPILLWAY_RETURN_IF_ERROR(ValidateGraph(graph));

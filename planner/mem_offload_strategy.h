@@ -23,6 +23,9 @@
 
 namespace spillway {
 
+// What MemOffloadStrategy::Create checks of the options, for a caller that plans later.
+absl::Status ValidatePlanOptions(const Graph& graph, const PlanOptions& options);
+
 class MemOffloadStrategy {
  public:
   // Fails with InvalidArgument for an ill-formed graph or bad options, with ResourceExhausted for

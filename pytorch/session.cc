@@ -63,6 +63,8 @@ void Session::CreateRuntime(const SessionOptions& options) {
   memory.budget_bytes = options.budget_bytes;
   memory.host_budget_bytes = options.host_budget_bytes;
   memory.swap_directory = options.swap_directory;
+  // PyTorch has mapped the checkpoint, so much of it is in the page cache already.
+  memory.cache_files = true;
 
   spillway_hardware* hardware = nullptr;
   if (options.hardware != nullptr) Check(spillway_hardware_load(options.hardware, &hardware));

@@ -105,6 +105,8 @@ MemoryOptions MemoryFor(const RunOptions& options, const PlanOptions& shrunk, By
   MemoryOptions memory = {.budget_bytes = arena_bytes};
   if (options.on_demand) memory.host_budget_bytes = shrunk.host_budget_bytes;
   if (!shrunk.use_disk) return memory;
+  // The CPU stands in for a GPU here, so its host memory is used as the plan says.
+  if (!shrunk.host_budget_bytes) memory.host_budget_bytes = kMaxBytes;
   memory.swap_file = {.directory = options.swap_directory};
   if (options.device == "cpu") {
     const Hardware& hardware = shrunk.hardware;
@@ -162,6 +164,12 @@ absl::Status RunSteps(Runtime& runtime, StandInExecutor& executor, Stream& strea
   return absl::OkStatus();
 }
 
+// A stand-in kernel writes a lookup's result itself.
+Graph WithoutLookups(Graph graph) {
+  for (Op& op : graph.ops) op.lookups.clear();
+  return graph;
+}
+
 absl::StatusOr<RunResult> Execute(Device& device, const Graph& graph,
                                   const MemOffloadStrategy& strategy, const PlanOptions& shrunk,
                                   const RunOptions& options) {
@@ -173,9 +181,10 @@ absl::StatusOr<RunResult> Execute(Device& device, const Graph& graph,
   const MemoryOptions memory = MemoryFor(options, shrunk, arena_bytes);
   const auto recorder = options.trace ? std::make_unique<StepRecorder>() : nullptr;
   SPILLWAY_ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime,
-                            options.on_demand ? Runtime::CreateOnDemand(device, graph, memory)
-                                              : Runtime::Create(device, graph, strategy.plan(),
-                                                                {memory, executor->kernel()}));
+                            options.on_demand
+                                ? Runtime::CreateOnDemand(device, WithoutLookups(graph), memory)
+                                : Runtime::Create(device, WithoutLookups(graph), strategy.plan(),
+                                                  {memory, executor->kernel()}));
   if (recorder) AttachProbe(*runtime, [&recorder](const Probe& probe) { recorder->Note(probe); });
   RunResult result = {.device_name = device.name(),
                       .budget_bytes = shrunk.budget_bytes,

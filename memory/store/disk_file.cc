@@ -27,6 +27,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "memory/fault_injector.h"
+#include "memory/store/direct_io.h"
 #include "memory/store/swap_file.h"
 
 namespace spillway {
@@ -34,9 +35,11 @@ namespace spillway {
 absl::StatusOr<std::unique_ptr<DiskFile>> DiskFile::Create(const SwapFileOptions& options) {
   std::unique_ptr<DiskFile> file(new DiskFile(options));
   SPILLWAY_RETURN_IF_ERROR(file->Open());
-  if (options.direct_io) file->TryDirectIo();
+  if (options.direct_io) file->direct_ = TryDirectIo(file->descriptor_);
   return file;
 }
+
+std::unique_ptr<DiskFile> DiskFile::None() { return std::unique_ptr<DiskFile>(new DiskFile({})); }
 
 DiskFile::~DiskFile() {
   if (descriptor_ >= 0) close(descriptor_);
@@ -59,25 +62,6 @@ absl::Status DiskFile::Open() {
     if (descriptor_ >= 0 && unlink(path.c_str()) != 0) return refuse(errno);
   }
   return descriptor_ >= 0 ? absl::OkStatus() : refuse(errno);
-}
-
-void DiskFile::TryDirectIo() {
-  Bytes block = kSwapFileBlock;
-  Bytes address_alignment = kSwapFileBlock;
-#ifdef STATX_DIOALIGN
-  struct statx info = {};
-  if (statx(descriptor_, "", AT_EMPTY_PATH, STATX_DIOALIGN, &info) == 0 &&
-      (info.stx_mask & STATX_DIOALIGN) != 0) {
-    block = info.stx_dio_offset_align;
-    address_alignment = info.stx_dio_mem_align;
-  }
-#endif
-  if (block == 0 || std::max(block, address_alignment) > kSwapFileBlock) return;
-  if (fcntl(descriptor_, F_SETFL, O_DIRECT) != 0) return;
-  direct_ = true;
-  // A transfer that resumes after some blocks must still be at an aligned address.
-  block_ = std::max(block, address_alignment);
-  address_alignment_ = std::max<Bytes>(1, address_alignment);
 }
 
 // Asked first, since a hopeless reservation would fill the disk for everyone before it failed, and
@@ -125,7 +109,7 @@ int DiskFile::Transfer(Fault fault, Bytes bytes,
     if (ShouldFail(faults_, fault)) return EIO;
     Bytes count = bytes - done;
     if (ShouldFail(faults_, Fault::kFileShortTransfer)) {
-      count = std::max(block_, AlignDown(count / 2, block_));
+      count = std::max(block(), AlignDown(count / 2, block()));
     }
     const Bytes moved = call(done, static_cast<size_t>(count));
     if (moved == 0) return EIO;

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "base/bytes.h"
 #include "memory/fault_injector.h"
+#include "memory/store/direct_io.h"
 #include "memory/store/swap_file.h"
 
 namespace spillway {
@@ -22,13 +24,15 @@ namespace spillway {
 class DiskFile {
  public:
   static absl::StatusOr<std::unique_ptr<DiskFile>> Create(const SwapFileOptions& options);
+  // For a store that has no room.
+  static std::unique_ptr<DiskFile> None();
   DiskFile(const DiskFile&) = delete;
   DiskFile& operator=(const DiskFile&) = delete;
   ~DiskFile();
 
-  // What positions and sizes, and what addresses, must be multiples of. Both divide kSwapFileBlock.
-  Bytes block() const { return block_; }
-  Bytes address_alignment() const { return address_alignment_; }
+  // As in IoAlignment.
+  Bytes block() const { return direct_.value_or(IoAlignment()).block; }
+  Bytes address_alignment() const { return direct_.value_or(IoAlignment()).address; }
 
   Bytes size() const { return size_; }
   // Takes real disk space up to a multiple of kSwapFileBlock. From one thread at a time.
@@ -48,7 +52,6 @@ class DiskFile {
       : directory_(options.directory), faults_(options.faults) {}
 
   absl::Status Open();
-  void TryDirectIo();
   // These return an errno value, or zero.
   int CheckRoom(Bytes size) const;
   int FillWithZeros(Bytes size) const;
@@ -59,9 +62,7 @@ class DiskFile {
   const std::string directory_;
   FaultInjector* const faults_;
   int descriptor_ = -1;
-  bool direct_ = false;
-  Bytes block_ = 1;
-  Bytes address_alignment_ = 1;
+  std::optional<IoAlignment> direct_;
   Bytes size_ = 0;
   std::shared_ptr<std::byte> mapping_;
   Bytes mapped_bytes_ = 0;

@@ -26,14 +26,18 @@ FileRange FileChannel::TakeDirectPart(FileRange& range, const std::byte* memory)
   return part;
 }
 
+Bytes FileChannel::BlockOf(const FileRange& range) const {
+  return range.source != nullptr ? kSwapFileBlock : parts_.file->block();
+}
+
 Bytes FileChannel::CountChunks(const FileRange& range) const {
   if (range.bytes == 0) return 0;
-  const Bytes span = (range.position % parts_.file->block()) + range.bytes;
+  const Bytes span = (range.position % BlockOf(range)) + range.bytes;
   return AlignUp(span, parts_.chunk_bytes) / parts_.chunk_bytes;
 }
 
 FileChannel::Chunk FileChannel::ChunkAt(const FileRange& range, Bytes index) const {
-  const Bytes block = parts_.file->block();
+  const Bytes block = BlockOf(range);
   const Bytes position = AlignDown(range.position, block) + (index * parts_.chunk_bytes);
   const Bytes begin = std::max(position, range.position);
   const Bytes end = std::min(position + parts_.chunk_bytes, range.position + range.bytes);
@@ -121,8 +125,10 @@ absl::Status FileChannel::Write(const FileRange& range, const std::byte* from) {
 
 absl::Status FileChannel::Read(FileRange range, std::byte* to) {
   if (range.source != nullptr) {
-    return parts_.host_reaches_memory ? range.source->Read(range.position, to, range.bytes)
-                                      : FinishCopies(ReadStaged(range, to));
+    const bool staged =
+        !parts_.host_reaches_memory || range.source->WantsStaging(range.position, to, range.bytes);
+    return staged ? FinishCopies(ReadStaged(range, to))
+                  : range.source->Read(range.position, to, range.bytes);
   }
   const FileRange direct = TakeDirectPart(range, to);
   SPILLWAY_RETURN_IF_ERROR(parts_.file->Read(direct.position, to, direct.bytes));

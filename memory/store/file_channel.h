@@ -16,7 +16,7 @@
 #include "base/bytes.h"
 #include "memory/device.h"
 #include "memory/store/disk_file.h"
-#include "memory/store/source_file.h"
+#include "memory/store/source.h"
 
 namespace spillway {
 
@@ -25,8 +25,8 @@ struct FileRange {
   Bytes bytes = 0;
   // Whether only padding follows in the last block, which a write then need not preserve.
   bool ends_slot = false;
-  // If set, the range is of this file, and can only be read.
-  std::shared_ptr<const SourceFile> source;
+  // If set, the range is of the caller's bytes, and can only be read.
+  std::shared_ptr<const Source> source;
 };
 
 // Calls block, and come from one thread at a time. On return, even with an error, nothing touches
@@ -62,6 +62,7 @@ class FileChannel {
 
   // Takes from the front of the range what needs no staging.
   FileRange TakeDirectPart(FileRange& range, const std::byte* memory) const;
+  Bytes BlockOf(const FileRange& range) const;
   Bytes CountChunks(const FileRange& range) const;
   Chunk ChunkAt(const FileRange& range, Bytes index) const;
   Fence& CopyOf(Bytes index) { return copies_[static_cast<size_t>(index % 2)]; }

@@ -17,9 +17,13 @@
 #define SPILLWAY_MEMORY_STORE_STORE_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -48,6 +52,16 @@ struct FilePart {
   std::string path;
   Bytes offset = 0;
   Bytes bytes = 0;
+};
+
+// Where a tensor's value lies, if that is with the caller.
+using CallersBytes = std::variant<FilePart, std::span<const std::byte>>;
+enum class Lender : uint8_t { kNone, kFile, kMemory };
+
+// The rates of a store's large copies so far. One is missing until there has been such a copy.
+struct ObservedRates {
+  std::optional<double> read_bytes_per_s;
+  std::optional<double> write_bytes_per_s;
 };
 
 // A slot's bytes in the host's address space, paged in as they are touched. No copy may use the
@@ -80,15 +94,15 @@ class BackingStore {
   // sees the slot through a mapping. `owner` is named in
   // out-of-memory errors.
   virtual absl::StatusOr<Slot> Allocate(Bytes bytes, std::string_view owner) = 0;
-  // A slot of `bytes` that starts with those of the part, and reads them from its file. It takes no
-  // room until it is written, which may then fail for lack of it. The file is never written, and a
-  // read fails once it has changed.
-  virtual absl::StatusOr<Slot> Borrow(const FilePart& /*part*/, Bytes /*bytes*/,
+  // A slot of `bytes` that starts with the caller's, and reads them from where they are. It takes
+  // no room until it is written, which may then fail for lack of it. The caller's bytes are never
+  // written, and a read fails once their file has changed.
+  virtual absl::StatusOr<Slot> Borrow(const CallersBytes& /*lent*/, Bytes /*bytes*/,
                                       std::string_view /*owner*/) {
-    return absl::UnimplementedError("this store cannot read from a file");
+    return absl::UnimplementedError("this store cannot read the caller's bytes");
   }
-  // Whether the slot is such a one and has not been written, and the aligned sizes of all those.
-  virtual bool IsBorrowed(Slot /*slot*/) const { return false; }
+  // For such a slot that has not been written, and the aligned sizes of all those.
+  virtual Lender LenderOf(Slot /*slot*/) const { return Lender::kNone; }
   virtual Bytes borrowed_bytes() const { return 0; }
   // Frees the whole allocation, and never waits. The room is reused only after its copies have
   // ended.
@@ -119,6 +133,7 @@ class BackingStore {
   }
 
   virtual PoolStats stats() const = 0;
+  virtual ObservedRates observed_rates() const { return {}; }
 
  protected:
   BackingStore() = default;

@@ -9,10 +9,12 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -29,7 +31,8 @@
 #include "memory/store/disk_file.h"
 #include "memory/store/file_channel.h"
 #include "memory/store/file_queue.h"
-#include "memory/store/source_file.h"
+#include "memory/store/rate_meter.h"
+#include "memory/store/source.h"
 #include "memory/store/store.h"
 #include "memory/store/swap_space.h"
 
@@ -51,8 +54,9 @@ class SwapFile final : public BackingStore {
 
   std::string_view tier() const override { return "disk"; }
   absl::StatusOr<Slot> Allocate(Bytes bytes, std::string_view owner) override;
-  absl::StatusOr<Slot> Borrow(const FilePart& part, Bytes bytes, std::string_view owner) override;
-  bool IsBorrowed(Slot slot) const override;
+  absl::StatusOr<Slot> Borrow(const CallersBytes& lent, Bytes bytes,
+                              std::string_view owner) override;
+  Lender LenderOf(Slot slot) const override;
   Bytes borrowed_bytes() const override {
     const std::lock_guard lock(mutex_);
     return borrowed_bytes_;
@@ -66,6 +70,9 @@ class SwapFile final : public BackingStore {
   PoolStats stats() const override {
     const std::lock_guard lock(mutex_);
     return Stats();
+  }
+  ObservedRates observed_rates() const override {
+    return {meters_[kIn].bytes_per_s(), meters_[kOut].bytes_per_s()};
   }
 
  private:
@@ -134,7 +141,10 @@ class SwapFile final : public BackingStore {
     SPILLWAY_ASSIGN_OR_RETURN(conditions.emplace_back(), stream.Mark());
     Lock lock(mutex_);
     SPILLWAY_ASSIGN_OR_RETURN(const FileRange range, Prepare(direction, slot, memory, lock));
-    const auto work = [=, this] { return move(*channels_[direction], range); };
+    const auto work = [=, this] {
+      return meters_[direction].Time(range.bytes,
+                                     [&] { return move(*channels_[direction], range); });
+    };
     SPILLWAY_ASSIGN_OR_RETURN(Fence done,
                               queues_[direction]->Submit(conditions, std::move(kernel), work));
     if (slot.allocation != 0 && range.source == nullptr) {
@@ -143,6 +153,7 @@ class SwapFile final : public BackingStore {
     return done;
   }
 
+  absl::StatusOr<FileRange> OpenPart(const FilePart& part);
   absl::Status WriteRange(const FileRange& range, const void* from);
   absl::Status ReadRange(const FileRange& range, void* to);
 
@@ -170,6 +181,7 @@ class SwapFile final : public BackingStore {
   DriverBuffer staging_;
   std::mutex partial_block_mutex_;
   std::array<std::unique_ptr<FileChannel>, 2> channels_;
+  std::array<RateMeter, 2> meters_;
   std::mutex host_channel_mutex_;
   std::unique_ptr<FileChannel> host_channel_;
 
@@ -244,12 +256,10 @@ absl::StatusOr<Slot> SwapFile::Allocate(Bytes bytes, std::string_view owner) {
   return slot;
 }
 
-absl::StatusOr<Slot> SwapFile::Borrow(const FilePart& part, Bytes bytes, std::string_view owner) {
-  SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<const SourceFile> source, SourceFile::Open(part.path));
-  if (part.bytes <= 0 || part.bytes > bytes || bytes > kMaxBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot take ", part.bytes, " bytes of a file for ", bytes, " bytes"));
-  }
+absl::StatusOr<FileRange> SwapFile::OpenPart(const FilePart& part) {
+  SPILLWAY_ASSIGN_OR_RETURN(
+      std::shared_ptr<const SourceFile> source,
+      SourceFile::Open(part.path, options_.direct_io && !options_.cache_files));
   if (part.offset < 0 || part.offset > source->size() - part.bytes) {
     return absl::InvalidArgumentError(absl::StrCat("\"", Printable(part.path), "\" has ",
                                                    source->size(), " bytes, and so no ", part.bytes,
@@ -262,19 +272,37 @@ absl::StatusOr<Slot> SwapFile::Borrow(const FilePart& part, Bytes bytes, std::st
     return open == nullptr || open == source;
   });
   sources_.push_back(source);
+  return FileRange{.position = part.offset, .bytes = part.bytes, .source = std::move(source)};
+}
+
+absl::StatusOr<Slot> SwapFile::Borrow(const CallersBytes& lent, Bytes bytes,
+                                      std::string_view owner) {
+  const auto* const part = std::get_if<FilePart>(&lent);
+  const auto* const memory = std::get_if<std::span<const std::byte>>(&lent);
+  FileRange range = {.bytes = part != nullptr ? part->bytes : std::ssize(*memory)};
+  if (range.bytes <= 0 || range.bytes > bytes || bytes > kMaxBytes) {
+    return absl::InvalidArgumentError(absl::StrCat("cannot take ", range.bytes, " bytes of ",
+                                                   part != nullptr ? "a file" : "memory", " for ",
+                                                   bytes, " bytes"));
+  }
+  if (part != nullptr) {
+    SPILLWAY_ASSIGN_OR_RETURN(range, OpenPart(*part));
+  } else {
+    range.source = std::make_shared<SourceMemory>(memory->data());
+  }
+  const std::lock_guard lock(mutex_);
   const Slot slot = {.allocation = ++allocations_, .bytes = bytes};
   live_[slot.allocation] = {
-      .bytes = bytes,
-      .owner = std::string(owner),
-      .borrowed = {.position = part.offset, .bytes = part.bytes, .source = std::move(source)}};
+      .bytes = bytes, .owner = std::string(owner), .borrowed = std::move(range)};
   borrowed_bytes_ += AlignUp(bytes);
   return slot;
 }
 
-bool SwapFile::IsBorrowed(Slot slot) const {
+Lender SwapFile::LenderOf(Slot slot) const {
   const std::lock_guard lock(mutex_);
   const auto found = live_.find(slot.allocation);
-  return found != live_.end() && found->second.extent == nullptr;
+  if (found == live_.end() || found->second.extent != nullptr) return Lender::kNone;
+  return found->second.borrowed.source->lender();
 }
 
 void SwapFile::GiveBack(Allocation& allocation) {
@@ -531,6 +559,14 @@ absl::StatusOr<std::unique_ptr<BackingStore>> CreateSwapFile(Device& device,
   }
   SPILLWAY_ASSIGN_OR_RETURN(std::unique_ptr<DiskFile> file, DiskFile::Create(options));
   auto store = std::make_unique<SwapFile>(options, std::move(file));
+  SPILLWAY_RETURN_IF_ERROR(store->Start(device));
+  return store;
+}
+
+absl::StatusOr<std::unique_ptr<BackingStore>> CreateBorrowingStore(Device& device,
+                                                                   bool cache_files) {
+  auto store = std::make_unique<SwapFile>(SwapFileOptions{.limit = 0, .cache_files = cache_files},
+                                          DiskFile::None());
   SPILLWAY_RETURN_IF_ERROR(store->Start(device));
   return store;
 }

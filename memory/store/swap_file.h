@@ -29,6 +29,8 @@ struct SwapFileOptions {
   Bytes limit = kMaxBytes;
   // Bypasses the page cache, where the file system allows. Without it, each write is synced.
   bool direct_io = true;
+  // Reads the caller's files through the page cache, whatever `direct_io` says.
+  bool cache_files = false;
   // The size of each of six staging buffers, a multiple of kSwapFileBlock. Tensors of any size
   // pass through them in chunks; on the CPU, aligned ones go straight to the file.
   Bytes staging_bytes = 2 * kMiB;
@@ -44,6 +46,9 @@ struct SwapFileOptions {
 // The store's destructor waits for its copies.
 absl::StatusOr<std::unique_ptr<BackingStore>> CreateSwapFile(Device& device,
                                                              const SwapFileOptions& options);
+// The same store without a file. It has no room, and so can only borrow.
+absl::StatusOr<std::unique_ptr<BackingStore>> CreateBorrowingStore(Device& device,
+                                                                   bool cache_files);
 
 }  // namespace spillway
 

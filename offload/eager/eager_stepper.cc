@@ -55,7 +55,7 @@ EagerStepper::EagerStepper(Engine& engine, PlanningRules planning, int max_plans
   const Table& table = engine.table();
   PlanOptions& options = planning_.options;
   options.budget_bytes = table.arena_bytes();
-  options.use_disk = table.has_store(MemorySpace::kDisk);
+  options.use_disk = table.has_swap_file();
   options.host_budget_bytes.reset();
   const Bytes host_budget = *table.options().host_budget_bytes;
   if (host_budget < kMaxBytes) options.host_budget_bytes = host_budget;

@@ -14,12 +14,12 @@
 #include "base/index.h"
 #include "offload/eager/known_step.h"
 #include "offload/eager/op_allocator.h"
-#include "offload/eager/op_timer.h"
 #include "offload/eager/pin_set.h"
 #include "offload/eager/plan_cache.h"
 #include "offload/eager/recording.h"
 #include "offload/eager_op.h"
 #include "offload/engine/engine.h"
+#include "offload/engine/op_timer.h"
 #include "offload/operands.h"
 #include "proto/hardware.h"
 

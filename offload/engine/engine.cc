@@ -103,7 +103,7 @@ void Engine::ClaimUntilReleased(Entry& entry) {
 // While half of the host budget is free, the tensors that rest there leave enough for the others.
 bool Engine::IsAtRest(const Entry& entry) const {
   const bool host_may_spill =
-      table_->has_store(MemorySpace::kDisk) &&
+      table_->has_swap_file() &&
       table_->counters().host_bytes > *table_->options().host_budget_bytes / 2;
   return entry.stored() && !entry.range() && !entry.planned() && !entry.kept() &&
          !entry.expected() && !(host_may_spill && entry.has_room_in(MemorySpace::kHost));
@@ -140,7 +140,8 @@ int64_t Engine::swaps_started() const {
          counters.to_disk.copies;
 }
 
-absl::Status Engine::Follow(const std::shared_ptr<const Program>& program, const Entries& wanted) {
+absl::Status Engine::Follow(const std::shared_ptr<const Program>& program, const Entries& wanted,
+                            bool ahead) {
   if (follower_ != nullptr && &follower_->program() == program.get() &&
       follower_->Restart(wanted)) {
     return absl::OkStatus();
@@ -148,8 +149,8 @@ absl::Status Engine::Follow(const std::shared_ptr<const Program>& program, const
   SPILLWAY_RETURN_IF_ERROR(FallBack(""));
   std::erase_if(entered_, [](const auto& each) { return each.expired(); });
   const bool first_time = entered_.insert(program).second;
-  SPILLWAY_ASSIGN_OR_RETURN(follower_,
-                            PlanFollower::Enter(*table_, demand_, program, wanted, first_time));
+  SPILLWAY_ASSIGN_OR_RETURN(
+      follower_, PlanFollower::Enter(*table_, demand_, program, wanted, first_time, ahead));
   return absl::OkStatus();
 }
 

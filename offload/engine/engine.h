@@ -86,7 +86,9 @@ class Engine {
   absl::Status Trim();
 
   // Puts the table in the state in which a step of this program starts.
-  absl::Status Follow(const std::shared_ptr<const Program>& program, const Entries& wanted);
+  // `ahead` is as for PlanFollower::Enter.
+  absl::Status Follow(const std::shared_ptr<const Program>& program, const Entries& wanted,
+                      bool ahead = false);
   // Makes the arena the on-demand policy's, with every value restored. `cause` is reported if that
   // takes a step off its plan.
   absl::Status FallBack(std::string_view cause);

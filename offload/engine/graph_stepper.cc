@@ -1,6 +1,9 @@
 #include "offload/engine/graph_stepper.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -9,6 +12,8 @@
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
+#include "offload/engine/gather.h"
+#include "offload/engine/host_copies.h"
 #include "offload/policy/request.h"
 #include "proto/liveness.h"
 #include "proto/memory_space.h"
@@ -16,37 +21,67 @@
 namespace spillway::offload {
 
 absl::StatusOr<std::unique_ptr<GraphStepper>> GraphStepper::Create(
-    Device& device, Translation translation, std::shared_ptr<const Program> program,
-    MemoryOptions options, Kernel recompute) {
-  SPILLWAY_ASSIGN_OR_RETURN(std::shared_ptr<Engine> engine,
-                            Engine::Create(device, std::move(options)));
-  auto stepper = absl::WrapUnique(
-      new GraphStepper(engine, std::move(translation), std::move(program), std::move(recompute)));
-  if (stepper->program_ != nullptr) {
-    SPILLWAY_LOCK_OR_RETURN(*engine);
-    SPILLWAY_RETURN_IF_ERROR(engine->Follow(stepper->program_, stepper->entries_));
+    std::shared_ptr<SharedTensors> shared, Translation translation, std::optional<Plan> plan,
+    Kernel recompute) {
+  std::unique_ptr<GraphStepper> stepper;  // Destroyed without the lock.
+  Engine& engine = shared->engine();
+  SPILLWAY_LOCK_OR_RETURN(engine);
+  SPILLWAY_ASSIGN_OR_RETURN(Entries entries, shared->Join(*translation.running()));
+  stepper = absl::WrapUnique(new GraphStepper(std::move(shared), std::move(translation),
+                                              std::move(entries), std::move(recompute)));
+  if (plan) stepper->plan_.Set(*std::move(plan));
+  if (plan && stepper->shared_->graphs() == 1) {
+    SPILLWAY_RETURN_IF_ERROR(
+        engine.Follow(stepper->plan_.ProgramFor(engine.table(), stepper->entries_),
+                      stepper->entries_, /*ahead=*/true));
   }
   return stepper;
 }
 
-GraphStepper::GraphStepper(std::shared_ptr<Engine> engine, Translation translation,
-                           std::shared_ptr<const Program> program, Kernel recompute)
+GraphStepper::GraphStepper(std::shared_ptr<SharedTensors> shared, Translation translation,
+                           Entries entries, Kernel recompute)
     : translation_(std::move(translation)),
       graph_(translation_.running()),
-      program_(std::move(program)),
+      can_recompute_(recompute != nullptr),
       recompute_([this, launch = std::move(recompute)](const Operands& operands) {
         std::vector<void*> addresses;
         return launch(translation_.ForExecutor(operands, addresses));
       }),
-      engine_(std::move(engine)),
+      shared_(std::move(shared)),
+      entries_(std::move(entries)),
+      plan_(graph_),
+      parts_(translation_.given()),
       pins_(graph_->tensors.size()),
-      duties_(graph_->ops.size()) {
+      duties_(graph_->ops.size()),
+      first_places_(translation_.given().ops.size(), graph_->ops.next_id()) {
   const Liveness liveness(*graph_);
   for (const TensorId id : graph_->tensors.ids()) {
-    entries_.Add(engine_->table().Add(graph_->tensors[id], id.value()));
-    if (!IsPersistent(graph_->tensors[id].kind)) transient_.Add(entries_[id]);
+    const Tensor& tensor = graph_->tensors[id];
+    if (!IsPersistent(tensor.kind)) transient_.Add(entries_[id]);
+    if (tensor.kind == TensorKind::kOutput) outputs_.Add(entries_[id]);
+    if (tensor.changed_bytes && !entries_[id]->has_value()) entries_[id]->set_filled(0);
     NoteDuties(id, liveness);
   }
+  for (const OpIndex place : graph_->ops.ids()) {
+    OpIndex& first = first_places_[translation_.order()[place]];
+    first = std::min(first, place);
+  }
+}
+
+// The last graph leaves all that to the engine's own end, which tells the observer nothing.
+GraphStepper::~GraphStepper() {
+  Engine& engine = shared_->engine();
+  const Engine::Lock lock(engine);
+  pins_.clear();
+  if (shared_->graphs() == 1) return;
+  if (shared_->last_stepper() == this) {
+    shared_->set_last_stepper(nullptr);
+    if (engine.in_step()) engine.AbandonStep();
+  }
+  if (engine.follower() != nullptr && engine.follower()->program().graph == graph_) {
+    engine.FallBack("").IgnoreError();
+  }
+  shared_->Leave(*graph_, entries_);
 }
 
 void GraphStepper::NoteDuties(TensorId id, const Liveness& liveness) {
@@ -83,37 +118,140 @@ std::string GraphStepper::DescribeAt(OpIndex place) const {
   return Describe(translation_.given(), translation_.order()[place]);
 }
 
-absl::Status GraphStepper::BeginStep(Stream* stream) {
-  SPILLWAY_LOCK_OR_RETURN(*engine_);
-  SPILLWAY_RETURN_IF_ERROR(engine_->CheckCanBeginStep(stream));
+absl::Status GraphStepper::CheckOp(OpIndex op) const {
+  const IndexedVector<OpIndex, Op>& ops = translation_.given().ops;
+  if (ops.contains(op)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("there is no op ", op, ": the graph has ", ops.size()));
+}
+
+absl::Status GraphStepper::CheckNoOtherStep() const {
+  if (!engine().in_step() || shared_->last_stepper() == this) return absl::OkStatus();
+  return absl::FailedPreconditionError("the step that is running is another graph's");
+}
+
+absl::Status GraphStepper::PlanItself(PlanOptions options, bool observes_disk) {
+  options.recompute &= can_recompute_;
+  for (std::vector<TensorId>* const listed : {&options.always_offload, &options.never_offload}) {
+    for (const TensorId id : std::exchange(*listed, {})) {
+      for (const TensorId piece : translation_.PiecesOf(id)) listed->push_back(piece);
+    }
+  }
+  SPILLWAY_LOCK_OR_RETURN(engine());
+  if (engine().in_step()) return absl::FailedPreconditionError("a step is running");
+  self_planner_.emplace(*graph_, std::move(options), observes_disk);
+  return absl::OkStatus();
+}
+
+absl::Status GraphStepper::SetSize(TensorId tensor, Bytes bytes) {
+  SPILLWAY_RETURN_IF_ERROR(EntriesOf(tensor).status());
+  SPILLWAY_LOCK_OR_RETURN(engine());
+  if (engine().in_step())
+    return absl::FailedPreconditionError("a size cannot change during a step");
+  if (!IsPersistent(graph_->tensors[tensor].kind)) return parts_.SetSize(tensor, bytes);
+  SPILLWAY_RETURN_IF_ERROR(parts_.CheckSize(tensor, bytes));
+  entries_[tensor]->set_filled(std::min(entries_[tensor]->filled(), bytes));
+  return absl::OkStatus();
+}
+
+absl::Status GraphStepper::SetParts(OpIndex op, TensorId tensor, std::span<const ByteRange> parts) {
+  SPILLWAY_RETURN_IF_ERROR(CheckOp(op));
+  SPILLWAY_RETURN_IF_ERROR(EntriesOf(tensor).status());
+  SPILLWAY_LOCK_OR_RETURN(engine());
+  if (engine().in_step() && shared_->last_stepper() == this &&
+      first_places_[op] < engine().next_op()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(Describe(translation_.given(), op), " has begun already in this step"));
+  }
+  return parts_.SetParts(op, tensor, parts);
+}
+
+absl::Status GraphStepper::PrepareValues() {
   for (const TensorId id : read_from_outside_) {
-    if (entries_[id]->has_value()) continue;
+    if (entries_[id]->has_value() || graph_->tensors[id].changed_bytes) continue;
     return absl::FailedPreconditionError(
         absl::StrCat(Describe(*graph_, id), " has no value: write it before the step"));
   }
-  for (const TensorId id : graph_->tensors.ids()) {
-    if (graph_->tensors[id].kind == TensorKind::kOutput) engine_->Kill(*entries_[id]);
+  for (const TensorId id : read_from_outside_) {
+    if (!entries_[id]->has_value()) SPILLWAY_RETURN_IF_ERROR(StartEmpty(engine(), *entries_[id]));
   }
-  return engine_->BeginStep(stream, recompute_, program_, entries_);
+  if (const GraphStepper* const last = shared_->last_stepper()) {
+    for (const std::shared_ptr<Entry>& output : last->outputs_) engine().Kill(*output);
+  }
+  return absl::OkStatus();
+}
+
+void GraphStepper::ApplySizes() {
+  for (const std::shared_ptr<Entry>& entry : transient_) entry->set_filled(entry->tensor.bytes);
+  for (auto [id, rest] : parts_.sizes()) {
+    for (const TensorId piece : translation_.PiecesOf(id)) {
+      entries_[piece]->set_filled(std::min(rest, graph_->tensors[piece].bytes));
+      rest -= entries_[piece]->filled();
+    }
+  }
+}
+
+absl::Status GraphStepper::BeginStep(Stream* stream) {
+  SPILLWAY_LOCK_OR_RETURN(engine());
+  SPILLWAY_RETURN_IF_ERROR(engine().CheckCanBeginStep(stream));
+  SPILLWAY_RETURN_IF_ERROR(PrepareValues());
+  ApplySizes();
+  Table& table = engine().table();
+  if (self_planner_) {
+    if (const absl::Status status = self_planner_->PlanIfDue(table, entries_, plan_);
+        !status.ok()) {
+      engine().NoteFallback(absl::StrCat("there is no new plan: ", status.message()));
+    }
+    self_planner_->BeginStep(table, entries_, stream);
+  }
+  SPILLWAY_RETURN_IF_ERROR(
+      engine().BeginStep(stream, recompute_, plan_.ProgramFor(table, entries_), entries_));
+  shared_->set_last_stepper(this);
+  return absl::OkStatus();
 }
 
 // This waits for the next call, so that the executor can still read what its last op wrote.
 void GraphStepper::KillValuesOfLastOp() {
-  const int32_t ops_run = engine_->next_op().value();
+  const int32_t ops_run = engine().next_op().value();
   if (ops_run == 0) return;
-  for (const TensorId id : duties_[OpIndex(ops_run - 1)].dying) engine_->Kill(*entries_[id]);
+  for (const TensorId id : duties_[OpIndex(ops_run - 1)].dying) engine().Kill(*entries_[id]);
 }
 
 void GraphStepper::LookAheadTo(OpIndex place) {
-  if (uses_ == nullptr) uses_ = std::make_shared<UseOrder>(graph_, engine_->table().arena_bytes());
-  if (engine_->lookahead() == nullptr) engine_->LookAhead(uses_, entries_, place);
-  engine_->lookahead()->Reach(graph_->ops[place].name, graph_->ops[place], entries_);
+  if (uses_ == nullptr) uses_ = std::make_shared<UseOrder>(graph_, engine().table().arena_bytes());
+  if (engine().lookahead() == nullptr) engine().LookAhead(uses_, entries_, place);
+  engine().lookahead()->Reach(graph_->ops[place].name, graph_->ops[place], entries_);
 }
 
-absl::StatusOr<Operands> GraphStepper::BeginOp(OpIndex op) {
-  SPILLWAY_LOCK_OR_RETURN(*engine_);
-  SPILLWAY_RETURN_IF_ERROR(engine_->CheckBetweenOps());
-  const OpIndex next = engine_->next_op();
+void GraphStepper::NoteWrites(OpIndex place, std::span<const Version> before) {
+  const Op& op = graph_->ops[place];
+  for (size_t write = 0; write < op.writes.size(); ++write) {
+    const TensorId id = op.writes[write];
+    Entry& entry = *entries_[id];
+    const bool persistent = IsPersistent(entry.tensor.kind);
+    const std::vector<ByteRange>* const parts = parts_.PartsOf(translation_.order()[place], id);
+    if (parts == nullptr) {
+      if (persistent) entry.FillTo(entry.tensor.bytes);
+      continue;
+    }
+    for (const ByteRange part : *parts) {
+      if (persistent) entry.FillTo(part.end);
+    }
+    // The parts of a tensor that is cut into pieces do not count from the start of each.
+    const bool whole = entry.tensor.bytes == translation_.given().tensors[id].bytes;
+    const bool listed_before =
+        std::ranges::find(op.writes, id) < op.writes.begin() + static_cast<ptrdiff_t>(write);
+    if (whole && !listed_before && std::ranges::count(op.reads, id) > 0) {
+      entry.NoteChangedParts(before[write], *parts);
+    }
+  }
+}
+
+absl::StatusOr<Operands> GraphStepper::OpenOp(OpIndex op) {
+  SPILLWAY_LOCK_OR_RETURN(engine());
+  SPILLWAY_RETURN_IF_ERROR(CheckNoOtherStep());
+  SPILLWAY_RETURN_IF_ERROR(engine().CheckBetweenOps());
+  const OpIndex next = engine().next_op();
   if (!graph_->ops.contains(next)) {
     return absl::FailedPreconditionError("every op has run: end the step");
   }
@@ -121,84 +259,131 @@ absl::StatusOr<Operands> GraphStepper::BeginOp(OpIndex op) {
     return absl::FailedPreconditionError(
         absl::StrCat("op ", op, " cannot begin: ", DescribeAt(next), " comes next"));
   }
-  SPILLWAY_RETURN_IF_ERROR(engine_->Settle());
+  SPILLWAY_RETURN_IF_ERROR(parts_.CheckLookups(op));
+  SPILLWAY_RETURN_IF_ERROR(engine().Settle());
   KillValuesOfLastOp();
-  if (engine_->follower() == nullptr && !steered_) LookAheadTo(next);
+  absl::InlinedVector<Version, 4> before;
+  for (const TensorId id : graph_->ops[next].writes) before.push_back(entries_[id]->latest());
+  if (engine().follower() == nullptr && !steered_) LookAheadTo(next);
   const OpDuties& duties = duties_[next];
   SPILLWAY_ASSIGN_OR_RETURN(const Operands operands,
-                            engine_->BeginOp(graph_->ops[next], entries_, duties.pinned));
+                            engine().BeginOp(graph_->ops[next], entries_, duties.pinned));
   for (const TensorId id : duties.pins_starting) {
     pins_[id] = Claim::OnCopy(*entries_[id], MemorySpace::kDevice);
   }
+  NoteWrites(next, before);
+  if (self_planner_) self_planner_->BeginOp();
   return translation_.ForExecutor(operands, addresses_);
 }
 
+// The op's parts cannot change now that it has begun, so they are read without the lock.
+absl::Status GraphStepper::LookUp(const Operands& operands) {
+  const Op& op = translation_.given().ops[operands.op];
+  for (const Lookup& lookup : op.lookups) {
+    const auto write = std::ranges::find(op.writes, lookup.into) - op.writes.begin();
+    std::span<const ByteRange> parts;
+    {
+      SPILLWAY_LOCK_OR_RETURN(engine());
+      parts = *parts_.PartsOf(operands.op, lookup.table);
+      Bytes bytes = 0;
+      for (const ByteRange part : parts) bytes += part.bytes();
+      entries_[lookup.into]->FillTo(std::min(bytes, entries_[lookup.into]->tensor.bytes));
+    }
+    SPILLWAY_RETURN_IF_ERROR(Gather(engine(), *entries_[lookup.table], parts,
+                                    static_cast<std::byte*>(operands.writes[write]),
+                                    operands.stream));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Operands> GraphStepper::BeginOp(OpIndex op) {
+  SPILLWAY_ASSIGN_OR_RETURN(const Operands operands, OpenOp(op));
+  const absl::Status status = LookUp(operands);
+  if (status.ok()) return operands;
+  SPILLWAY_LOCK_OR_RETURN(engine());
+  if (engine().in_op()) engine().WithdrawOp();
+  if (self_planner_) self_planner_->GiveUpTiming();
+  return status;
+}
+
 absl::Status GraphStepper::EndOp() {
-  SPILLWAY_LOCK_OR_RETURN(*engine_);
-  SPILLWAY_RETURN_IF_ERROR(engine_->EndOp());
-  const OpDuties& duties = duties_[OpIndex(engine_->next_op().value() - 1)];
+  SPILLWAY_LOCK_OR_RETURN(engine());
+  SPILLWAY_RETURN_IF_ERROR(CheckNoOtherStep());
+  if (self_planner_ && engine().in_op()) self_planner_->EndOp();
+  if (absl::Status status = engine().EndOp(); !status.ok()) {
+    if (self_planner_ && engine().in_op()) self_planner_->GiveUpTiming();
+    return status;
+  }
+  const OpDuties& duties = duties_[OpIndex(engine().next_op().value() - 1)];
   for (const TensorId id : duties.pins_ending) pins_[id].End();
   return absl::OkStatus();
 }
 
 absl::Status GraphStepper::EndStep() {
-  SPILLWAY_LOCK_OR_RETURN(*engine_);
-  SPILLWAY_RETURN_IF_ERROR(engine_->CheckBetweenOps());
-  if (graph_->ops.contains(engine_->next_op())) {
+  SPILLWAY_LOCK_OR_RETURN(engine());
+  SPILLWAY_RETURN_IF_ERROR(CheckNoOtherStep());
+  SPILLWAY_RETURN_IF_ERROR(engine().CheckBetweenOps());
+  if (graph_->ops.contains(engine().next_op())) {
     return absl::FailedPreconditionError(
-        absl::StrCat(DescribeAt(engine_->next_op()), " has not run"));
+        absl::StrCat(DescribeAt(engine().next_op()), " has not run"));
   }
-  SPILLWAY_RETURN_IF_ERROR(engine_->Settle());
+  SPILLWAY_RETURN_IF_ERROR(engine().Settle());
   KillValuesOfLastOp();
-  SPILLWAY_RETURN_IF_ERROR(engine_->EndStep());
+  const bool short_of_room = engine().step_was_short_of_room();
+  SPILLWAY_RETURN_IF_ERROR(engine().EndStep());
+  if (const PlanFollower* const follower = engine().follower()) {
+    engine().table().counters().predicted_step_us = follower->program().predicted_step_us;
+  }
+  if (self_planner_) self_planner_->EndStep(entries_, short_of_room);
+  parts_.Clear();
   for (const TensorId id : graph_->tensors.ids()) {
-    if (graph_->tensors[id].kind == TensorKind::kInput) engine_->Kill(*entries_[id]);
+    if (graph_->tensors[id].kind == TensorKind::kInput) engine().Kill(*entries_[id]);
   }
   return absl::OkStatus();
 }
 
 absl::Status GraphStepper::AbortStep() {
-  SPILLWAY_LOCK_OR_RETURN(*engine_);
+  SPILLWAY_LOCK_OR_RETURN(engine());
+  SPILLWAY_RETURN_IF_ERROR(CheckNoOtherStep());
   for (Claim& pin : pins_) pin.End();
-  return engine_->AbortStep(transient_);
+  if (engine().in_step()) parts_.Clear();
+  return engine().AbortStep(transient_);
 }
 
-absl::Status GraphStepper::CheckHint(std::span<const OpIndex> ops) const {
-  if (program_ != nullptr) {
+absl::Status GraphStepper::PrepareHint(std::span<const OpIndex> ops) {
+  if (plan_.plan()) {
     return absl::FailedPreconditionError(
         "this runtime follows a plan, which decides what is loaded");
   }
-  for (const OpIndex op : ops) {
-    if (graph_->ops.contains(op)) continue;
-    return absl::InvalidArgumentError(
-        absl::StrCat("there is no op ", op, ": the graph has ", graph_->ops.size()));
-  }
-  return absl::OkStatus();
+  SPILLWAY_RETURN_IF_ERROR(CheckNoOtherStep());
+  for (const OpIndex op : ops) SPILLWAY_RETURN_IF_ERROR(CheckOp(op));
+  // Another graph's plan may still have the arena.
+  return engine().FallBack("");
 }
 
 absl::Status GraphStepper::Load(OpIndex op) {
-  SPILLWAY_LOCK_OR_RETURN(*engine_);
-  SPILLWAY_RETURN_IF_ERROR(CheckHint({&op, 1}));
+  SPILLWAY_LOCK_OR_RETURN(engine());
+  SPILLWAY_RETURN_IF_ERROR(PrepareHint({&op, 1}));
   steered_ = true;
   Request request;
   for (const TensorId id : graph_->ops[op].reads) {
     if (entries_[id]->has_value()) request.uses.push_back({entries_[id].get(), /*reads=*/true});
   }
   request.MergeUses();
-  return engine_->demand().Bring(request);
+  return engine().demand().Bring(request);
 }
 
 absl::Status GraphStepper::Evict(std::span<const OpIndex> ops, bool their_operands) {
-  SPILLWAY_LOCK_OR_RETURN(*engine_);
-  SPILLWAY_RETURN_IF_ERROR(CheckHint(ops));
+  SPILLWAY_LOCK_OR_RETURN(engine());
+  SPILLWAY_RETURN_IF_ERROR(PrepareHint(ops));
   steered_ |= their_operands;
   std::vector<Entry*> operands;
   for (const OpIndex op : ops) {
     for (const TensorId id : graph_->ops[op].reads) operands.push_back(entries_[id].get());
     for (const TensorId id : graph_->ops[op].writes) operands.push_back(entries_[id].get());
   }
-  if (engine_->in_step() && !engine_->in_op()) KillValuesOfLastOp();
-  OnDemand& demand = engine_->demand();
+  if (engine().in_step() && !engine().in_op()) KillValuesOfLastOp();
+  OnDemand& demand = engine().demand();
   if (!their_operands) return demand.EvictAllBut(operands);
   for (Entry* const entry : operands) SPILLWAY_RETURN_IF_ERROR(demand.EvictUnlessClaimed(*entry));
   return absl::OkStatus();

@@ -5,6 +5,7 @@
 #define SPILLWAY_OFFLOAD_ENGINE_GRAPH_STEPPER_H_
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,27 +13,41 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/byte_range.h"
 #include "base/index.h"
 #include "offload/engine/engine.h"
+#include "offload/engine/graph_plan.h"
+#include "offload/engine/self_planner.h"
+#include "offload/engine/shared_tensors.h"
+#include "offload/engine/step_parts.h"
 #include "offload/engine/translation.h"
 #include "offload/operands.h"
-#include "offload/plan/program.h"
+#include "planner/plan_options.h"
 #include "proto/graph.h"
 #include "proto/liveness.h"
+#include "proto/plan.h"
 
 namespace spillway::offload {
 
 class GraphStepper {
  public:
-  // `program` is null, or of the graph that the engine runs.
-  static absl::StatusOr<std::unique_ptr<GraphStepper>> Create(
-      Device& device, Translation translation, std::shared_ptr<const Program> program,
-      MemoryOptions options, Kernel recompute);
+  // The plan, if there is one, is as for Compile, and of the graph that the engine runs. The first
+  // graph on an engine takes its memory at once.
+  static absl::StatusOr<std::unique_ptr<GraphStepper>> Create(std::shared_ptr<SharedTensors> shared,
+                                                              Translation translation,
+                                                              std::optional<Plan> plan,
+                                                              Kernel recompute);
+  ~GraphStepper();
 
   const Translation& translation() const { return translation_; }
-  Engine& engine() const { return *engine_; }
+  const std::shared_ptr<SharedTensors>& shared() const { return shared_; }
+  Engine& engine() const { return shared_->engine(); }
   // The pieces of one of the executor's tensors. Only activations and gradients have several.
   absl::StatusOr<std::vector<Entry*>> EntriesOf(TensorId id) const;
+
+  absl::Status PlanItself(PlanOptions options, bool observes_disk);
+  absl::Status SetSize(TensorId tensor, Bytes bytes);
+  absl::Status SetParts(OpIndex op, TensorId tensor, std::span<const ByteRange> parts);
 
   absl::Status BeginStep(Stream* stream);
   absl::StatusOr<Operands> BeginOp(OpIndex op);
@@ -55,25 +70,37 @@ class GraphStepper {
     std::vector<TensorId> pinned;
   };
 
-  GraphStepper(std::shared_ptr<Engine> engine, Translation translation,
-               std::shared_ptr<const Program> program, Kernel recompute);
+  GraphStepper(std::shared_ptr<SharedTensors> shared, Translation translation, Entries entries,
+               Kernel recompute);
 
   void NoteDuties(TensorId id, const Liveness& liveness);
   std::string DescribeAt(OpIndex place) const;
+  absl::Status CheckOp(OpIndex op) const;
+  absl::Status CheckNoOtherStep() const;
+  absl::Status PrepareValues();
+  void ApplySizes();
   void KillValuesOfLastOp();
   void LookAheadTo(OpIndex place);
-  absl::Status CheckHint(std::span<const OpIndex> ops) const;
+  absl::StatusOr<Operands> OpenOp(OpIndex op);
+  void NoteWrites(OpIndex place, std::span<const Version> before);
+  absl::Status LookUp(const Operands& operands);
+  absl::Status PrepareHint(std::span<const OpIndex> ops);
 
   const Translation translation_;
   const std::shared_ptr<const Graph> graph_;  // The one that the engine runs.
   std::vector<void*> addresses_;              // Of the op that is open.
-  const std::shared_ptr<const Program> program_;
+  const bool can_recompute_;
   const Kernel recompute_;
-  const std::shared_ptr<Engine> engine_;
-  Entries entries_;
+  const std::shared_ptr<SharedTensors> shared_;
+  const Entries entries_;
+  GraphPlan plan_;
+  std::optional<SelfPlanner> self_planner_;
+  StepParts parts_;
   Entries transient_;  // Their values do not outlive an aborted step.
+  Entries outputs_;
   IndexedVector<TensorId, Claim> pins_;
   IndexedVector<OpIndex, OpDuties> duties_;
+  IndexedVector<OpIndex, OpIndex> first_places_;  // Of the executor's ops.
   std::vector<TensorId> read_from_outside_;
   // Made when a step first runs without a plan.
   std::shared_ptr<const UseOrder> uses_;

@@ -20,7 +20,7 @@ struct HostCopy {
   Bytes offset = 0;
   Bytes bytes = 0;
   CopyMode mode = CopyMode::kBlocking;
-  WriteWhen when = WriteWhen::kAnyTime;
+  TensorOwner owner = TensorOwner::kManager;
 
   bool reads() const { return access == Access::kRead; }
 };
@@ -31,7 +31,7 @@ absl::Status Check(const Engine& engine, Entry& entry, const HostCopy& copy) {
                                                    " do not fit in ", Describe(entry), ", of ",
                                                    entry.tensor.bytes, " bytes"));
   }
-  if (copy.when == WriteWhen::kBetweenSteps && engine.in_step()) {
+  if (copy.owner == TensorOwner::kGraph && engine.in_step()) {
     return absl::FailedPreconditionError(
         absl::StrCat(Describe(entry), " cannot be written during a step"));
   }
@@ -46,15 +46,43 @@ MemorySpace NearestSpace(const Entry& entry) {
   return entry.current(MemorySpace::kDevice) ? MemorySpace::kDevice : MemorySpace::kDisk;
 }
 
-absl::StatusOr<MemorySpace> ChooseSpaceToWrite(Engine& engine, Entry& entry, bool keeps_old_bytes) {
-  const auto leave_plan = [&] {
-    return engine.FallBack(absl::StrCat(Describe(entry), " is written from the host"));
-  };
-  SPILLWAY_RETURN_IF_ERROR(entry.planned() && engine.in_step() ? leave_plan() : engine.Settle());
-  if (keeps_old_bytes && entry.has_value()) {
-    if (NearestSpace(entry) == MemorySpace::kDevice) SPILLWAY_RETURN_IF_ERROR(leave_plan());
-    return NearestSpace(entry);
+// Between steps: whether the plan that is followed has it on the device as the next one starts.
+bool IsResident(Engine& engine, const Entry& entry, TensorOwner owner) {
+  if (!entry.planned() || !entry.range()) return false;
+  if (IsPersistent(entry.tensor.kind)) return true;
+  return owner == TensorOwner::kGraph &&
+         engine.follower()->program().start[TensorId(static_cast<int32_t>(entry.id()))].resident;
+}
+
+absl::Status LeavePlanToWrite(Engine& engine, const Entry& entry) {
+  return engine.FallBack(absl::StrCat(Describe(entry), " is written from the host"));
+}
+
+absl::StatusOr<MemorySpace> ChooseSpaceToChange(Engine& engine, Entry& entry, TensorOwner owner) {
+  Table& table = engine.table();
+  const MemorySpace nearest = NearestSpace(entry);
+  if (nearest == MemorySpace::kDisk && !table.has_swap_file()) {
+    SPILLWAY_ASSIGN_OR_RETURN(const MemorySpace store, ChooseStore(table, entry));
+    SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table, entry, store));
+    return store;
   }
+  if (nearest == MemorySpace::kDevice &&
+      (owner != TensorOwner::kGraph || !IsResident(engine, entry, owner))) {
+    SPILLWAY_RETURN_IF_ERROR(LeavePlanToWrite(engine, entry));
+  }
+  return nearest;
+}
+
+absl::StatusOr<bool> FindRoomOnDevice(Engine& engine, Entry& entry) {
+  if (entry.planned()) return IsResident(engine, entry, TensorOwner::kGraph);
+  // Any plan is another graph's, and has taken the whole arena.
+  SPILLWAY_RETURN_IF_ERROR(LeavePlanToWrite(engine, entry));
+  const bool is_input = !IsPersistent(entry.tensor.kind);
+  return entry.range() || engine.demand().PlaceWithoutStoring(entry, /*displaces=*/is_input);
+}
+
+absl::StatusOr<MemorySpace> ChooseSpaceToOverwrite(Engine& engine, Entry& entry,
+                                                   TensorOwner owner) {
   if (!entry.range() || entry.has_room_in(MemorySpace::kHost) ||
       entry.has_room_in(MemorySpace::kDisk)) {
     absl::StatusOr<MemorySpace> store = ChooseStore(engine.table(), entry);
@@ -62,21 +90,64 @@ absl::StatusOr<MemorySpace> ChooseSpaceToWrite(Engine& engine, Entry& entry, boo
   }
   // A resident without a slot gets its value in its place. From any other, it could return there
   // only through a store, for which the host budget may have no room.
-  if (entry.planned() && entry.range() && IsPersistent(entry.tensor.kind))
-    return MemorySpace::kDevice;
-  SPILLWAY_RETURN_IF_ERROR(leave_plan());
+  if (IsResident(engine, entry, owner)) return MemorySpace::kDevice;
+  SPILLWAY_RETURN_IF_ERROR(LeavePlanToWrite(engine, entry));
   SPILLWAY_RETURN_IF_ERROR(engine.demand().Bring({.uses = {{.entry = &entry, .writes = true}}}));
   return MemorySpace::kDevice;
+}
+
+absl::StatusOr<MemorySpace> ChooseSpaceToWrite(Engine& engine, Entry& entry, const HostCopy& copy) {
+  const bool of_graph = copy.owner == TensorOwner::kGraph;
+  // A graph's plan was fitted to where the tensor lay.
+  const bool spoils_plan = engine.in_step() || (of_graph && engine.table().IsBorrowed(entry));
+  SPILLWAY_RETURN_IF_ERROR(entry.planned() && spoils_plan ? LeavePlanToWrite(engine, entry)
+                                                          : engine.Settle());
+  if (copy.bytes < entry.tensor.bytes && entry.has_value()) {
+    return ChooseSpaceToChange(engine, entry, copy.owner);
+  }
+  if (of_graph && WouldGoToDisk(engine.table(), entry)) {
+    SPILLWAY_ASSIGN_OR_RETURN(const bool found, FindRoomOnDevice(engine, entry));
+    if (found) return MemorySpace::kDevice;
+  }
+  return ChooseSpaceToOverwrite(engine, entry, copy.owner);
 }
 
 absl::Status CopyOnHost(Table& table, Entry& entry, MemorySpace space, const HostCopy& copy) {
   SPILLWAY_RETURN_IF_ERROR(WaitForCopy(entry, space, copy.access));
   const Slot part = entry.slot(space)->Part(copy.offset, copy.bytes);
-  if (copy.reads()) return table.store(space).Read(part, copy.to);
-  if (entry.current(space)) return table.store(space).Replace(part, copy.from);
-  // A write that fails may leave anything in the slot.
-  entry.NoteCopy(space, kNoValue);
-  return table.store(space).Write(part, copy.from);
+  // The first change to the caller's bytes copies them all.
+  const bool copies_all = !copy.reads() && entry.current(space) && table.IsBorrowed(entry);
+  if (copy.reads()) {
+    SPILLWAY_RETURN_IF_ERROR(table.store(space).Read(part, copy.to));
+  } else if (entry.current(space)) {
+    SPILLWAY_RETURN_IF_ERROR(table.store(space).Replace(part, copy.from));
+  } else {
+    // A write that fails may leave anything in the slot.
+    entry.NoteCopy(space, kNoValue);
+    SPILLWAY_RETURN_IF_ERROR(table.store(space).Write(part, copy.from));
+  }
+  if (space == MemorySpace::kDisk)
+    table.NoteDiskAccess(entry, copy.access, copies_all ? entry.tensor.bytes : copy.bytes);
+  return absl::OkStatus();
+}
+
+// The caller may let go of its memory once the tensor has another value, so no read may be left.
+void GiveBackIfStale(Table& table, Entry& entry) {
+  if (entry.planned() || entry.kept() || entry.current(MemorySpace::kDisk) ||
+      !table.IsBorrowed(entry))
+    return;
+  WaitForCopy(entry, MemorySpace::kDisk, Access::kWrite).IgnoreError();
+  table.FreeSlot(entry, MemorySpace::kDisk);
+}
+
+void NoteHostWrite(Table& table, Entry& entry, MemorySpace space, const HostCopy& copy) {
+  const Version before = entry.latest();
+  entry.NoteWritten(space, table.Tick());
+  entry.Touch(entry.latest());
+  const ByteRange part = ByteRange::At(copy.offset, copy.bytes);
+  entry.FillTo(part.end);
+  if (copy.bytes < entry.tensor.bytes) entry.NoteChangedParts(before, {&part, 1});
+  if (copy.owner == TensorOwner::kGraph) GiveBackIfStale(table, entry);
 }
 
 absl::StatusOr<Fence> CopyOnStream(Engine& engine, Entry& entry, MemorySpace space,
@@ -120,13 +191,12 @@ absl::StatusOr<Fence> CopyOnStream(Engine& engine, Entry& entry, MemorySpace spa
 absl::StatusOr<Fence> Start(Engine& engine, Entry& entry, const HostCopy& copy) {
   SPILLWAY_LOCK_OR_RETURN(engine);
   SPILLWAY_RETURN_IF_ERROR(Check(engine, entry, copy));
-  const bool whole = copy.bytes == entry.tensor.bytes;
-  if (copy.bytes == 0 && (copy.reads() || !whole)) return Fence();
+  if (copy.bytes == 0 && (copy.reads() || entry.tensor.bytes > 0)) return Fence();
   SPILLWAY_RETURN_IF_ERROR(EnsureValue(engine, entry));
   if (copy.reads() && !entry.has_value()) return NoValueError(entry);
-  SPILLWAY_ASSIGN_OR_RETURN(
-      const MemorySpace space,
-      copy.reads() ? NearestSpace(entry) : ChooseSpaceToWrite(engine, entry, !whole));
+  SPILLWAY_ASSIGN_OR_RETURN(const MemorySpace space, copy.reads()
+                                                         ? NearestSpace(entry)
+                                                         : ChooseSpaceToWrite(engine, entry, copy));
   Fence fence;
   const bool on_stream = space == MemorySpace::kDevice ||
                          (space == MemorySpace::kHost && copy.mode == CopyMode::kAsync);
@@ -135,10 +205,7 @@ absl::StatusOr<Fence> Start(Engine& engine, Entry& entry, const HostCopy& copy) 
   } else if (copy.bytes > 0) {
     SPILLWAY_RETURN_IF_ERROR(CopyOnHost(engine.table(), entry, space, copy));
   }
-  if (!copy.reads()) {
-    entry.NoteWritten(space, engine.table().Tick());
-    entry.Touch(entry.latest());
-  }
+  if (!copy.reads()) NoteHostWrite(engine.table(), entry, space, copy);
   return fence;
 }
 
@@ -167,15 +234,42 @@ absl::StatusOr<Fence> ReadTensor(Engine& engine, Entry& entry, std::span<std::by
 }
 
 absl::StatusOr<Fence> WriteTensor(Engine& engine, Entry& entry, std::span<const std::byte> from,
-                                  Bytes offset, CopyMode mode, WriteWhen when) {
+                                  Bytes offset, CopyMode mode, TensorOwner owner) {
   return Run(engine, entry,
-             {Access::kWrite, nullptr, from.data(), offset, std::ssize(from), mode, when});
+             {Access::kWrite, nullptr, from.data(), offset, std::ssize(from), mode, owner});
 }
 
-absl::Status UseFile(Engine& engine, Entry& entry, const FilePart& part) {
+absl::Status ReadParts(Engine& engine, Entry& entry, std::span<const ByteRange> parts,
+                       std::byte* to) {
+  absl::Status status;
+  Fences copies;
+  for (const ByteRange part : parts) {
+    absl::StatusOr<Fence> copy =
+        Start(engine, entry, {Access::kRead, to, nullptr, part.begin, part.bytes()});
+    status = copy.status();
+    if (!status.ok()) break;
+    copies.push_back(*std::move(copy));
+    to += part.bytes();
+  }
+  for (const Fence& copy : copies) status.Update(copy.Wait());
+  return status;
+}
+
+// A slot costs no write, and leaves the device to others until the tensor is needed.
+absl::Status StartEmpty(Engine& engine, Entry& entry) {
+  SPILLWAY_RETURN_IF_ERROR(engine.Settle());
+  MemorySpace space = MemorySpace::kDevice;
+  if (!IsResident(engine, entry, TensorOwner::kGraph)) {
+    SPILLWAY_ASSIGN_OR_RETURN(space, ChooseSpaceToOverwrite(engine, entry, TensorOwner::kGraph));
+  }
+  entry.NoteWritten(space, engine.table().Tick());
+  entry.set_filled(0);
+  return absl::OkStatus();
+}
+
+absl::Status Borrow(Engine& engine, Entry& entry, const CallersBytes& lent, TensorOwner owner) {
   SPILLWAY_LOCK_OR_RETURN(engine);
-  entry.Close();
-  SPILLWAY_RETURN_IF_ERROR(CheckNoConflict(entry, Access::kWrite));
+  SPILLWAY_RETURN_IF_ERROR(Check(engine, entry, {.access = Access::kWrite, .owner = owner}));
   SPILLWAY_RETURN_IF_ERROR(entry.planned()
                                ? engine.FallBack(absl::StrCat(Describe(entry), " is given a file"))
                                : engine.Settle());
@@ -183,7 +277,11 @@ absl::Status UseFile(Engine& engine, Entry& entry, const FilePart& part) {
     return absl::FailedPreconditionError(absl::StrCat(Describe(entry), " is pinned"));
   }
   Table& table = engine.table();
-  SPILLWAY_RETURN_IF_ERROR(table.BorrowSlot(entry, part));
+  if (table.LenderOf(entry) == Lender::kMemory) {
+    SPILLWAY_RETURN_IF_ERROR(WaitForCopy(entry, MemorySpace::kDisk, Access::kWrite));
+  }
+  SPILLWAY_RETURN_IF_ERROR(table.BorrowSlot(entry, lent));
+  entry.set_filled(entry.tensor.bytes);
   entry.NoteWritten(MemorySpace::kDisk, table.Tick());
   engine.demand().Unplace(entry);
   table.FreeSlot(entry, MemorySpace::kHost);

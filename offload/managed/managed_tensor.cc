@@ -73,7 +73,11 @@ absl::StatusOr<Fence> ManagedTensor::WriteAsync(std::span<const std::byte> from,
 
 absl::Status ManagedTensor::UseFile(const FilePart& part) const {
   if (!handle_) return EmptyHandleError();
-  return offload::UseFile(*handle_->engine, *handle_->entry, part);
+  // What an exposure writes to such a tensor can go nowhere else.
+  if (!handle_->engine->table().has_swap_file()) {
+    return absl::FailedPreconditionError("a tensor can lie in a file only if there is a swap file");
+  }
+  return offload::Borrow(*handle_->engine, *handle_->entry, part);
 }
 
 absl::Status ManagedTensor::CopyFrom(const ManagedTensor& source) const {

@@ -1,11 +1,13 @@
 // How a PlanFollower takes the table over, carries it from step to step, and hands it back.
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
 #include "absl/memory/memory.h"
 #include "absl/strings/str_cat.h"
 #include "base/byte_range.h"
@@ -37,11 +39,6 @@ bool IsOnlyOnDevice(const Entry& entry) {
   return entry.current(MemorySpace::kDevice) && !entry.stored();
 }
 
-// Such a copy is worth keeping for a later plan, even if this one has no use for it.
-bool TakesNoRoom(const Table& table, const Entry& entry, MemorySpace space) {
-  return space == MemorySpace::kDisk && entry.current(space) && table.IsInCallersFile(entry);
-}
-
 }  // namespace
 
 PlanFollower::PlanFollower(Table& table, OnDemand& demand, std::shared_ptr<const Program> program,
@@ -62,14 +59,16 @@ PlanFollower::PlanFollower(Table& table, OnDemand& demand, std::shared_ptr<const
 
 absl::StatusOr<std::unique_ptr<PlanFollower>> PlanFollower::Enter(
     Table& table, OnDemand& demand, std::shared_ptr<const Program> program, const Entries& wanted,
-    bool first_time) {
+    bool first_time, bool ahead) {
   SPILLWAY_RETURN_IF_ERROR(CheckNotInUse(demand, wanted));
   auto follower = absl::WrapUnique(new PlanFollower(table, demand, std::move(program), wanted));
+  follower->entering_ahead_ = ahead;
   absl::Status status = follower->ClearArena();
   if (status.ok()) status = follower->LoadResidents();
   if (status.ok()) status = follower->PrepareAllStores(first_time);
   if (status.ok()) status = follower->queues_.ReserveEvents();
   if (status.ok()) status = follower->JoinPendingWork();
+  follower->entering_ahead_ = false;
   if (status.ok()) return follower;
   follower->shared_slots_.Dissolve();
   follower->claims_.clear();
@@ -80,8 +79,16 @@ absl::StatusOr<std::unique_ptr<PlanFollower>> PlanFollower::Enter(
   return status;
 }
 
+// For a later plan, even if this one has no use for the slot.
+bool PlanFollower::IsWorthKeeping(const Entry& entry, MemorySpace space) const {
+  if (space != MemorySpace::kDisk || !entry.has_room_in(space)) return false;
+  if (table_.IsBorrowed(entry)) return entry.current(space);
+  return program_->keeps_disk_slots && IsPersistent(entry.tensor.kind);
+}
+
 absl::Status PlanFollower::ClearArena() {
   absl::flat_hash_set<const Entry*> staying;
+  std::vector<TensorId> misplaced;
   for (const TensorId id : step_.entries.ids()) {
     Entry& entry = *step_.entries[id];
     const StartState& start = program_->start[id];
@@ -92,15 +99,60 @@ absl::Status PlanFollower::ClearArena() {
       SPILLWAY_RETURN_IF_ERROR(ReserveSlot(table_, entry, MemorySpace::kDisk, entry.tensor.bytes));
       SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, MemorySpace::kDisk));
     }
-    // An empty tensor is no tenant.
-    if (entry.range() && entry.range()->bytes() == 0 && !staying.contains(&entry)) {
+    if (!entry.range() || staying.contains(&entry)) continue;
+    if (entry.range()->bytes() == 0) {
+      // An empty tensor is no tenant.
       SPILLWAY_RETURN_IF_ERROR(demand_.Evict(entry));
+    } else if (start.resident && entry.current(MemorySpace::kDevice) &&
+               WouldGoToDisk(table_, entry)) {
+      misplaced.push_back(id);
+      staying.insert(&entry);
     }
   }
   for (const Arena::Tenant& tenant : demand_.tenants()) {
     if (!staying.contains(tenant.entry)) SPILLWAY_RETURN_IF_ERROR(demand_.Evict(*tenant.entry));
   }
-  return absl::OkStatus();
+  return MoveResidents(std::move(misplaced));
+}
+
+// Spares them the way through the disk. Of those that block each other, the stored ones leave
+// first, and the others wait in the room that the plan does not use, or else leave too.
+absl::Status PlanFollower::MoveResidents(std::vector<TensorId> misplaced) {
+  const auto take_out_if = [&](absl::FunctionRef<absl::StatusOr<bool>(TensorId)> deal_with) {
+    std::vector<TensorId> left;
+    for (const TensorId id : misplaced) {
+      SPILLWAY_ASSIGN_OR_RETURN(const bool dealt_with, deal_with(id));
+      if (!dealt_with) left.push_back(id);
+    }
+    misplaced = std::move(left);
+    return absl::OkStatus();
+  };
+  // A run of neighbours that all shift one way takes one pass in the right direction.
+  const auto move_both_ways = [&] {
+    for (int pass = 0; pass < 2; ++pass) {
+      SPILLWAY_RETURN_IF_ERROR(take_out_if([this](TensorId id) {
+        return demand_.MoveIfFree(*step_.entries[id], *program_->start[id].resident);
+      }));
+      std::ranges::reverse(misplaced);
+    }
+    return absl::OkStatus();
+  };
+  const auto evict = [this](TensorId id) -> absl::StatusOr<bool> {
+    SPILLWAY_RETURN_IF_ERROR(demand_.Evict(*step_.entries[id]));
+    return true;
+  };
+  std::ranges::sort(misplaced, {},
+                    [this](TensorId id) { return program_->start[id].resident->begin; });
+  SPILLWAY_RETURN_IF_ERROR(move_both_ways());
+  SPILLWAY_RETURN_IF_ERROR(
+      take_out_if([&](TensorId id) { return step_.entries[id]->stored() ? evict(id) : false; }));
+  SPILLWAY_RETURN_IF_ERROR(move_both_ways());
+  for (const TensorId id : misplaced) {
+    SPILLWAY_RETURN_IF_ERROR(
+        demand_.MoveAside(*step_.entries[id], {0, program_->arena_bytes}).status());
+  }
+  SPILLWAY_RETURN_IF_ERROR(move_both_ways());
+  return take_out_if(evict);
 }
 
 absl::Status PlanFollower::LoadResidents() {
@@ -141,7 +193,7 @@ absl::Status PlanFollower::PrepareAllStores(bool first_time) {
   if (!first_time && prepare_the_rest().ok()) return absl::OkStatus();
   // A plan may fill the host budget to the byte, which only one unbroken region can serve.
   const bool tight = missing > 0 && 2 * (missing + reserved) > *table_.options().host_budget_bytes;
-  if (tight && table_.has_store(MemorySpace::kDisk)) {
+  if (tight && table_.has_swap_file()) {
     shared_slots_.Dissolve();
     for (Entry* const entry : table_.on_host()) {
       entry->Close();
@@ -163,7 +215,9 @@ absl::Status PlanFollower::PrepareStores(TensorId id) {
   // The plan takes each copy for what the table says it is.
   Confirm(entry, MemorySpace::kDisk).IgnoreError();
   for (const MemorySpace space : kStoreSpaces) {
-    if (!start.slot[space]) continue;
+    const bool waits = entering_ahead_ && space == MemorySpace::kDisk && !entry.has_value() &&
+                       IsPersistent(entry.tensor.kind);
+    if (!start.slot[space] || waits) continue;
     SPILLWAY_RETURN_IF_ERROR(ReserveSlot(table_, entry, space, entry.tensor.bytes));
     // A value that the plan never loads must still end up in one of the plan's own slots.
     const MemorySpace other = space == MemorySpace::kHost ? MemorySpace::kDisk : MemorySpace::kHost;
@@ -171,7 +225,7 @@ absl::Status PlanFollower::PrepareStores(TensorId id) {
     if (needed && entry.has_value()) SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, space));
   }
   for (const MemorySpace space : kStoreSpaces) {
-    if (!start.slot[space] && !TakesNoRoom(table_, entry, space)) table_.FreeSlot(entry, space);
+    if (!start.slot[space] && !IsWorthKeeping(entry, space)) table_.FreeSlot(entry, space);
   }
   return absl::OkStatus();
 }
@@ -271,7 +325,7 @@ bool PlanFollower::IsAtStart(TensorId id) {
     table_.SetRange(entry, std::nullopt);
   }
   const auto lacks_something = [&](MemorySpace space) {
-    return (start.slot[space] != entry.has_room_in(space) && !TakesNoRoom(table_, entry, space)) ||
+    return (start.slot[space] != entry.has_room_in(space) && !IsWorthKeeping(entry, space)) ||
            (start.value[space] && entry.has_value() && !entry.current(space));
   };
   if (!lacks_something(MemorySpace::kHost) && !lacks_something(MemorySpace::kDisk)) return true;

@@ -36,10 +36,13 @@ class PlanFollower {
   //
   // Page-locking is slow, and undoing it waits for the device. So the host pool is cut to size only
   // the `first_time`, and keeps what programs that take turns need.
+  //
+  // `ahead` of a step, a persistent tensor without a value gets no slot on the disk yet, since it
+  // may turn out to lie with the caller.
   static absl::StatusOr<std::unique_ptr<PlanFollower>> Enter(Table& table, OnDemand& demand,
                                                              std::shared_ptr<const Program> program,
-                                                             const Entries& wanted,
-                                                             bool first_time);
+                                                             const Entries& wanted, bool first_time,
+                                                             bool ahead);
   // Gets ready for a further step. False if that takes more than the plan's own end state gives:
   // leave and enter again then.
   bool Restart(const Entries& wanted);
@@ -71,6 +74,8 @@ class PlanFollower {
                const Entries& wanted);
 
   absl::Status ClearArena();
+  absl::Status MoveResidents(std::vector<TensorId> misplaced);
+  bool IsWorthKeeping(const Entry& entry, MemorySpace space) const;
   absl::Status LoadResidents();
   absl::Status PrepareAllStores(bool first_time);
   absl::Status PrepareStores(TensorId id);
@@ -96,6 +101,7 @@ class PlanFollower {
   IndexedVector<TensorId, Claim> claims_;
   // Whether the plan has put a tensor's value from before the step in its range.
   IndexedVector<TensorId, bool> loaded_;
+  bool entering_ahead_ = false;
   EventIndex next_event_;
   OperandBuffer operands_;
 };

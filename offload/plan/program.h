@@ -45,6 +45,9 @@ struct Program {
   Bytes host_bytes = 0;
   bool uses_disk = false;
   bool recomputes = false;
+  // A persistent tensor keeps a slot on the disk that this has no use for, so that another program
+  // need not write it all again.
+  bool keeps_disk_slots = false;
   double predicted_step_us = 0;  // Set by whoever has the prediction.
 };
 

@@ -211,9 +211,22 @@ absl::StatusOr<bool> OnDemand::Clear(ByteRange range) {
 
 absl::Status OnDemand::Displace(Entry& tenant, ByteRange range) {
   if (advisor_ == nullptr || !advisor_->ShouldStay(tenant)) return Evict(tenant);
-  const Bytes room = AlignUp(tenant.tensor.bytes);
-  const std::optional<Bytes> hole = arena_.BestFit(room, /*avoided=*/range);
-  return hole ? Move(tenant, ByteRange::At(*hole, room)) : Evict(tenant);
+  SPILLWAY_ASSIGN_OR_RETURN(const bool moved, MoveAside(tenant, /*avoided=*/range));
+  return moved ? absl::OkStatus() : Evict(tenant);
+}
+
+absl::StatusOr<bool> OnDemand::MoveIfFree(Entry& entry, ByteRange range) {
+  if (!arena_.TenantsOf(range).empty()) return false;
+  SPILLWAY_RETURN_IF_ERROR(Move(entry, range));
+  return true;
+}
+
+absl::StatusOr<bool> OnDemand::MoveAside(Entry& entry, ByteRange avoided) {
+  const Bytes room = AlignUp(entry.tensor.bytes);
+  const std::optional<Bytes> hole = arena_.BestFit(room, avoided);
+  if (!hole) return false;
+  SPILLWAY_RETURN_IF_ERROR(Move(entry, ByteRange::At(*hole, room)));
+  return true;
 }
 
 // An op may need as many giants as the arena has room for. One that starts at a multiple of its
@@ -250,11 +263,24 @@ absl::StatusOr<std::optional<Bytes>> OnDemand::MakeRoom(Bytes room) {
   }
 }
 
-bool OnDemand::Prefetch(Entry& entry, absl::FunctionRef<std::optional<double>(Entry&)> cost) {
+bool OnDemand::PlaceAtCost(Entry& entry, Cost cost) {
   const Bytes room = AlignUp(entry.tensor.bytes);
   const std::optional<Bytes> start = ChooseStart(room, cost);
   if (!start || !Clear(ByteRange::At(*start, room)).value_or(false)) return false;
   Place(entry, ByteRange::At(*start, room));
+  return true;
+}
+
+bool OnDemand::PlaceWithoutStoring(Entry& entry, bool displaces) {
+  if (!displaces && arena_.largest_hole() < AlignUp(entry.tensor.bytes)) return false;
+  return PlaceAtCost(entry, [this](Entry& tenant) {
+    const std::optional<double> cost = EvictionCost(tenant);
+    return cost == 0 || tenant.stored() ? cost : std::nullopt;
+  });
+}
+
+bool OnDemand::Prefetch(Entry& entry, absl::FunctionRef<std::optional<double>(Entry&)> cost) {
+  if (!PlaceAtCost(entry, cost)) return false;
   // The op that needs the value tries again, and can report a failure.
   MakeCurrent(table_, entry, MemorySpace::kDevice).IgnoreError();
   return true;

@@ -57,6 +57,13 @@ class OnDemand {
 
   // Starts to load a stored entry, if tenants that have a `cost` can make room. It is closed.
   bool Prefetch(Entry& entry, absl::FunctionRef<std::optional<double>(Entry&)> cost);
+  // Gives a closed entry a range if that takes no write: a hole or, if it `displaces`, the place of
+  // tenants that are stored.
+  bool PlaceWithoutStoring(Entry& entry, bool displaces);
+  // Moves a closed entry that is not claimed, unless the range has a tenant.
+  absl::StatusOr<bool> MoveIfFree(Entry& entry, ByteRange range);
+  // The same to any hole that lies outside `avoided`.
+  absl::StatusOr<bool> MoveAside(Entry& entry, ByteRange avoided);
   void set_advisor(EvictionAdvisor* advisor) { advisor_ = advisor; }
   // How often tensors have had to make room.
   int64_t shortages() const { return shortages_; }
@@ -89,6 +96,7 @@ class OnDemand {
   std::optional<double> EvictionCost(Entry& entry) const;
   using Cost = absl::FunctionRef<std::optional<double>(Entry&)>;
   std::optional<Bytes> ChooseStart(Bytes room, Cost cost) const;
+  bool PlaceAtCost(Entry& entry, Cost cost);
   // Evicts a tenant of the range, unless it is wanted soon and there is a hole for it elsewhere.
   absl::Status Displace(Entry& tenant, ByteRange range);
   // These return false if tensors that cannot be evicted are in the way.

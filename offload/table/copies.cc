@@ -64,6 +64,8 @@ Fences HazardsOfCopy(Entry& entry, MemorySpace from, MemorySpace to) {
 }
 
 absl::Status StartSwap(Table& table, Entry& entry, MemorySpace from, MemorySpace to) {
+  // Only parts may be written, on top of what the last write should have left.
+  if (to == MemorySpace::kDisk) Confirm(entry, to).IgnoreError();
   const Fences after = HazardsOfCopy(entry, from, to);
   SPILLWAY_ASSIGN_OR_RETURN(const Fence fence, to == MemorySpace::kDevice
                                                    ? table.SwapIn(entry, from, after)
@@ -77,14 +79,16 @@ absl::Status CopyBetweenStores(Table& table, Entry& entry, MemorySpace from, Mem
   SPILLWAY_RETURN_IF_ERROR(WaitForCopy(entry, from, Access::kRead));
   SPILLWAY_RETURN_IF_ERROR(WaitForCopy(entry, to, Access::kWrite));
   BackingStore& disk = table.store(MemorySpace::kDisk);
-  const Slot slot = entry.slot(MemorySpace::kDisk)->Part(0, entry.tensor.bytes);
+  const Slot slot = entry.slot(MemorySpace::kDisk)->Part(0, entry.bytes_to_copy());
   std::byte* const host = table.Address(entry, MemorySpace::kHost);
   entry.NoteCopy(to, kNoValue);
   table.device().NoteHostAccess(to == MemorySpace::kHost ? Access::kWrite : Access::kRead, host,
-                                entry.tensor.bytes);
+                                slot.bytes);
   SPILLWAY_RETURN_IF_ERROR(to == MemorySpace::kDisk ? disk.Write(slot, host)
                                                     : disk.Read(slot, host));
   entry.NoteCopy(to, entry.latest());
+  table.NoteDiskAccess(entry, to == MemorySpace::kDisk ? Access::kWrite : Access::kRead,
+                       slot.bytes);
   return absl::OkStatus();
 }
 
@@ -111,22 +115,20 @@ absl::Status WaitForCopy(Entry& entry, MemorySpace space, Access access) {
 absl::Status ReserveSlot(Table& table, Entry& entry, MemorySpace space, Bytes bytes) {
   if (entry.has_room_in(space)) return absl::OkStatus();
   if (space == MemorySpace::kDisk) return table.AllocateSlot(entry, space, bytes);
-  const HostSlotWorth most =
-      table.has_store(MemorySpace::kDisk) ? HostSlotWorth::kOnly : HostSlotWorth::kSpare;
+  const HostSlotWorth most = table.has_swap_file() ? HostSlotWorth::kOnly : HostSlotWorth::kSpare;
   return TakeHostSlot(table, entry, bytes, most);
 }
 
 absl::StatusOr<MemorySpace> ChooseStore(Table& table, Entry& entry) {
-  // A part of the caller's file is no room for a new value.
-  if (table.IsInCallersFile(entry) && !entry.planned() && !entry.kept() &&
+  // The caller's bytes are no room for a new value.
+  if (table.IsBorrowed(entry) && !entry.planned() && !entry.kept() &&
       !entry.current(MemorySpace::kDisk) && !entry.being_written()) {
     table.FreeSlot(entry, MemorySpace::kDisk);
   }
-  for (const MemorySpace space : kStoreSpaces) {
-    if (entry.has_room_in(space)) return space;
-  }
+  const bool has_disk = table.has_swap_file();
+  if (entry.has_room_in(MemorySpace::kHost)) return MemorySpace::kHost;
+  if (entry.has_room_in(MemorySpace::kDisk) && has_disk) return MemorySpace::kDisk;
   const Bytes bytes = entry.tensor.bytes;
-  const bool has_disk = table.has_store(MemorySpace::kDisk);
   if (!has_disk || bytes <= *table.options().host_budget_bytes) {
     absl::Status status =
         TakeHostSlot(table, entry, bytes, has_disk ? HostSlotWorth::kStale : HostSlotWorth::kSpare);
@@ -135,6 +137,13 @@ absl::StatusOr<MemorySpace> ChooseStore(Table& table, Entry& entry) {
   }
   SPILLWAY_RETURN_IF_ERROR(table.AllocateSlot(entry, MemorySpace::kDisk, bytes));
   return MemorySpace::kDisk;
+}
+
+bool WouldGoToDisk(const Table& table, const Entry& entry) {
+  if (!table.has_swap_file() || entry.has_room_in(MemorySpace::kHost)) return false;
+  return entry.has_room_in(MemorySpace::kDisk) ||
+         AlignUp(entry.tensor.bytes) >
+             *table.options().host_budget_bytes - table.counters().host_bytes;
 }
 
 absl::Status MakeCurrent(Table& table, Entry& entry, MemorySpace space) {

@@ -25,6 +25,8 @@ absl::Status ReserveSlot(Table& table, Entry& entry, MemorySpace space, Bytes by
 
 // A store in which the entry then has a slot: the host while it has room, and else the disk.
 absl::StatusOr<MemorySpace> ChooseStore(Table& table, Entry& entry);
+// Whether that would most likely be the disk.
+bool WouldGoToDisk(const Table& table, const Entry& entry);
 
 // Copies the latest value to a space in which the entry has room, unless it is there already. A
 // write to the disk has ended on return; a read from it is left unconfirmed.

@@ -3,12 +3,14 @@
 #ifndef SPILLWAY_OFFLOAD_TABLE_ENTRY_H_
 #define SPILLWAY_OFFLOAD_TABLE_ENTRY_H_
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -17,6 +19,7 @@
 #include "base/index.h"
 #include "memory/store/store.h"
 #include "offload/observer.h"
+#include "offload/table/changes.h"
 #include "offload/table/hazards.h"
 #include "proto/graph.h"
 #include "proto/memory_space.h"
@@ -34,11 +37,6 @@ struct PerSpace {
   T& operator[](MemorySpace space) { return values[static_cast<size_t>(space)]; }
   const T& operator[](MemorySpace space) const { return values[static_cast<size_t>(space)]; }
 };
-
-// Names a tensor's contents by the tick of the table's clock at which they were written. A flag for
-// each copy would not do: a plan that recomputes keeps older values on purpose.
-using Version = int64_t;
-inline constexpr Version kNoValue = 0;
 
 class Table;
 
@@ -60,7 +58,7 @@ enum class ClaimKind : uint8_t {
 class Entry {
  public:
   // One that is in no table, and so has no room and no handle.
-  explicit Entry(Tensor described) : tensor(std::move(described)) {}
+  explicit Entry(Tensor described) : tensor(std::move(described)), filled_(tensor.bytes) {}
 
   const Tensor tensor;
   // kNoTensor for the engine's own.
@@ -109,6 +107,17 @@ class Entry {
   // Makes an older value the latest again or, with kNoValue, gives the value up.
   void RevertTo(Version version) { latest_ = version; }
 
+  // After a write that has made the latest value from `before`, and has changed only these parts.
+  void NoteChangedParts(Version before, std::span<const ByteRange> parts);
+
+  // Its bytes from here on are unspecified, in every copy, and so need not be copied.
+  Bytes filled() const { return filled_; }
+  void set_filled(Bytes bytes) { filled_ = bytes; }
+  void FillTo(Bytes end) { filled_ = std::max(filled_, end); }
+  // What a whole copy takes. A cache's is in whole blocks, so that the disk need not read any
+  // first.
+  Bytes bytes_to_copy() const;
+
   // ---- Who uses it
 
   bool copy_claimed(MemorySpace space) const { return claims_[static_cast<size_t>(space)] > 0; }
@@ -151,6 +160,7 @@ class Entry {
     Version version = kNoValue;
     std::optional<Slot> slot;
     Hazards hazards;
+    std::unique_ptr<Changes> changes;  // Null until a part is written.
   };
 
   bool Has(ClaimKind kind) const { return claims_[static_cast<size_t>(kind)] > 0; }
@@ -173,6 +183,7 @@ class Entry {
   Version last_use_ = 0;
   int64_t uses_ = 0;
   int64_t reads_on_host_ = 0;
+  Bytes filled_;
   std::mutex mutex_;
   PerSpace<Copy> copies_;
   size_t place_on_host_ = 0;  // In Table::on_host().

@@ -11,7 +11,6 @@
 #include "absl/strings/str_cat.h"
 #include "base/byte_range.h"
 #include "base/status_macros.h"
-#include "base/text.h"
 #include "memory/store/pinned_store.h"
 #include "memory/store/swap_file.h"
 #include "proto/memory_space.h"
@@ -42,12 +41,6 @@ absl::Status CheckOptions(const Device& device, const MemoryOptions& options) {
 
 }  // namespace
 
-std::string Describe(const Entry& entry) {
-  const std::string number = entry.id() == kNoTensor ? "" : absl::StrCat(" ", entry.id());
-  if (entry.tensor.name.empty()) return absl::StrCat("tensor", number);
-  return absl::StrCat("tensor", number, " (", Printable(entry.tensor.name), ")");
-}
-
 absl::StatusOr<std::unique_ptr<Table>> Table::Create(Device& device, MemoryOptions options) {
   SPILLWAY_RETURN_IF_ERROR(CheckOptions(device, options));
   auto table = absl::WrapUnique(new Table(device, std::move(options)));
@@ -74,15 +67,19 @@ absl::Status Table::OpenArena() {
 
 absl::Status Table::OpenStores() {
   if (options_.pinned_pool == nullptr) {
-    const PoolOptions pinned = {.kind = MemoryKind::kPinned,
-                                .limit = options_.host_budget_bytes.value_or(kMaxBytes),
-                                .region_bytes = kHostRegionBytes};
+    // The host's memory is the CPU's own, so a copy there would only pass the budget.
+    const bool disk_only = device_.host_addressable() && has_swap_file();
+    const PoolOptions pinned = {
+        .kind = MemoryKind::kPinned,
+        .limit = options_.host_budget_bytes.value_or(disk_only ? 0 : kMaxBytes),
+        .region_bytes = kHostRegionBytes};
     SPILLWAY_ASSIGN_OR_RETURN(own_pinned_pool_, Pool::Create(device_, pinned));
     options_.pinned_pool = own_pinned_pool_.get();
   }
   options_.host_budget_bytes = options_.pinned_pool->stats().limit;
   SPILLWAY_ASSIGN_OR_RETURN(stores_[MemorySpace::kHost], CreatePinnedStore(*options_.pinned_pool));
   if (options_.swap_file) {
+    options_.swap_file->cache_files |= options_.cache_files;
     SPILLWAY_ASSIGN_OR_RETURN(stores_[MemorySpace::kDisk],
                               CreateSwapFile(device_, *options_.swap_file));
   }
@@ -262,27 +259,32 @@ void Table::FreeSlot(Entry& entry, MemorySpace space) {
   copy = {};
 }
 
-absl::Status Table::BorrowSlot(Entry& entry, const FilePart& part) {
+absl::Status Table::BorrowSlot(Entry& entry, const CallersBytes& lent) {
   constexpr MemorySpace kDisk = MemorySpace::kDisk;
-  if (!has_store(kDisk)) {
-    return absl::FailedPreconditionError("a tensor can lie in a file only if there is a swap file");
+  if (stores_[kDisk] == nullptr) {
+    SPILLWAY_ASSIGN_OR_RETURN(stores_[kDisk], CreateBorrowingStore(device_, options_.cache_files));
   }
   SPILLWAY_ASSIGN_OR_RETURN(const Slot slot,
-                            store(kDisk).Borrow(part, entry.tensor.bytes, entry.tensor.name));
+                            store(kDisk).Borrow(lent, entry.tensor.bytes, entry.tensor.name));
   FreeSlot(entry, kDisk);
   entry.copies_[kDisk].slot = slot;
   slot_bytes(kDisk) += AlignUp(slot.bytes);
   return absl::OkStatus();
 }
 
-bool Table::IsInCallersFile(const Entry& entry) const {
+Lender Table::LenderOf(const Entry& entry) const {
   const std::optional<Slot>& slot = entry.slot(MemorySpace::kDisk);
-  return slot && store(MemorySpace::kDisk).IsBorrowed(*slot);
+  return slot ? store(MemorySpace::kDisk).LenderOf(*slot) : Lender::kNone;
+}
+
+ObservedRates Table::disk_rates() const {
+  const std::unique_ptr<BackingStore>& disk = stores_[MemorySpace::kDisk];
+  return disk != nullptr ? disk->observed_rates() : ObservedRates();
 }
 
 Counters Table::CountersForCaller() const {
   Counters counters = counters_;
-  if (has_store(MemorySpace::kDisk))
+  if (stores_[MemorySpace::kDisk] != nullptr)
     counters.file_bytes = store(MemorySpace::kDisk).borrowed_bytes();
   counters.disk_bytes -= counters.file_bytes;
   return counters;
@@ -347,52 +349,6 @@ void Table::HandOver(Entry& from, Entry& to, MemorySpace space) {
   to.range_ = std::exchange(from.range_, std::nullopt);
   NoteAddress(from);
   NoteAddress(to);
-}
-
-void Table::NoteSwap(Notice::Kind kind, const Entry& entry, MemorySpace space,
-                     Traffic& traffic) const {
-  ++traffic.copies;
-  traffic.bytes += entry.tensor.bytes;
-  if (!options_.observer) return;
-  Notify({.kind = kind,
-          .tensor = entry.id_,
-          .name = entry.tensor.name,
-          .bytes = entry.tensor.bytes,
-          .address = Address(*entry.range_),
-          .store = space == MemorySpace::kHost ? Store::kHost : Store::kDisk});
-}
-
-absl::StatusOr<Fence> Table::SwapIn(Entry& entry, MemorySpace from, std::span<const Fence> after) {
-  const bool host = from == MemorySpace::kHost;
-  const Entry::Copy& source = entry.copies_[from];
-  SPILLWAY_ASSIGN_OR_RETURN(
-      Fence fence,
-      store(from).CopyIn(source.slot->Part(0, entry.tensor.bytes), Address(*entry.range_),
-                         stream(host ? Queue::kHostToDevice : Queue::kDiskRead), after));
-  entry.copies_[MemorySpace::kDevice].version = source.version;
-  NoteSwap(Notice::Kind::kSwapIn, entry, from, host ? counters_.from_host : counters_.from_disk);
-  return fence;
-}
-
-absl::StatusOr<Fence> Table::SwapOut(Entry& entry, MemorySpace to, std::span<const Fence> after) {
-  const bool host = to == MemorySpace::kHost;
-  Entry::Copy& target = entry.copies_[to];
-  SPILLWAY_ASSIGN_OR_RETURN(
-      Fence fence,
-      store(to).CopyOut(target.slot->Part(0, entry.tensor.bytes), Address(*entry.range_),
-                        stream(host ? Queue::kDeviceToHost : Queue::kDiskWrite), after));
-  target.version = entry.copies_[MemorySpace::kDevice].version;
-  NoteSwap(Notice::Kind::kSwapOut, entry, to, host ? counters_.to_host : counters_.to_disk);
-  return fence;
-}
-
-absl::Status Table::CopyWithin(const Entry& entry, ByteRange to, Stream& stream) {
-  if (entry.tensor.bytes == 0) return absl::OkStatus();
-  SPILLWAY_RETURN_IF_ERROR(stream.Copy(CopyKind::kDeviceToDevice, Address(to),
-                                       Address(*entry.range_), entry.tensor.bytes));
-  ++counters_.moved.copies;
-  counters_.moved.bytes += entry.tensor.bytes;
-  return absl::OkStatus();
 }
 
 void Table::NoteRecomputed(const Op& op) {

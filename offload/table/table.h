@@ -39,7 +39,8 @@ class Table {
   Device& device() const { return device_; }
   const MemoryOptions& options() const { return options_; }
   Bytes arena_bytes() const { return *options_.budget_bytes; }
-  bool has_store(MemorySpace space) const { return stores_[space] != nullptr; }
+  // Without one, the disk's store exists only once a tensor lies with the caller.
+  bool has_swap_file() const { return options_.swap_file.has_value(); }
   BackingStore& store(MemorySpace space) const { return *stores_[space]; }
   // The stream of kCompute takes moves when the executor has given none.
   Stream& stream(Queue queue) const { return *streams_[queue]; }
@@ -79,9 +80,11 @@ class Table {
   void GivePartOfSlot(Entry& entry, const Entry& whole, ByteRange part);
   // Makes those parts, which are in ascending order, slots of their own, and frees the rest.
   void CutOutParts(Entry& whole, std::span<Entry* const> holders);
-  // Puts a part of the caller's file in the place of the entry's slot on the disk.
-  absl::Status BorrowSlot(Entry& entry, const FilePart& part);
-  bool IsInCallersFile(const Entry& entry) const;
+  // Puts the caller's bytes in the place of the entry's slot on the disk.
+  absl::Status BorrowSlot(Entry& entry, const CallersBytes& lent);
+  Lender LenderOf(const Entry& entry) const;
+  bool IsBorrowed(const Entry& entry) const { return LenderOf(entry) != Lender::kNone; }
+  ObservedRates disk_rates() const;
   // In one piece, without growing.
   bool HostPoolHasRoomFor(Bytes wanted) const;
   // Makes the private pinned pool take room for this much in one piece, and no more than that.
@@ -91,7 +94,8 @@ class Table {
   // Gives `to` the copy that `from` has in a space. `to` has no room there.
   void HandOver(Entry& from, Entry& to, MemorySpace space);
 
-  // Enqueue a copy and book its version. The caller books the hazards.
+  // Enqueue a copy and book its version. The caller books the hazards. A store that lacks only some
+  // parts is given those, so `after` must fail if the last write to its slot has.
   absl::StatusOr<Fence> SwapIn(Entry& entry, MemorySpace from, std::span<const Fence> after);
   absl::StatusOr<Fence> SwapOut(Entry& entry, MemorySpace to, std::span<const Fence> after);
   // Enqueues a copy within the arena. The caller books the new range.
@@ -108,6 +112,7 @@ class Table {
 
   // Here every slot on the disk counts in `disk_bytes`.
   Counters& counters() { return counters_; }
+  const Counters& counters() const { return counters_; }
   Counters CountersForCaller() const;
   void Notify(const Notice& notice) const {
     if (options_.observer) options_.observer(notice);
@@ -115,6 +120,8 @@ class Table {
   void StopObserving() { options_.observer = nullptr; }
   const ProbeListener& probe_listener() const { return probe_listener_; }
   void set_probe_listener(ProbeListener listener) { probe_listener_ = std::move(listener); }
+  // For a copy that the host has made from or to the entry's slot on the disk.
+  void NoteDiskAccess(const Entry& entry, Access access, Bytes bytes);
   void NoteRecomputed(const Op& op);
   void NoteStall(double microseconds);
 
@@ -131,7 +138,9 @@ class Table {
   void NoteUnwanted(const Entry& entry) { unwanted_.push_back(Share(entry)); }
   absl::Status CheckRow(size_t row) const;
   void NoteAddress(const Entry& entry) const;
-  void NoteSwap(Notice::Kind kind, const Entry& entry, MemorySpace space, Traffic& traffic) const;
+  void NoteSwap(Notice::Kind kind, const Entry& entry, MemorySpace space, Bytes bytes);
+  Traffic& TrafficOf(const Entry& entry, MemorySpace store, Access access);
+  std::vector<ByteRange> PartsToStore(const Entry& entry, MemorySpace store) const;
 
   Device& device_;
   MemoryOptions options_;

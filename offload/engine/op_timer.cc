@@ -1,4 +1,4 @@
-#include "offload/eager/op_timer.h"
+#include "offload/engine/op_timer.h"
 
 #include <algorithm>
 #include <memory>

@@ -1,7 +1,7 @@
 // Times the ops of a step, leaving out their waits for copies.
 
-#ifndef SPILLWAY_OFFLOAD_EAGER_OP_TIMER_H_
-#define SPILLWAY_OFFLOAD_EAGER_OP_TIMER_H_
+#ifndef SPILLWAY_OFFLOAD_ENGINE_OP_TIMER_H_
+#define SPILLWAY_OFFLOAD_ENGINE_OP_TIMER_H_
 
 #include <cstddef>
 #include <memory>
@@ -46,4 +46,4 @@ class OpTimer {
 
 }  // namespace spillway::offload
 
-#endif  // SPILLWAY_OFFLOAD_EAGER_OP_TIMER_H_
+#endif  // SPILLWAY_OFFLOAD_ENGINE_OP_TIMER_H_

@@ -1,0 +1,49 @@
+#include "offload/engine/gather.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/status_macros.h"
+#include "offload/engine/host_copies.h"
+
+namespace spillway::offload {
+namespace {
+
+// A GPU gets the parts through host memory, which is outside both budgets.
+constexpr Bytes kMostBatchBytes = 4 * kMiB;
+
+}  // namespace
+
+absl::Status Gather(Engine& engine, Entry& table, std::span<const ByteRange> parts, std::byte* to,
+                    Stream* stream) {
+  if (stream != nullptr) SPILLWAY_RETURN_IF_ERROR(stream->Synchronize());
+  if (engine.table().device().host_addressable()) return ReadParts(engine, table, parts, to);
+
+  Stream& upload = stream != nullptr ? *stream : engine.table().direct_stream();
+  std::vector<ByteRange> batch;
+  Bytes batch_bytes = 0;
+  const auto send = [&] {
+    std::vector<std::byte> buffer(static_cast<size_t>(batch_bytes));
+    SPILLWAY_RETURN_IF_ERROR(ReadParts(engine, table, batch, buffer.data()));
+    SPILLWAY_RETURN_IF_ERROR(upload.Copy(CopyKind::kHostToDevice, to, buffer.data(), batch_bytes));
+    to += batch_bytes;
+    batch.clear();
+    batch_bytes = 0;
+    return upload.Synchronize();
+  };
+  for (ByteRange rest : parts) {
+    while (rest.bytes() > 0) {
+      const Bytes count = std::min(rest.bytes(), kMostBatchBytes - batch_bytes);
+      batch.push_back(ByteRange::At(rest.begin, count));
+      rest.begin += count;
+      batch_bytes += count;
+      if (batch_bytes == kMostBatchBytes) SPILLWAY_RETURN_IF_ERROR(send());
+    }
+  }
+  return batch.empty() ? absl::OkStatus() : send();
+}
+
+}  // namespace spillway::offload
