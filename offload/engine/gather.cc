@@ -12,16 +12,16 @@
 namespace spillway::offload {
 namespace {
 
-// A GPU gets the parts through host memory, which is outside both budgets.
+// A stream gets the parts through host memory, which is outside both budgets.
 constexpr Bytes kMostBatchBytes = 4 * kMiB;
 
 }  // namespace
 
 absl::Status Gather(Engine& engine, Entry& table, std::span<const ByteRange> parts, std::byte* to,
                     Stream* stream) {
-  if (stream != nullptr) SPILLWAY_RETURN_IF_ERROR(stream->Synchronize());
-  if (engine.table().device().host_addressable()) return ReadParts(engine, table, parts, to);
-
+  if (stream == nullptr && engine.table().device().host_addressable()) {
+    return ReadParts(engine, table, parts, to);
+  }
   Stream& upload = stream != nullptr ? *stream : engine.table().direct_stream();
   std::vector<ByteRange> batch;
   Bytes batch_bytes = 0;

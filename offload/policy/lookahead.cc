@@ -38,7 +38,14 @@ Lookahead::Lookahead(Table& table, OnDemand& demand, std::shared_ptr<const UseOr
       outlooks_(order_->graph().tensors.size()) {
   for (const TensorId id : outlooks_.ids()) {
     if (known.contains(id) && known[id] != nullptr) Bind(id, known[id]);
-    SetGap(id, order_->BeforeFirstUse(id));
+    Gap gap = order_->BeforeFirstUse(id);
+    // The order expects an input to start in a store, which is no reason to send it there.
+    const std::shared_ptr<Entry>& entry = outlooks_[id].entry;
+    if (order_->graph().tensors[id].kind == TensorKind::kInput && entry != nullptr &&
+        entry->range()) {
+      gap.leaves = false;
+    }
+    SetGap(id, gap);
   }
   for (const OpIndex op : IndexRange(next)) Pass(op);
   demand_.set_advisor(this);

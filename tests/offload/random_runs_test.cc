@@ -9,7 +9,7 @@
 
 #include "base/random.h"
 #include "gtest/gtest.h"
-#include "offload/engine/graph_stepper.h"
+#include "offload/engine/engine.h"
 #include "offload/engine/host_copies.h"
 #include "offload/plan/program.h"
 #include "planner/check/footprint.h"
@@ -242,23 +242,27 @@ TEST(RandomRuns, AStreamOrderedStepNeitherWaitsNorAllocates) {
 bool Races(const offload::Program& program, uint64_t seed) {
   Rig rig(*program.graph, seed);
   const Kernel kernel = rig.executor->kernel();
-  const auto stepper = Must(offload::GraphStepper::Create(
-      rig.device, offload::Translation(program.graph, nullptr),
-      std::make_shared<offload::Program>(program), {.budget_bytes = program.arena_bytes}, kernel));
+  const auto engine =
+      Must(offload::Engine::Create(rig.device, {.budget_bytes = program.arena_bytes}));
+  const auto followed = std::make_shared<const offload::Program>(program);
+  offload::Entries entries;
   for (const TensorId id : rig.graph.tensors.ids()) {
+    entries.Add(engine->table().Add(rig.graph.tensors[id], id.value()));
     if (!IsPersistent(rig.graph.tensors[id].kind)) continue;
     const Data zeros(static_cast<size_t>(rig.graph.tensors[id].bytes));
-    EXPECT_OK(WriteTensor(stepper->engine(), *Must(stepper->EntriesOf(id)).front(), zeros, 0,
-                          offload::CopyMode::kBlocking)
-                  .status());
+    EXPECT_OK(WriteTensor(*engine, *entries[id], zeros, 0, offload::CopyMode::kBlocking).status());
   }
+  const offload::Engine::Lock lock(*engine);
   for (int step = 0; step < kSteps; ++step) {
-    EXPECT_OK(stepper->BeginStep(rig.stream.get()));
-    for (const OpIndex op : rig.graph.ops.ids()) {
-      EXPECT_OK(kernel(Must(stepper->BeginOp(op))));
-      EXPECT_OK(stepper->EndOp());
+    EXPECT_OK(engine->BeginStep(rig.stream.get(), kernel, followed, entries));
+    for (const Op& op : rig.graph.ops) {
+      EXPECT_OK(kernel(Must(engine->BeginOp(op, entries))));
+      EXPECT_OK(engine->EndOp());
     }
-    EXPECT_OK(stepper->EndStep());
+    EXPECT_OK(engine->EndStep());
+    for (const auto& entry : entries) {
+      if (!IsPersistent(entry->tensor.kind)) engine->Kill(*entry);
+    }
   }
   return !rig.device.CheckRaces().ok();
 }

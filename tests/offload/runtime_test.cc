@@ -348,8 +348,8 @@ TEST(DiskTier, WritesOnlyChangedLiveDataAndReadsOnlyWhatIsNeeded) {
       {.budget_bytes = 2 * kSize, .host_budget_bytes = 0, .swap_file = SmallSwapFile()}));
   ASSERT_OK(rig.RunStep());
   const Counters counters = rig.runtime->counters();
-  EXPECT_EQ(counters.from_disk.copies, 2);  // w for op 0, and x.
-  EXPECT_EQ(counters.to_disk.copies, 1);    // y.
+  EXPECT_EQ(counters.from_disk.copies, 1);  // x, but not w, which is overwritten.
+  EXPECT_EQ(counters.to_disk.copies, 3);    // x, w and y.
   EXPECT_EQ(counters.host_bytes, 0);
   EXPECT_OK(rig.Check());
 }
@@ -373,7 +373,7 @@ TEST(DiskTier, LoadsUnloadsAndFlushesByExecutionOrder) {
   ASSERT_OK(rig.RunOp(OpIndex(1)));
   ASSERT_OK(runtime.Unload(OpIndex(1)));
   EXPECT_EQ(on_device(), 0);
-  EXPECT_EQ(runtime.counters().to_disk.copies, 1);  // y, but not h, which is dead.
+  EXPECT_EQ(runtime.counters().to_disk.copies, 2);  // w and y, but not h, which is dead.
   ASSERT_OK(rig.RunOp(OpIndex(2)));
   ASSERT_OK(runtime.EndStep());
   ASSERT_OK(runtime.Flush());

@@ -34,6 +34,7 @@ class Chain {
   explicit Chain(uint64_t seed, EagerOptions options = {})
       : device({.detect_races = true, .interleaving_seed = seed, .faults = &faults}) {
     options.memory.budget_bytes = (kLayers / 2 * kSize) + (kSize / 2);
+    options.memory.host_budget_bytes = kMaxBytes;
     if (seed % 2 == 1) options.memory.host_budget_bytes = seed % 4 == 1 ? 0 : 5 * kSize;
     options.memory.swap_file = SmallSwapFile(&faults);
     runtime = Must(EagerRuntime::Create(device, std::move(options)));
@@ -204,11 +205,12 @@ TEST_F(CallersFile, IsReadAndNeverWritten) {
     PutWeightsInFile(chain);
     const auto written_at = std::filesystem::last_write_time(path_);
     const Known input = chain.Written(256);
+    const Bytes written = chain.runtime->counters().to_disk.bytes;
     for (int step = 0; step < 4; ++step) chain.Step(input, 0);
     Counters counters = chain.runtime->counters();
     EXPECT_EQ(counters.planned_steps, 3);
     EXPECT_EQ(counters.file_bytes, kLayers * kSize);
-    EXPECT_LT(counters.to_disk.bytes + counters.disk_bytes, kSize);
+    EXPECT_LT(counters.to_disk.bytes - written + counters.disk_bytes, kSize);
 
     // A part of one, and all of another.
     const Data part = Pattern(kSize, chain.weights[0].seed);
