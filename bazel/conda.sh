@@ -3,7 +3,8 @@
 
 SPILLWAY_CACHE=${SPILLWAY_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/spillway}
 
-# conda_environment PACKAGE_LIST: prints the prefix that holds the packages, creating it if needed.
+# conda_environment PACKAGE_LIST [INSTALLER_FLAGS...]: prints the prefix that holds the packages,
+# creating it if needed.
 conda_environment() {
   local list=$1 prefix installer
   prefix=$SPILLWAY_CACHE/$(basename "$list" .txt)-$(sha256sum <"$list" | cut -c1-8)
@@ -20,7 +21,7 @@ conda_environment() {
       echo "spillway: installing $(xargs <"$list")" >&2
       rm -rf "$prefix"
       "$installer" create --yes --quiet --prefix "$prefix" --override-channels \
-        --channel conda-forge --file "$list" >&2 && touch "$prefix/.complete"
+        --channel conda-forge --file "$list" "${@:2}" >&2 && touch "$prefix/.complete"
     ) 9>"$prefix.lock" || return 1
   fi
   echo "$prefix"

@@ -1,12 +1,12 @@
-"""The external repositories: libraries and PyTorch from conda-forge, and the CUDA toolkit if present."""
+"""The external repositories: libraries, PyTorch and ggml from conda-forge, and the CUDA toolkit if present."""
 
-def _install(ctx, packages):
+def _install(ctx, packages, flags = []):
     script = Label("//bazel:conda.sh")
     ctx.watch(packages)
     ctx.getenv("SPILLWAY_CACHE")  # Read by the script; asking for it here makes Bazel track it.
     ctx.report_progress("Installing libraries from conda-forge")
     result = ctx.execute(
-        ["bash", "-c", 'source "$0" && conda_environment "$1"', script, packages],
+        ["bash", "-c", 'source "$0" && conda_environment "$@"', script, packages] + flags,
         timeout = 3600,
     )
     if result.return_code != 0:
@@ -40,6 +40,14 @@ def _torch_impl(ctx):
     ctx.template("BUILD.bazel", Label("//bazel:torch.BUILD"), {"%{prefix}": prefix})
 
 torch = repository_rule(implementation = _torch_impl)
+
+def _ggml_impl(ctx):
+    # ggml's CPU libraries need only what comes with g++. The rest of llama.cpp needs MKL and Vulkan.
+    prefix = _install(ctx, Label("//bazel:environments/ggml.txt"), ["--no-deps"])
+    ctx.symlink(prefix + "/include", "include")
+    ctx.template("BUILD.bazel", Label("//bazel:ggml.BUILD"), {"%{prefix}": prefix})
+
+ggml = repository_rule(implementation = _ggml_impl)
 
 def _find_cuda(ctx):
     home = ctx.getenv("CUDA_HOME")
