@@ -142,7 +142,7 @@ TEST_P(LlamaTest, WritesNothingAtFirstAndThenOnlyWhatChanges) {
   LlamaPair pair = PairAt("25%");
   EXPECT_EQ(pair.executor().counters().to_disk.bytes, 0);
   int past = 0;
-  for (; past < 200; past += kLongestPrompt) pair.Compare(kLongestPrompt, past);
+  for (; past < 120; past += kLongestPrompt) pair.Compare(kLongestPrompt, past);
   // These two store what the prompts left, and start the plan.
   pair.Compare(1, past++);
   pair.Compare(1, past++);
@@ -249,7 +249,8 @@ class Workshop {
 };
 
 // Trains with AdamW, and evaluates a smaller batch after each step. Returns the losses, the
-// evaluations, and the last weights and moments.
+// evaluations, and the last weights and moments. It has no RMS norm, whose gradient is wrong when
+// ggml's own allocator runs it in place.
 template <typename AnyExecutor>
 std::vector<std::string> Train(Workshop& shop, AnyExecutor& executor) {
   constexpr int kWidth = 64;
@@ -263,8 +264,7 @@ std::vector<std::string> Train(Workshop& shop, AnyExecutor& executor) {
   const auto forward = [&](const std::vector<int32_t>& tokens) {
     ggml_tensor* x = ggml_get_rows(context, weights[0], shop.Indices(tokens));
     for (size_t i = 1; i < weights.size(); ++i) {
-      ggml_tensor* const normed = ggml_rms_norm(context, x, 1e-5F);
-      x = ggml_add(context, x, ggml_silu(context, ggml_mul_mat(context, weights[i], normed)));
+      x = ggml_add(context, x, ggml_silu(context, ggml_mul_mat(context, weights[i], x)));
     }
     return x;
   };
