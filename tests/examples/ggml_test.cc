@@ -106,7 +106,7 @@ class LlamaPair {
   const Llama plain_model_;
   Executor executor_;
   PlainExecutor plain_{kThreads};
-  std::minstd_rand random_{1};
+  std::minstd_rand random_{1};  // NOLINT(bugprone-random-generator-seed)
 };
 
 class LlamaTest : public testing::TestWithParam<std::tuple<ggml_type, bool>> {
@@ -243,7 +243,7 @@ class Workshop {
   }
 
   const ggml_context_ptr context_{ggml_init({.mem_size = 4 << 20, .no_alloc = true})};
-  std::minstd_rand random_{2};
+  std::minstd_rand random_{2};  // NOLINT(bugprone-random-generator-seed)
   std::deque<std::vector<float>> floats_;
   std::deque<std::vector<int32_t>> integers_;
 };
