@@ -4,6 +4,7 @@
 //   ggml_benchmark [FOLDER]
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -28,7 +29,7 @@ namespace {
 
 // The runtime times the first prompt, and plans as the second begins. It does the same for tokens.
 constexpr int kPrompts = 5;
-constexpr int kTokens = 32;
+constexpr int kTokens = 24;
 constexpr int kUnsteady = 2;
 
 double Median(std::vector<double> values) {
@@ -39,8 +40,11 @@ double Median(std::vector<double> values) {
 // Reads the whole file in order, past the page cache.
 double DiskBytesPerSecond(const std::string& path) {
   constexpr size_t kChunk = 16 << 20;
-  static const std::unique_ptr<void, decltype(&std::free)> buffer(std::aligned_alloc(4096, kChunk),
-                                                                  std::free);
+  const std::unique_ptr<void, decltype(&std::free)> buffer(std::aligned_alloc(kChunk, kChunk),
+                                                           std::free);
+  // Huge pages let the disk take larger requests, and no page fault should be timed.
+  madvise(buffer.get(), kChunk, MADV_HUGEPAGE);
+  std::memset(buffer.get(), 1, kChunk);
   const int file = open(path.c_str(), O_RDONLY | O_DIRECT | O_CLOEXEC);
   QCHECK_GE(file, 0) << "cannot open " << path << " for direct I/O";
   QCHECK_EQ(fsync(file), 0);

@@ -32,9 +32,12 @@ int64_t NumberAfter(const char* path, const std::string& label) {
   return number;
 }
 
+int64_t ResidentBytes(const std::string& label) {
+  return NumberAfter("/proc/self/status", label) * 1024;
+}
+
 template <typename Work>
-Measurement Measure(const Work& work) {
-  static const int64_t idle = NumberAfter("/proc/self/status", "VmRSS:");
+Measurement Measure(int64_t idle_bytes, const Work& work) {
   Measurement result{};
   const int64_t read = NumberAfter("/proc/self/io", "read_bytes:");
   const int64_t written = NumberAfter("/proc/self/io", "write_bytes:");
@@ -43,7 +46,7 @@ Measurement Measure(const Work& work) {
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   result.read_bytes = NumberAfter("/proc/self/io", "read_bytes:") - read;
   result.written_bytes = NumberAfter("/proc/self/io", "write_bytes:") - written;
-  result.peak_resident_bytes = (NumberAfter("/proc/self/status", "VmHWM:") - idle) * 1024;
+  result.peak_resident_bytes = ResidentBytes("VmHWM:") - idle_bytes;
   return result;
 }
 
@@ -53,8 +56,8 @@ void Reply(const Measurement& measurement) {
 }
 
 template <typename AnyExecutor>
-void ServeWith(const Llama& llama, AnyExecutor& executor) {
-  Reply(Measure([&](Measurement& result) {
+void ServeWith(const Llama& llama, AnyExecutor& executor, int64_t idle_bytes) {
+  Reply(Measure(idle_bytes, [&](Measurement& result) {
     llama.Attach(executor, kPromptTokens);
     if constexpr (requires { executor.budget_bytes(); }) {
       result.budget_bytes = executor.budget_bytes();
@@ -66,7 +69,7 @@ void ServeWith(const Llama& llama, AnyExecutor& executor) {
     for (int i = 0; i < request.count; ++i) {
       tokens[i] = (request.past + i) * 7919 % kBenchmarkShape.vocabulary;
     }
-    Reply(Measure([&](Measurement& result) {
+    Reply(Measure(idle_bytes, [&](Measurement& result) {
       std::ranges::copy(llama.Evaluate(executor, tokens, request.past), result.logits);
     }));
   }
@@ -75,18 +78,18 @@ void ServeWith(const Llama& llama, AnyExecutor& executor) {
 }  // namespace
 
 void Serve(const std::string& way, const std::string& path) {
-  Measure([](Measurement&) {});  // Notes the idle process's size.
+  const int64_t idle_bytes = ResidentBytes("VmRSS:");
   const int threads = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
   const Llama llama(path, GGML_TYPE_F32);
   if (way == "plain") {
     PlainExecutor executor(threads);
-    ServeWith(llama, executor);
+    ServeWith(llama, executor, idle_bytes);
   } else {
     Executor executor({.budget = "25%",
                        .swap_directory = std::filesystem::path(path).parent_path(),
                        .threads = threads,
                        .plan = way == "planned"});
-    ServeWith(llama, executor);
+    ServeWith(llama, executor, idle_bytes);
   }
 }
 
