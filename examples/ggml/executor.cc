@@ -73,6 +73,16 @@ Owned<spillway_graph> Record(const Step& step, std::vector<int32_t>& numbers) {
   return {graph, spillway_graph_destroy};
 }
 
+// Without a plan, the runtime would find this out only in the middle of a step.
+void CheckBudget(const spillway_graph* graph, int64_t budget_bytes) {
+  spillway_graph_info info;
+  Check(spillway_graph_get_info(graph, &info, sizeof info));
+  if (budget_bytes >= info.least_budget_bytes) return;
+  throw std::invalid_argument("the budget is " + std::to_string(budget_bytes) +
+                              " bytes, but the graph's largest op needs " +
+                              std::to_string(info.least_budget_bytes));
+}
+
 }  // namespace
 
 struct Executor::Recording {
@@ -136,6 +146,7 @@ void Executor::Reserve(ggml_cgraph* graph) {
 spillway_runtime* Executor::NewRuntime(const spillway_graph* graph) {
   spillway_runtime* runtime = nullptr;
   if (!recordings_.empty()) {
+    CheckBudget(graph, budget_bytes_);
     spillway_runtime* const first = recordings_.front()->runtime.get();
     Check(spillway_runtime_share(first, graph, nullptr, Launch, this, &runtime));
     return runtime;
@@ -147,6 +158,7 @@ spillway_runtime* Executor::NewRuntime(const spillway_graph* graph) {
   spillway_memory_options_init(&memory, sizeof memory);
   memory.swap_directory = options_.swap_directory.c_str();
   Check(spillway_budget_parse(options_.budget.c_str(), graph, nullptr, &memory.budget_bytes));
+  CheckBudget(graph, memory.budget_bytes);
   Check(spillway_runtime_create(device, graph, nullptr, &memory, Launch, this, &runtime));
   budget_bytes_ = memory.budget_bytes;
   return runtime;

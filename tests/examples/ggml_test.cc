@@ -118,7 +118,7 @@ class LlamaTest : public testing::TestWithParam<std::tuple<ggml_type, bool>> {
 };
 
 TEST_P(LlamaTest, PromptsAndTokensGiveTheSameBitsAndLeaveTheFileAlone) {
-  LlamaPair pair = PairAt("25%");
+  LlamaPair pair = PairAt("30%");
   const std::string file = ContentsOf(pair.path());
   for (const int length : {5, kLongestPrompt, 2, 17}) pair.Compare(length, 0);
   int past = 17;
@@ -139,7 +139,7 @@ TEST_P(LlamaTest, PromptsAndTokensGiveTheSameBitsAndLeaveTheFileAlone) {
 }
 
 TEST_P(LlamaTest, WritesNothingAtFirstAndThenOnlyWhatChanges) {
-  LlamaPair pair = PairAt("25%");
+  LlamaPair pair = PairAt("30%");
   EXPECT_EQ(pair.executor().counters().to_disk.bytes, 0);
   int past = 0;
   for (; past < 120; past += kLongestPrompt) pair.Compare(kLongestPrompt, past);
@@ -187,7 +187,7 @@ TEST(LlamaErrorTest, RefusedBatchesChangeNothing) {
 }
 
 TEST(LlamaErrorTest, ABudgetThatIsTooSmallIsRefused) {
-  EXPECT_THAT([] { LlamaPair(GGML_TYPE_F16, OptionsFor("1KiB")); }, Refuses("budget"));
+  EXPECT_THAT([] { LlamaPair(GGML_TYPE_F16, OptionsFor("1KiB")); }, Refuses("budget is 1024"));
 }
 
 // Small graphs on seeded tensors. Two of these give the same values.
