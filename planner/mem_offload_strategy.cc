@@ -12,6 +12,7 @@
 #include "base/status_macros.h"
 #include "planner/check/footprint.h"
 #include "planner/check/verifier.h"
+#include "planner/search/input_room.h"
 #include "planner/search/order/passes.h"
 #include "planner/search/problem.h"
 #include "planner/search/search.h"
@@ -21,6 +22,30 @@
 
 namespace spillway {
 namespace {
+
+absl::Status ValidateInFiles(const Graph& graph, std::span<const TensorId> in_files) {
+  if (in_files.empty()) return absl::OkStatus();
+  IndexedVector<TensorId, bool> listed(graph.tensors.size());
+  for (const TensorId id : in_files) {
+    if (!graph.tensors.contains(id)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("in_files names tensor ", id, ", but the graph has ", graph.tensors.size()));
+    }
+    if (!IsPersistent(graph.tensors[id].kind)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("in_files names ", Describe(graph, id), ", which is not persistent"));
+    }
+    listed[id] = true;
+  }
+  for (const OpIndex op : graph.ops.ids()) {
+    for (const TensorId id : graph.ops[op].writes) {
+      if (!listed[id]) continue;
+      return absl::InvalidArgumentError(absl::StrCat("in_files names ", Describe(graph, id),
+                                                     ", which ", Describe(graph, op), " writes"));
+    }
+  }
+  return absl::OkStatus();
+}
 
 absl::Status ValidateOptions(const Graph& graph, const PlanOptions& options) {
   SPILLWAY_RETURN_IF_ERROR(ValidateHardware(options.hardware));
@@ -49,7 +74,7 @@ absl::Status ValidateOptions(const Graph& graph, const PlanOptions& options) {
     return absl::InvalidArgumentError(
         absl::StrCat(Describe(graph, tensor), " cannot be both always and never offloaded"));
   }
-  return absl::OkStatus();
+  return ValidateInFiles(graph, options.in_files);
 }
 
 absl::Status CheckOwnPlan(const Graph& graph, const Plan& plan) {
@@ -108,7 +133,7 @@ PlanOptions ForHalf(PlanOptions options, double start) {
   return options;
 }
 
-absl::StatusOr<Plan> Search(const Graph& graph, const PlanOptions& options) try {
+absl::StatusOr<Plan> PlanWholeOrSliced(const Graph& graph, const PlanOptions& options) {
   if (HasRows(graph) || std::ranges::any_of(graph.ops, &Op::movable)) {
     SPILLWAY_RETURN_IF_ERROR(CheckBudget(graph, options.budget_bytes));
   }
@@ -130,6 +155,11 @@ absl::StatusOr<Plan> Search(const Graph& graph, const PlanOptions& options) try 
   if ((1 + kLeastGain) * sliced_us < Simulate(graph, *whole, options.hardware).step_us)
     return sliced;
   return whole;
+}
+
+absl::StatusOr<Plan> Search(const Graph& graph, const PlanOptions& options) try {
+  return search::LeaveRoomForInputs(
+      graph, options, [&](const PlanOptions& tried) { return PlanWholeOrSliced(graph, tried); });
 } catch (const std::bad_alloc&) {
   return absl::ResourceExhaustedError("out of host memory while planning");
 }
@@ -165,7 +195,8 @@ MemOffloadStrategy::MemOffloadStrategy(const Graph& graph, Plan plan, const Plan
     : plan_(std::move(plan)),
       prediction_(Simulate(graph, plan_, options.hardware)),
       certificate_(Certify(graph, plan_, options.hardware, prediction_,
-                           options.recompute && options.strategy == Strategy::kSearch)),
+                           options.recompute && options.strategy == Strategy::kSearch,
+                           options.in_files)),
       order_(OrderOf(plan_)),
       ranges_(order_.size()) {
   const PlannedGraph planned(graph, plan_);

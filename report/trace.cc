@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/bytes.h"
+#include "planner/check/copied_bytes.h"
 #include "planner/check/dependencies.h"
 #include "planner/check/simulator.h"
 #include "proto/slices.h"
@@ -76,7 +77,7 @@ class TraceWriter {
       const Tensor& tensor = graph_.tensors[event.tensor];
       name = tensor.name.empty() ? absl::StrCat("tensor ", event.tensor) : tensor.name;
       arguments = {{"tensor", event.tensor.value()},
-                   {"bytes", tensor.bytes},
+                   {"bytes", CopiedBytes(graph_, event)},
                    {"kind", KindName(tensor.kind)}};
     }
     const double start = Nanoseconds(times_[task.event].start_us);

@@ -291,11 +291,12 @@ class Follower {
     if (next == EventType::kSwapOut) return "its store has not begun";
     if (next == EventType::kFree) return "its room is given up only afterwards";
     if (episodes_.back().happening == Happening::kLoaded) return "it was loaded ahead of its use";
-    const auto copy_us = [&](double rate) {
-      return CopyTimeUs(tensor_.bytes, rate, hardware_.copy_latency_us);
+    const auto copy_us = [&](Bytes bytes, double rate) {
+      return CopyTimeUs(bytes, rate, hardware_.copy_latency_us);
     };
-    const double round_trip_us = copy_us(hardware_.h2d_bytes_per_s) +
-                                 (stored_ == std::nullopt ? copy_us(hardware_.d2h_bytes_per_s) : 0);
+    const double round_trip_us =
+        copy_us(SwapInBytes(tensor_), hardware_.h2d_bytes_per_s) +
+        (stored_ == std::nullopt ? copy_us(SwapOutBytes(tensor_), hardware_.d2h_bytes_per_s) : 0);
     if (idle_us >= round_trip_us || episodes_.size() == 1) return "the plan has room for it";
     return "leaving and returning would take " + FormatMicroseconds(round_trip_us);
   }

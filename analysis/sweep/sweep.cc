@@ -184,7 +184,8 @@ class Sweeper {
     row.plan.host_budget_bytes = source.options.host_budget_bytes;
     row.certificate =
         Certify(*source.graph, row.plan, source.options.hardware, row.prediction,
-                source.options.recompute && source.options.strategy == Strategy::kSearch);
+                source.options.recompute && source.options.strategy == Strategy::kSearch,
+                source.options.in_files);
     return row;
   }
 

@@ -16,6 +16,7 @@
 #include "base/index.h"
 #include "base/option_error.h"
 #include "cli/spelling.h"
+#include "planner/check/copied_bytes.h"
 #include "planner/check/dependencies.h"
 #include "proto/graph.h"
 #include "proto/plan.h"
@@ -82,7 +83,7 @@ Printout StallRow(const Graph& graph, const Plan& plan, const Stall& stall, int6
     row.AddCount("tensor", "", event.tensor.value());
     row.AddTime("start_us", "from", copy.time.start_us);
     row.AddTime("end_us", "to", copy.time.end_us);
-    row.AddBytes("bytes", "size", graph.tensors[event.tensor].bytes);
+    row.AddBytes("bytes", "size", CopiedBytes(graph, event));
     row.AddFlag("previous_step", "", copy.previous_step);
     row.AddText("copy", "copy",
                 DescribeEvent(graph, event) + (copy.previous_step ? " in the step before" : ""));

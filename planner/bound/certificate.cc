@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "planner/bound/lower_bound.h"
@@ -56,7 +57,8 @@ std::string_view LimitName(Limit limit) {
 }
 
 Certificate Certify(const Graph& given, const Plan& plan, const Hardware& hardware,
-                    const Prediction& prediction, bool recompute_allowed) {
+                    const Prediction& prediction, bool recompute_allowed,
+                    std::span<const TensorId> in_files) {
   const PlannedGraph planned(given, plan);
   const Graph& graph = *planned;
   const bool recompute = (recompute_allowed || prediction.recomputed_ops > 0) &&
@@ -69,7 +71,8 @@ Certificate Certify(const Graph& given, const Plan& plan, const Hardware& hardwa
                                              {.budget_bytes = plan.budget_bytes,
                                               .recompute = recompute,
                                               .use_disk = prediction.disk_bytes > 0,
-                                              .host_budget_bytes = plan.host_budget_bytes});
+                                              .host_budget_bytes = plan.host_budget_bytes,
+                                              .in_files = in_files});
   const double bound_us = bounds.with_options_us;
   return {.swap_only_bound_us = bounds.swap_only_us,
           .bound_us = bound_us,

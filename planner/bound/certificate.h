@@ -9,6 +9,7 @@
 #define SPILLWAY_PLANNER_BOUND_CERTIFICATE_H_
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include "planner/check/simulator.h"
@@ -50,9 +51,10 @@ struct Certificate {
   friend bool operator==(const Certificate&, const Certificate&) = default;
 };
 
-// The plan has passed VerifyPlan, and `prediction` is its own.
+// The plan has passed VerifyPlan, and `prediction` is its own. `in_files` is as in PlanOptions.
 Certificate Certify(const Graph& given, const Plan& plan, const Hardware& hardware,
-                    const Prediction& prediction, bool recompute_allowed);
+                    const Prediction& prediction, bool recompute_allowed,
+                    std::span<const TensorId> in_files = {});
 
 }  // namespace spillway
 

@@ -40,8 +40,10 @@ class GapFinder {
  public:
   GapFinder(const Graph& graph, const Liveness& liveness, Skipped skipped)
       : graph_(graph), op_count_(graph.ops.next_id().value()), skipped_(skipped) {
+    IndexedVector<TensorId, bool> counts(graph.tensors.size(), skipped.all_but.empty());
+    for (const TensorId id : skipped.all_but) counts[id] = true;
     for (const TensorId id : graph.tensors.ids()) {
-      if (const std::optional<LiveRange> extent = liveness.ExtentOf(id)) {
+      if (const std::optional<LiveRange> extent = liveness.ExtentOf(id); extent && counts[id]) {
         Follow(id, liveness.UsesOf(id), extent->last);
       }
     }
@@ -104,13 +106,14 @@ class GapFinder {
   }
 
   void Add(TensorId id, std::optional<int32_t> written, Gap gap) {
-    gap.bytes = graph_.tensors[id].bytes;
-    gap.dirty = written.has_value();
+    const Tensor& tensor = graph_.tensors[id];
+    gap.bytes = SwapInBytes(tensor);
+    // A store of only the changed parts counts as free.
+    gap.dirty = written && SwapOutBytes(tensor) == gap.bytes;
+    gap.recomputable = written && graph_.ops[OpIndex(Wrap(*written))].recomputable;
     gap.written = written.value_or(0);
     if (gap.bytes == 0 || (gap.arrives ? skipped_.arriving : gap.to <= gap.from + 1)) return;
-    if (gap.dirty && skipped_.recomputable && graph_.ops[OpIndex(Wrap(gap.written))].recomputable) {
-      return;
-    }
+    if (gap.recomputable && skipped_.recomputable) return;
     found_.push_back({id, gap});
   }
 

@@ -19,16 +19,17 @@ namespace spillway::bound {
 
 // A value is idle at the ops strictly between `from` and `to`.
 struct Gap {
-  Bytes bytes = 0;
+  Bytes bytes = 0;  // What a load copies, which may be less than the value's room.
   int32_t from = 0;
   int32_t to = 0;
   // The op that wrote the value, and where its last gap ends. Only if `dirty`.
   int32_t written = 0;
   int32_t dies = 0;
-  bool dirty = false;     // An op wrote it, so it leaves the device only by being stored.
-  bool is_first = false;  // Of a dirty value's gaps.
-  bool is_read = true;    // Op `to` needs it on the device. Otherwise it only must not be lost.
-  bool arrives = false;   // An input before its first use: it is off the device at op `from`.
+  bool dirty = false;  // An op wrote it, and it leaves the device only once all `bytes` are stored.
+  bool recomputable = false;  // The op that wrote it may run again.
+  bool is_first = false;      // Of a dirty value's gaps.
+  bool is_read = true;        // Op `to` needs it on the device. Otherwise it only must not be lost.
+  bool arrives = false;       // An input before its first use: it is off the device at op `from`.
 
   bool Covers(int32_t op) const { return from < op && op < to; }
   Gap Shifted(int32_t ops) const {
@@ -43,8 +44,9 @@ struct Gap {
 
 // Values that take room only while they are operands, and that cost nothing to bring back.
 struct Skipped {
-  bool recomputable = false;  // Those that a recomputable op writes.
-  bool arriving = false;      // Inputs before their first use.
+  bool recomputable = false;          // Those that a recomputable op writes.
+  bool arriving = false;              // Inputs before their first use.
+  std::span<const TensorId> all_but;  // If not empty, the values of all other tensors.
 };
 
 class Gaps {

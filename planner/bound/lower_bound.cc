@@ -1,11 +1,13 @@
 #include "planner/bound/lower_bound.h"
 
 #include <algorithm>
+#include <span>
 
 #include "planner/bound/cut_bound.h"
 #include "planner/bound/gaps.h"
 #include "planner/bound/large_tensors.h"
 #include "planner/bound/link.h"
+#include "planner/bound/rereads.h"
 #include "planner/bound/trade_off.h"
 #include "planner/bound/windows.h"
 #include "proto/graph.h"
@@ -14,25 +16,40 @@
 namespace spillway {
 namespace {
 
-bound::Links LinksOf(const Hardware& hardware, bool use_disk) {
-  const auto link = [&](double host_bytes_per_s, double disk_bytes_per_s) -> bound::Link {
-    if (!use_disk) return {1e6 / host_bytes_per_s, hardware.copy_latency_us};
-    return {1e6 / (host_bytes_per_s + disk_bytes_per_s),
-            std::min(hardware.copy_latency_us, hardware.disk_latency_us)};
-  };
-  return {.load = link(hardware.h2d_bytes_per_s, hardware.disk_read_bytes_per_s),
-          .store = link(hardware.d2h_bytes_per_s, hardware.disk_write_bytes_per_s)};
+bound::Links HostLinks(const Hardware& hardware) {
+  return {.load = {1e6 / hardware.h2d_bytes_per_s, hardware.copy_latency_us},
+          .store = {1e6 / hardware.d2h_bytes_per_s, hardware.copy_latency_us}};
 }
 
-// What fits neither on the device nor on the host must pass through the disk's queues.
+bound::Links DiskLinks(const Hardware& hardware) {
+  return {.load = {1e6 / hardware.disk_read_bytes_per_s, hardware.disk_latency_us},
+          .store = {1e6 / hardware.disk_write_bytes_per_s, hardware.disk_latency_us}};
+}
+
+bound::Links BothLinks(const Hardware& hardware) {
+  const double latency_us = std::min(hardware.copy_latency_us, hardware.disk_latency_us);
+  return {
+      .load = {1e6 / (hardware.h2d_bytes_per_s + hardware.disk_read_bytes_per_s), latency_us},
+      .store = {1e6 / (hardware.d2h_bytes_per_s + hardware.disk_write_bytes_per_s), latency_us}};
+}
+
+// What fits neither on the device nor on the host must pass through the disk's queues, and so must
+// what lies in files and does not fit on the device.
 double DiskBoundUs(const Graph& graph, const Hardware& hardware, const BoundOptions& options,
                    bool recompute) {
-  if (!options.use_disk || !options.host_budget_bytes) return 0;
-  const bound::Gaps gaps(graph, options.budget_bytes + *options.host_budget_bytes,
-                         {.recomputable = recompute, .arriving = true});
-  return bound::WindowBoundUs(
-      gaps, {.load = {1e6 / hardware.disk_read_bytes_per_s, hardware.disk_latency_us},
-             .store = {1e6 / hardware.disk_write_bytes_per_s, hardware.disk_latency_us}});
+  const bound::Links disk = DiskLinks(hardware);
+  double bound_us = 0;
+  const auto require = [&](Bytes room, std::span<const TensorId> only) {
+    bound_us = std::max(bound_us, bound::RereadBoundUs(graph, only, room, recompute, disk.load));
+    // With no host, the bounds for the device alone have the disk's speed, and know of inputs.
+    if (options.host_budget_bytes == 0) return;
+    const bound::Gaps gaps(graph, room,
+                           {.recomputable = recompute, .arriving = true, .all_but = only});
+    bound_us = std::max(bound_us, bound::WindowBoundUs(gaps, disk));
+  };
+  if (options.host_budget_bytes) require(options.budget_bytes + *options.host_budget_bytes, {});
+  if (!options.in_files.empty()) require(options.budget_bytes, options.in_files);
+  return bound_us;
 }
 
 }  // namespace
@@ -40,11 +57,15 @@ double DiskBoundUs(const Graph& graph, const Hardware& hardware, const BoundOpti
 LowerBounds FindLowerBounds(const Graph& graph, const Hardware& hardware,
                             const BoundOptions& options) {
   if (graph.ops.empty()) return {};
-  const bound::Links links = LinksOf(hardware, options.use_disk);
+  const bool has_disk = options.use_disk || !options.in_files.empty();
+  const bool has_both = has_disk && options.host_budget_bytes != 0;
+  const bound::Links links = has_both   ? BothLinks(hardware)
+                             : has_disk ? DiskLinks(hardware)
+                                        : HostLinks(hardware);
   const auto swapping_us = [&](const bound::Gaps& gaps, bool recompute) {
     return std::max({bound::WindowBoundUs(gaps, links),
-                     options.use_disk ? 0 : bound::LargeTensorBoundUs(gaps, links),
-                     DiskBoundUs(graph, hardware, options, recompute)});
+                     has_both ? 0 : bound::LargeTensorBoundUs(gaps, links),
+                     has_disk ? DiskBoundUs(graph, hardware, options, recompute) : 0});
   };
   const bound::Gaps gaps(graph, options.budget_bytes, {});
   const double swap_only_us = swapping_us(gaps, /*recompute=*/false);

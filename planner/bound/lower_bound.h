@@ -7,6 +7,7 @@
 #define SPILLWAY_PLANNER_BOUND_LOWER_BOUND_H_
 
 #include <optional>
+#include <span>
 
 #include "base/bytes.h"
 #include "proto/graph.h"
@@ -19,6 +20,8 @@ struct BoundOptions {
   bool recompute = true;  // Ops that are marked recomputable may run again.
   bool use_disk = false;  // The disk's queues may copy beside the host's.
   std::optional<Bytes> host_budget_bytes;
+  // Tensors that swap only with the disk, whatever `use_disk` says.
+  std::span<const TensorId> in_files;
 };
 
 struct LowerBounds {

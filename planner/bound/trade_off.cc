@@ -34,12 +34,10 @@ class TradeOff {
     Bytes older = 0;
     for (const Gap& gap : gaps.IdleAt(op)) {
       if (!gap.is_read) continue;
-      const OpIndex writer(gaps.Wrap(gap.written));
-      const bool recomputable = gap.dirty && graph.ops[writer].recomputable;
       if (gap.dirty && gap.written >= 0 && gap.to < gaps.op_count()) {
         fresh += gap.bytes;
-        if (recomputable) droppable[writer] += gap.bytes;
-      } else if (!recomputable) {
+        if (gap.recomputable) droppable[OpIndex(gap.written)] += gap.bytes;
+      } else if (!gap.recomputable) {
         older += gap.bytes;
       }
     }

@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "base/index.h"
+#include "planner/check/copied_bytes.h"
 #include "planner/check/dependencies.h"
 #include "proto/cost_model.h"
 #include "proto/graph.h"
@@ -22,7 +23,7 @@ constexpr int kTimedSteps = 4;
 double DurationUs(const Graph& graph, const Hardware& hardware, const PlanEvent& event,
                   Queue queue) {
   if (event.type == EventType::kCompute) return graph.ops[event.op].time_us;
-  const Bytes bytes = graph.tensors[event.tensor].bytes;
+  const Bytes bytes = CopiedBytes(graph, event);
   switch (queue) {
     case Queue::kHostToDevice:
       return CopyTimeUs(bytes, hardware.h2d_bytes_per_s, hardware.copy_latency_us);
@@ -101,7 +102,7 @@ void AddWork(const Graph& graph, const Plan& plan, const std::vector<Task>& task
     }
     if (event.type != EventType::kCompute) {
       Bytes& total = copied[task.queue];
-      total = std::min(total + graph.tensors[event.tensor].bytes, kMaxBytes);
+      total = std::min(total + CopiedBytes(graph, event), kMaxBytes);
       if (event.type == EventType::kMove) prediction.move_us += task.duration_us;
     } else if (!event.repeat) {
       prediction.compute_us += task.duration_us;

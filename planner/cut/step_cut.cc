@@ -21,7 +21,7 @@ StepCut::StepCut(const Graph& graph) : graph_(&graph) {
   IndexedVector<TensorId, int32_t> latest(graph.tensors.size());
   const auto add = [&](TensorId id, std::optional<OpIndex> writer) {
     latest[id] = static_cast<int32_t>(values_.size());
-    values_.push_back({graph.tensors[id].bytes, writer});
+    values_.push_back({SwapInBytes(graph.tensors[id]), writer});
   };
   for (const TensorId id : graph.tensors.ids()) {
     if (ComesFromOutside(graph.tensors[id].kind)) add(id, std::nullopt);

@@ -160,6 +160,27 @@ struct StoreParameters {
   int64_t stretching_passes = 8;
   // Pack's effort for the slots that share the host's room.
   double pack_effort = 0.005;
+  // A step that writes to the disk throughout counts as this much longer. See disk_wear.h.
+  double wear_weight = 0.02;
+};
+
+// These matter only where persistent tensors stream from the disk (residency/streaming.h).
+struct StreamingParameters {
+  // The first choice is so good that its search gets only this share of the swapping work.
+  double work_share = 0.4;
+  // So many of the largest sizes are tried as that of the largest tensor that streams, each with
+  // these multiples of it left free for loads under way.
+  int64_t sizes = 4;
+  std::array<double, 6> windows = {1, 2, 0.5, 1.5, 4, 0.25};
+  // kChangePreference. A larger spread than this would outweigh what a tensor is worth.
+  double largest_spread = 0.25;
+  int64_t most_ahead = 4;
+  // No other search follows if the plan is within the first share of the bound. If its disk reads
+  // for the `busy` share of the step, the second will do, since the bound counts too small a
+  // window.
+  double near_bound = 0.005;
+  double near_bound_if_busy = 0.08;
+  double busy = 0.97;
 };
 
 struct RecomputeParameters {
@@ -332,6 +353,7 @@ struct SearchParameters {
   OrderParameters order;
   EvictionParameters eviction;
   StoreParameters stores;
+  StreamingParameters streaming;
   RecomputeParameters recompute;
   PlacementParameters placement;
   SmallerBudgetParameters smaller_budgets;

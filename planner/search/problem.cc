@@ -43,6 +43,15 @@ Graph WithPins(Graph graph, const std::vector<TensorId>& tensors) {
   return graph;
 }
 
+LowerBounds BoundsOf(const Graph& graph, const PlanOptions& options, bool recompute) {
+  return FindLowerBounds(graph, options.hardware,
+                         {.budget_bytes = options.budget_bytes,
+                          .recompute = recompute,
+                          .use_disk = options.use_disk,
+                          .host_budget_bytes = options.host_budget_bytes,
+                          .in_files = options.in_files});
+}
+
 Problem::Problem(const Graph& graph, const PlanOptions& options, const SearchParameters& parameters)
     : graph_(graph),
       options_(options),
@@ -51,9 +60,14 @@ Problem::Problem(const Graph& graph, const PlanOptions& options, const SearchPar
       liveness_(graph),
       pins_(MergedPins(graph)) {
   for (const Tensor& tensor : graph.tensors) {
-    tensors_.Add({.bytes = tensor.bytes, .room = AlignUp(tensor.bytes), .kind = tensor.kind});
+    tensors_.Add({.bytes = tensor.bytes,
+                  .swap_in_bytes = SwapInBytes(tensor),
+                  .swap_out_bytes = SwapOutBytes(tensor),
+                  .room = AlignUp(tensor.bytes),
+                  .kind = tensor.kind});
   }
   for (const TensorId tensor : options.always_offload) tensors_[tensor].always_offloaded = true;
+  for (const TensorId tensor : options.in_files) tensors_[tensor].in_file = true;
   for (const Pin& pin : pins_) {
     tensors_[pin.tensor].pinned_throughout |=
         pin.first_op == OpIndex(0) && pin.last_op.value() + 1 == graph.ops.next_id().value();
@@ -75,7 +89,7 @@ Ticks Problem::ToTicks(double microseconds) const {
 
 Ticks Problem::SwapInTime(TensorId tensor, Store store) const {
   const Hardware& link = options_.hardware;
-  const Bytes bytes = tensors_[tensor].bytes;
+  const Bytes bytes = tensors_[tensor].swap_in_bytes;
   return ToTicks(store == Store::kHost
                      ? CopyTimeUs(bytes, link.h2d_bytes_per_s, link.copy_latency_us)
                      : CopyTimeUs(bytes, link.disk_read_bytes_per_s, link.disk_latency_us));
@@ -83,7 +97,7 @@ Ticks Problem::SwapInTime(TensorId tensor, Store store) const {
 
 Ticks Problem::SwapOutTime(TensorId tensor, Store store) const {
   const Hardware& link = options_.hardware;
-  const Bytes bytes = tensors_[tensor].bytes;
+  const Bytes bytes = tensors_[tensor].swap_out_bytes;
   return ToTicks(store == Store::kHost
                      ? CopyTimeUs(bytes, link.d2h_bytes_per_s, link.copy_latency_us)
                      : CopyTimeUs(bytes, link.disk_write_bytes_per_s, link.disk_latency_us));
@@ -96,6 +110,10 @@ Ticks Problem::MoveTime(TensorId tensor) const {
 
 Store Problem::DefaultStore() const {
   return options_.use_disk && options_.host_budget_bytes == 0 ? Store::kDisk : Store::kHost;
+}
+
+bool Problem::MayUseDisk() const {
+  return (options_.use_disk && options_.host_budget_bytes) || !options_.in_files.empty();
 }
 
 }  // namespace spillway::search

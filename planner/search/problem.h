@@ -13,6 +13,7 @@
 
 #include "base/bytes.h"
 #include "base/index.h"
+#include "planner/bound/lower_bound.h"
 #include "planner/plan_options.h"
 #include "planner/search/parameters.h"
 #include "proto/graph.h"
@@ -35,6 +36,9 @@ using Ticks = int64_t;
 // The graph with each of the tensors pinned over its extent. A persistent tensor stays on the
 // device even if the step never uses it.
 Graph WithPins(Graph graph, const std::vector<TensorId>& tensors);
+
+// For the plans under these options.
+LowerBounds BoundsOf(const Graph& graph, const PlanOptions& options, bool recompute);
 
 class Problem {
  public:
@@ -60,6 +64,7 @@ class Problem {
   }
   TensorKind kind(TensorId tensor) const { return tensors_[tensor].kind; }
   bool always_offloaded(TensorId tensor) const { return tensors_[tensor].always_offloaded; }
+  bool in_file(TensorId tensor) const { return tensors_[tensor].in_file; }
   bool pinned_throughout(TensorId tensor) const { return tensors_[tensor].pinned_throughout; }
 
   // Every duration is at least one tick, so that sorting by time keeps an op behind the one before.
@@ -72,13 +77,20 @@ class Problem {
 
   // The store that takes a tensor when there is no choice to make between the two.
   Store DefaultStore() const;
+  Store DefaultStore(TensorId tensor) const {
+    return in_file(tensor) ? Store::kDisk : DefaultStore();
+  }
+  bool MayUseDisk() const;
 
  private:
   struct TensorFacts {
     Bytes bytes = 0;
+    Bytes swap_in_bytes = 0;
+    Bytes swap_out_bytes = 0;
     Bytes room = 0;
     TensorKind kind = TensorKind::kActivation;
     bool always_offloaded = false;
+    bool in_file = false;
     bool pinned_throughout = false;
   };
 

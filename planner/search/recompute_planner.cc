@@ -41,10 +41,11 @@ class RecomputePlanner {
       ChooseRepeats(margin, first);
       // Placement seldom beats the timeline, so a sequence is placed only if its timeline is ahead.
       const RecomputeSearch& search = workers_.best();
-      const double promised_us = StepUs();
+      const double promised_us =
+          problem_.ToMicroseconds(search.timing().step + search.timing().wear);
       const double least_gain = std::exchange(first, false) ? 0 : recompute.least_margin_gain;
       if (rounds_.cancelled() || search.timing().host_excess > 0 ||
-          (best && best->prediction.step_us <= (1 + least_gain) * promised_us)) {
+          (best && best->cost_us <= (1 + least_gain) * promised_us)) {
         return;
       }
       if (search.liveness().sequence.size() == problem_.graph().ops.size()) continue;
@@ -54,7 +55,7 @@ class RecomputePlanner {
       if (!found.ok()) continue;
       std::optional<Candidate> candidate = *std::move(found);
       if (IsBetter(candidate, best)) best = std::move(candidate);
-      if (best->prediction.step_us <= (1 + recompute.placement_loss) * promised_us) return;
+      if (best->cost_us <= (1 + recompute.placement_loss) * promised_us) return;
     }
   }
 

@@ -8,6 +8,8 @@
 #include "absl/status/statusor.h"
 #include "base/status_macros.h"
 #include "planner/bound/lower_bound.h"
+#include "planner/check/dependencies.h"
+#include "planner/check/simulator.h"
 #include "planner/host_budget_error.h"
 #include "planner/search/late_copies.h"
 #include "planner/search/placement/attempt.h"
@@ -15,6 +17,7 @@
 #include "planner/search/problem.h"
 #include "planner/search/recompute_planner.h"
 #include "planner/search/residency/sequence_liveness.h"
+#include "planner/search/residency/streaming.h"
 #include "planner/search/rounds.h"
 #include "planner/search/smaller_budgets.h"
 #include "planner/search/swap_planner.h"
@@ -25,17 +28,60 @@ namespace {
 
 // The least that swapping alone can take, if that is clearly more than the ops do.
 std::optional<double> SurelyStallingBoundUs(const Problem& problem) {
-  const PlanOptions& options = problem.options();
-  const double bound_us = FindLowerBounds(problem.graph(), options.hardware,
-                                          {.budget_bytes = options.budget_bytes,
-                                           .recompute = false,
-                                           .use_disk = options.use_disk,
-                                           .host_budget_bytes = options.host_budget_bytes})
-                              .swap_only_us;
+  const double bound_us =
+      BoundsOf(problem.graph(), problem.options(), /*recompute=*/false).swap_only_us;
   double compute_us = 0;
   for (const Op& op : problem.graph().ops) compute_us += op.time_us;
   const bool stalls = bound_us > (1 + problem.parameters().recompute.sure_stall) * compute_us;
   return stalls ? std::optional(bound_us) : std::nullopt;
+}
+
+std::optional<Candidate> PlanStreaming(const Problem& problem, double work, Rounds& rounds,
+                                       SearchStatistics& stages) {
+  if (!problem.MayUseDisk() || problem.options().strategy != Strategy::kSearch) return std::nullopt;
+  const SequenceLiveness liveness(problem, problem.GraphOrder());
+  const std::optional<Preference> preference = ChooseStreaming(liveness, work);
+  if (!preference) return std::nullopt;
+  absl::StatusOr<Candidate> found = PlanSwaps(liveness, *preference, work, rounds, stages);
+  rounds.RestartSeeds();
+  return found.ok() ? std::optional(*std::move(found)) : std::nullopt;
+}
+
+bool IsNearBound(const Candidate& streaming, double bound_us,
+                 const StreamingParameters& parameters) {
+  const Prediction& prediction = streaming.prediction;
+  const bool busy = prediction.busy_us[Queue::kDiskRead] >= parameters.busy * prediction.step_us;
+  return streaming.cost_us <=
+         (1 + (busy ? parameters.near_bound_if_busy : parameters.near_bound)) * bound_us;
+}
+
+// Replaces `best` by any better plan that it finds. The status says why swapping alone found none.
+absl::Status PlanAnyStep(const Problem& problem, bool may_repeat, double scale, Rounds& rounds,
+                         SearchStatistics& stages, std::optional<Candidate>& best) {
+  const SearchParameters& parameters = problem.parameters();
+  const std::optional<double> swap_bound_us =
+      may_repeat ? SurelyStallingBoundUs(problem) : std::nullopt;
+  if (swap_bound_us) ImproveByRecomputing(problem, scale, rounds, stages, best);
+
+  absl::Status failure;
+  if (!best || !swap_bound_us || best->cost_us > *swap_bound_us) {
+    // This is the same search as without recomputation, so allowing that never gives a worse plan.
+    rounds.RestartSeeds();
+    absl::StatusOr<Candidate> found = PlanSwaps(SequenceLiveness(problem, problem.GraphOrder()), {},
+                                                scale * parameters.work.swapping, rounds, stages);
+    failure = found.status();
+    std::optional<Candidate> swap_only;
+    if (found.ok()) swap_only = *std::move(found);
+    if (!IsBetter(best, swap_only)) best = std::move(swap_only);
+  }
+  // Repeats can save host memory, but cannot make room around pins.
+  const bool could_gain =
+      best ? best->cost_us > (1 + parameters.recompute.least_stall) * best->prediction.compute_us
+           : problem.options().host_budget_bytes.has_value();
+  if (may_repeat && !swap_bound_us && could_gain && !rounds.cancelled()) {
+    ImproveByRecomputing(problem, scale, rounds, stages, best);
+  }
+  return failure;
 }
 
 absl::StatusOr<Plan> Search(const Graph& graph, const PlanOptions& options,
@@ -50,28 +96,12 @@ absl::StatusOr<Plan> Search(const Graph& graph, const PlanOptions& options,
   const double total_work = scale * (work.swapping + (may_repeat ? RecomputeWork(parameters) : 0));
   Rounds rounds(parameters.rounds, options.progress, total_work);
 
-  std::optional<Candidate> best;
-  const std::optional<double> swap_bound_us =
-      may_repeat ? SurelyStallingBoundUs(problem) : std::nullopt;
-  if (swap_bound_us) ImproveByRecomputing(problem, scale, rounds, stages, best);
-
+  std::optional<Candidate> best = PlanStreaming(
+      problem, scale * parameters.streaming.work_share * work.swapping, rounds, stages);
   absl::Status failure;
-  if (!best || best->prediction.step_us > *swap_bound_us) {
-    // This is the same search as without recomputation, so allowing that never gives a slower plan.
-    rounds.RestartSeeds();
-    absl::StatusOr<Candidate> found = PlanSwaps(SequenceLiveness(problem, problem.GraphOrder()), {},
-                                                scale * work.swapping, rounds, stages);
-    failure = found.status();
-    std::optional<Candidate> swap_only;
-    if (found.ok()) swap_only = *std::move(found);
-    if (!IsBetter(best, swap_only)) best = std::move(swap_only);
-  }
-  // Repeats can save host memory, but cannot make room around pins.
-  const bool could_gain = best ? best->prediction.step_us > (1 + parameters.recompute.least_stall) *
-                                                                best->prediction.compute_us
-                               : options.host_budget_bytes.has_value();
-  if (may_repeat && !swap_bound_us && could_gain && !rounds.cancelled()) {
-    ImproveByRecomputing(problem, scale, rounds, stages, best);
+  if (!best || !IsNearBound(*best, BoundsOf(graph, options, may_repeat).with_options_us,
+                            parameters.streaming)) {
+    failure = PlanAnyStep(problem, may_repeat, scale, rounds, stages, best);
   }
   rounds.Advance(total_work);
   if (rounds.cancelled()) return absl::CancelledError("planning was cancelled");
@@ -92,7 +122,8 @@ absl::StatusOr<Plan> MeetOrRefuseHostBudget(const Graph& graph, PlanOptions opti
   SPILLWAY_ASSIGN_OR_RETURN(Plan plan, Search(graph, options, parameters, unused));
   // The lowest layout does not depend on the budget, so whatever it needs is met the next time.
   plan.host_budget_bytes = 0;
-  plan = LayOutSlots(graph, std::move(plan), /*use_disk=*/false, parameters.stores);
+  plan =
+      LayOutSlots(graph, std::move(plan), /*use_disk=*/false, parameters.stores, options.in_files);
   Bytes least = StoreBytes(graph, plan, Store::kHost);
   plan.host_budget_bytes = asked;
   if (least <= asked) return plan;
@@ -120,7 +151,7 @@ absl::StatusOr<Plan> FindPlan(const Graph& graph, const PlanOptions& options,
     plan = MeetOrRefuseHostBudget(graph, options, parameters, stages);
   }
   if (plan.ok()) {
-    plan = TrySmallerBudgets(graph, options, parameters.smaller_budgets, *std::move(plan),
+    plan = TrySmallerBudgets(graph, options, parameters, *std::move(plan),
                              [&](const PlanOptions& smaller) {
                                SearchStatistics unused;
                                return Search(graph, smaller, parameters, unused);

@@ -40,7 +40,8 @@
 //   Plan                    placement/placer.h             real offsets, judged by the simulator
 //
 // The graph's own order goes through all stages first (swap_planner.h). If that plan stalls, so do
-// a few sequences with repeats (recompute_planner.h), and the fastest plan wins.
+// a few sequences with repeats (recompute_planner.h), and the fastest plan wins. A step that only
+// streams weights from the disk has a short search before those (residency/streaming.h).
 //
 // The example
 //

@@ -13,11 +13,11 @@
 
 namespace spillway::search {
 
-// Returns `plan`, which meets the options, or a faster one that `search` has found. Fails only if
+// Returns `plan`, which meets the options, or a better one that `search` has found. Fails only if
 // the search is cancelled.
 absl::StatusOr<Plan> TrySmallerBudgets(
-    const Graph& graph, const PlanOptions& options, const SmallerBudgetParameters& parameters,
-    Plan plan, absl::FunctionRef<absl::StatusOr<Plan>(const PlanOptions&)> search);
+    const Graph& graph, const PlanOptions& options, const SearchParameters& all, Plan plan,
+    absl::FunctionRef<absl::StatusOr<Plan>(const PlanOptions&)> search);
 
 }  // namespace spillway::search
 

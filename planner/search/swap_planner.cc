@@ -137,8 +137,9 @@ class PlacementSearch {
   // Whether placing evictions with this timing might beat the candidate.
   bool CouldGain(const std::optional<Candidate>& candidate, const Timing& timing) const {
     return timing.host_excess == 0 &&
-           (!candidate || candidate->prediction.step_us > (1 + parameters_.close_enough) *
-                                                              problem_.ToMicroseconds(timing.step));
+           (!candidate ||
+            candidate->cost_us > (1 + parameters_.close_enough) *
+                                     problem_.ToMicroseconds(timing.step + timing.wear));
   }
 
   double DrawMargin(Random& random) const {

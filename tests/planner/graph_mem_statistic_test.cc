@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -33,9 +34,65 @@ GraphMemStatistic AfterOneOp() {
 
 TEST(GraphMemStatisticTest, RoundTripsAGraph) {
   for (uint64_t seed = 0; seed < 50; ++seed) {
-    const Graph graph = RandomGraph(seed, WithEveryFeature());
+    const Graph graph = RandomGraph(seed, WithEveryFeature({.parts = 0.3, .lookups = 0.2}));
     EXPECT_TRUE(GraphMemStatistic::FromGraph(graph).value().ToGraph().value() == graph) << seed;
   }
+}
+
+TEST(GraphMemStatisticTest, AddsUpThePartsThatAStepWrites) {
+  GraphMemStatistic statistic = AfterOneOp();
+  const auto changed = [&] { return statistic.ToGraph().value().tensors.front().changed_bytes; };
+  EXPECT_EQ(changed(), std::nullopt);
+  Must(statistic.WritePart(1, 100));
+  Must(statistic.Get(2, kRead));
+  Must(statistic.Compute({}).status());
+  EXPECT_EQ(statistic.ToGraph().value().ops.back(), MakeOp({1, 0}, {0}, 0));
+  EXPECT_EQ(changed(), 100);
+  Must(statistic.WritePart(1, 50));
+  Must(statistic.Compute({}).status());
+  EXPECT_EQ(changed(), 150);
+  Must(statistic.Get(1, kUpdate));
+  Must(statistic.Compute({}).status());
+  EXPECT_EQ(changed(), 512);
+  Must(statistic.WritePart(1, 50));
+  Must(statistic.Compute({}).status());
+  EXPECT_EQ(changed(), 512);
+}
+
+TEST(GraphMemStatisticTest, OnlyLaterPartsOfANewTensorReadIt) {
+  GraphMemStatistic statistic = AfterOneOp();
+  Must(statistic.Malloc(3, {"b", 100}).status());
+  for (int part = 0; part < 2; ++part) {
+    Must(statistic.WritePart(3, 50));
+    Must(statistic.Compute({}).status());
+  }
+  const Graph graph = statistic.ToGraph().value();
+  EXPECT_EQ(graph.ops[OpIndex(1)], MakeOp({}, {2}, 0));
+  EXPECT_EQ(graph.ops[OpIndex(2)], MakeOp({2}, {2}, 0));
+  EXPECT_EQ(graph.tensors.back().changed_bytes, std::nullopt);
+}
+
+TEST(GraphMemStatisticTest, ALookupWritesItsResultAndIsNotRecomputable) {
+  GraphMemStatistic statistic = AfterOneOp();
+  Must(statistic.Malloc(3, {"rows", 64}).status());
+  Must(statistic.LookUp(1, 3));
+  Must(statistic.Compute({.recomputable = true}).status());
+  const Op expected = {.writes = Ids({2}), .lookups = {{TensorId(0), TensorId(2)}}};
+  EXPECT_EQ(statistic.ToGraph().value().ops.back(), expected);
+}
+
+TEST(GraphMemStatisticTest, RefusesBadPartsAndLookups) {
+  GraphMemStatistic statistic = AfterOneOp();
+  for (const absl::Status& status : {statistic.WritePart(1, -1), statistic.WritePart(1, 513),
+                                     statistic.LookUp(2, 2), statistic.LookUp(1, 1)}) {
+    EXPECT_TRUE(absl::IsInvalidArgument(status)) << status;
+  }
+  for (const absl::Status& status :
+       {statistic.WritePart(9, 1), statistic.LookUp(9, 2), statistic.LookUp(1, 9),
+        statistic.Compute({.lookups = {{TensorId(0), TensorId(1)}}}).status()}) {
+    EXPECT_TRUE(absl::IsFailedPrecondition(status)) << status;
+  }
+  EXPECT_TRUE(statistic.ToGraph().value() == AfterOneOp().ToGraph().value());
 }
 
 TEST(GraphMemStatisticTest, RefusesAnIllFormedGraph) {

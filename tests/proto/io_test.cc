@@ -63,6 +63,8 @@ TEST_F(IoTest, ReadsVersionTwo) {
   for (const std::string_view extension : kEncodings) {
     EXPECT_TRUE(Holds(ReadGraph(Sample("graph", extension, 2)), SampleGraphOfVersionTwo()))
         << extension;
+    EXPECT_TRUE(Holds(ReadGraph(Sample("graph_with_parts", extension, 2)), SampleGraphWithParts()))
+        << extension;
     EXPECT_TRUE(Holds(ReadPlan(Sample("plan", extension, 2)), SamplePlanOfVersionTwo()))
         << extension;
     EXPECT_TRUE(Holds(ReadHardware(Sample("hardware", extension, 2)), SampleHardwareOfVersionTwo()))
@@ -81,6 +83,23 @@ TEST_F(IoTest, WritesTheOldestVersionThatHasEveryField) {
     ASSERT_TRUE(WriteHardware(preset, Path("a.txtpb")).ok());
     EXPECT_TRUE(Mentions(Contents(Path("a.txtpb")), {"format_version: 1"})) << preset.name;
     EXPECT_TRUE(Holds(ReadHardware(Path("a.txtpb")), preset)) << preset.name;
+  }
+}
+
+TEST_F(IoTest, PartsAndLookupsEachNeedVersionTwo) {
+  Graph only_parts = SampleGraphWithParts();
+  only_parts.ops.front().lookups.clear();
+  only_parts.tensors.back().changed_bytes = 0;
+  Graph only_lookups = SampleGraphWithParts();
+  only_lookups.tensors.back().changed_bytes.reset();
+  only_lookups.tensors.back().filled_bytes.reset();
+  for (const Graph& graph : {only_parts, only_lookups}) {
+    for (const std::string_view extension : kEncodings) {
+      const std::string path = Path(absl::StrCat("a", extension));
+      ASSERT_TRUE(WriteGraph(graph, path).ok());
+      EXPECT_TRUE(Holds(ReadGraph(path), graph)) << extension;
+    }
+    EXPECT_TRUE(Mentions(Contents(Path("a.txtpb")), {"format_version: 2"}));
   }
 }
 

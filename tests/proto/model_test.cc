@@ -79,6 +79,50 @@ TEST(ValidateGraph, NamesThePlaceAndCauseOfEachFlaw) {
     EXPECT_TRUE(Refuses(ValidateGraph(Edited(edit)), {cause}));
 }
 
+TEST(ValidateGraph, NamesEachFlawOfPartsAndLookups) {
+  constexpr TensorId kTable(0);
+  constexpr TensorId kRows(1);
+  constexpr TensorId kCache(2);
+  const auto lookup = [](Graph& g) -> Lookup& { return g.ops.front().lookups.front(); };
+  const std::vector<std::pair<Edit, std::string_view>> cases = {
+      {[&](Graph& g) { g.tensors[kCache].changed_bytes.reset(); }, "(cache) has filled_bytes, but"},
+      {[&](Graph& g) { g.tensors[kRows].changed_bytes = 1; }, "changed_bytes, but is not persis"},
+      {[&](Graph& g) { g.tensors[kCache].changed_bytes = -1; }, "changed_bytes is -1"},
+      {[&](Graph& g) { g.tensors[kCache].changed_bytes = 1025; }, "must be from 0 to 1024"},
+      {[&](Graph& g) { g.tensors[kCache].filled_bytes = -1; }, "filled_bytes is -1"},
+      {[&](Graph& g) { g.tensors[kCache].filled_bytes = 1025; }, "filled_bytes is 1025"},
+      {[&](Graph& g) { lookup(g).table = TensorId(3); }, "(embed) looks up tensor 3, but"},
+      {[&](Graph& g) { lookup(g).table = kRows; }, "(rows), which is not persistent"},
+      {[&](Graph& g) { lookup(g).into = TensorId(-1); }, "into tensor -1, which it must overwrite"},
+      {[&](Graph& g) { g.tensors[kRows].kind = TensorKind::kBuffer; }, "cannot be persistent"},
+      {[&](Graph& g) { g.ops.Add({.reads = {kRows}, .writes = {kRows}, .lookups = {lookup(g)}}); },
+       "which it must overwrite"},
+      {[&](Graph& g) { g.ops.front().lookups.push_back({kCache, kRows}); }, "same table or result"},
+      {[&](Graph& g) {
+         g.ops.front().writes.push_back(g.tensors.Add({"more", 1}));
+         g.ops.front().lookups.push_back({kTable, g.ops.front().writes.back()});
+       },
+       "same table or result"},
+      {[&](Graph& g) { g.ops.front().writes.push_back(kTable); }, "(table), which it writes"},
+      {[&](Graph& g) { g.ops.front().recomputable = true; }, "neither recomputable nor row-wise"},
+      {[&](Graph& g) { g.ops.front().rows = 2; }, "neither recomputable nor row-wise"},
+      {[&](Graph& g) { g.ops.Add({.writes = {kTable}, .movable = true}); }, "can be movable"},
+      {[&](Graph& g) {
+         g.ops.Add({.writes = {kTable}});
+         g.ops.front().movable = true;
+       },
+       "can be movable"},
+  };
+  for (const auto& [edit, cause] : cases) {
+    Graph graph = SampleGraphWithParts();
+    edit(graph);
+    EXPECT_TRUE(Refuses(ValidateGraph(graph), {cause}));
+  }
+  Graph allowed = SampleGraphWithParts();
+  allowed.ops.front().movable = true;
+  EXPECT_TRUE(ValidateGraph(allowed).ok());
+}
+
 TEST(ValidateGraph, StatesItsLimits) {
   EXPECT_TRUE(ValidateGraphSize(kMaxTensors, kMaxOps).ok());
   EXPECT_TRUE(Refuses(ValidateGraphSize(kMaxTensors + 1, 1), {"tensors", "16000000"}));
@@ -107,6 +151,7 @@ TEST(Fingerprint, IgnoresWhatCannotInvalidateAPlan) {
     g.ops[kForward].time_us = g.ops[kForward].flops = 99;
     g.ops[kForward].recomputable = false;
     g.ops[kForward].reads = {kX, kW, kX};
+    g.tensors[kW].changed_bytes = g.tensors[kW].filled_bytes = 1;
     g.pins.push_back(g.pins.front());
   });
   EXPECT_EQ(Fingerprint(graph), Fingerprint(SampleGraph()));

@@ -52,6 +52,20 @@ inline Graph SampleGraphOfVersionTwo() {
   return graph;
 }
 
+inline Graph SampleGraphWithParts() {
+  Graph graph{.name = "parts"};
+  const TensorId table = graph.tensors.Add({"table", 4096, TensorKind::kParameter});
+  const TensorId rows = graph.tensors.Add({"rows", 64});
+  const TensorId cache = graph.tensors.Add({.name = "cache",
+                                            .bytes = 1024,
+                                            .kind = TensorKind::kBuffer,
+                                            .changed_bytes = 64,
+                                            .filled_bytes = 0});
+  graph.ops.Add({.name = "embed", .writes = {rows}, .lookups = {{table, rows}}});
+  graph.ops.Add({"append", {rows, cache}, {cache}});
+  return graph;
+}
+
 // It shows the format, and is no plan for SampleGraph().
 inline Plan SamplePlan() {
   return {.graph_fingerprint = "0123456789abcdef",

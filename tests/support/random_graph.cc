@@ -236,13 +236,7 @@ class GraphMaker {
   Graph graph_;
 };
 
-}  // namespace
-
-Graph RandomGraph(uint64_t seed, const RandomGraphOptions& options) {
-  Graph graph = GraphMaker(seed, options).Make();
-  Random random(seed);
-  for (Op& op : graph.ops) op.movable = random.Chance(options.movable);
-  if (options.row_wise == 0) return graph;
+void AddRows(const RandomGraphOptions& options, Random& random, Graph& graph) {
   constexpr int64_t kRows = 10;
   constexpr Bytes kUnit = kRows * kAlignment / 2;
   const auto round_up = [](Bytes& bytes) { bytes = (bytes + kUnit - 1) / kUnit * kUnit; };
@@ -257,6 +251,31 @@ Graph RandomGraph(uint64_t seed, const RandomGraphOptions& options) {
         op.whole_reads.push_back(id);
     }
   }
+}
+
+void AddPartsAndLookups(const RandomGraphOptions& options, Random& random, Graph& graph) {
+  for (Tensor& tensor : graph.tensors) {
+    if (!IsPersistent(tensor.kind) || !random.Chance(options.parts)) continue;
+    tensor.changed_bytes = random.Below(tensor.bytes + 1);
+    if (random.Chance(0.7)) tensor.filled_bytes = random.Below(tensor.bytes + 1);
+  }
+  for (Op& op : graph.ops) {
+    if (op.rows != 0 || !random.Chance(options.lookups)) continue;
+    const TensorId into = op.writes.front();
+    if (IsPersistent(graph.tensors[into].kind) || std::ranges::count(op.reads, into) > 0) continue;
+    op.lookups = {{graph.tensors.Add({"table", kMiB, TensorKind::kParameter}), into}};
+    op.recomputable = false;
+  }
+}
+
+}  // namespace
+
+Graph RandomGraph(uint64_t seed, const RandomGraphOptions& options) {
+  Graph graph = GraphMaker(seed, options).Make();
+  Random random(seed);
+  for (Op& op : graph.ops) op.movable = random.Chance(options.movable);
+  if (options.row_wise != 0) AddRows(options, random, graph);
+  AddPartsAndLookups(options, random, graph);
   return graph;
 }
 

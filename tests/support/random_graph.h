@@ -42,6 +42,9 @@ struct RandomGraphOptions {
   double pins = 0;
   double holds = 0;
   double restorable = 0.5;  // Of the holds.
+
+  double parts = 0;    // Of the persistent tensors: they have changed_bytes, and most filled_bytes.
+  double lookups = 0;  // Of the ops that can have one. Each adds a table that is no operand.
 };
 
 // Options with packed groups, pins and held values switched on as well.

@@ -121,7 +121,7 @@ std::optional<Plan> Arena::Finish() {
                            .host_budget_bytes = options.host_budget_bytes,
                            .resident = std::move(resident_),
                            .events = writer_.Finish()},
-                          options.use_disk, problem_.parameters().stores);
+                          options.use_disk, problem_.parameters().stores, options.in_files);
   const Bytes host_bytes = StoreBytes(problem_.graph(), plan, Store::kHost);
   if (host_bytes > options.host_budget_bytes.value_or(host_bytes)) return std::nullopt;
   return plan;

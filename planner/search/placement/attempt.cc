@@ -4,6 +4,7 @@
 #include <tuple>
 #include <utility>
 
+#include "planner/search/disk_wear.h"
 #include "planner/search/parameters.h"
 #include "planner/search/placement/placer.h"
 #include "planner/search/placement/schedule.h"
@@ -13,11 +14,12 @@ namespace spillway::search {
 
 bool IsBetter(const std::optional<Candidate>& one, const std::optional<Candidate>& other) {
   if (!one || !other) return one.has_value();
-  const auto key = [](const Prediction& prediction) {
-    return std::tuple(prediction.step_us, prediction.h2d_bytes + prediction.d2h_bytes,
+  const auto key = [](const Candidate& candidate) {
+    const Prediction& prediction = candidate.prediction;
+    return std::tuple(candidate.cost_us, prediction.h2d_bytes + prediction.d2h_bytes,
                       prediction.arena_bytes);
   };
-  return key(one->prediction) < key(other->prediction);
+  return key(*one) < key(*other);
 }
 
 Attempt TryPlacement(const SequenceLiveness& liveness, const Evicted& evicted,
@@ -41,7 +43,10 @@ Attempt TryPlacement(const SequenceLiveness& liveness, const Evicted& evicted,
   if (height > problem.budget()) attempt.work += options.pack.effort * costs.per_pack_effort;
   if (plan) {
     const Prediction prediction = Simulate(problem.graph(), *plan, problem.options().hardware);
-    attempt.candidate = {*std::move(plan), prediction};
+    DiskWear wear(problem.options().hardware, problem.parameters().stores);
+    wear.AddWrites(problem.graph(), *plan);
+    attempt.candidate = {*std::move(plan), prediction,
+                         prediction.step_us + wear.CostUs(prediction.step_us)};
   }
   return attempt;
 }

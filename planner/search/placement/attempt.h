@@ -21,9 +21,10 @@ namespace spillway::search {
 struct Candidate {
   Plan plan;
   Prediction prediction;
+  double cost_us = 0;  // The step and its wear (disk_wear.h).
 };
 
-// By step time, then by bytes copied, then by the size of the arena. Any candidate is better than
+// By cost, then by bytes copied, then by the size of the arena. Any candidate is better than
 // none.
 bool IsBetter(const std::optional<Candidate>& one, const std::optional<Candidate>& other);
 

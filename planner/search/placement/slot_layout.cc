@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -78,30 +79,46 @@ void SendExcessToDisk(const Graph& graph, Plan& plan) {
   }
 }
 
-// A tensor that is never swapped takes no room on the host either.
-std::vector<TensorId> StartingOnDisk(const Graph& graph, const Plan& plan) {
+void PutFilesLast(const Graph& graph, const IndexedVector<TensorId, bool>& in_file, Plan& plan) {
+  Bytes end = 0;
+  for (const bool files : {false, true}) {
+    for (PlannedSlot& slot : plan.slots) {
+      if (slot.store != Store::kDisk || in_file[slot.tensor] != files) continue;
+      slot.offset = std::exchange(end, end + AlignUp(graph.tensors[slot.tensor].bytes));
+    }
+  }
+}
+
+// If the host `spills`, a tensor that is never swapped takes no room there either.
+std::vector<TensorId> StartingOnDisk(const Graph& graph, const Plan& plan, bool spills,
+                                     const IndexedVector<TensorId, bool>& in_file) {
   IndexedVector<TensorId, bool> on_host(graph.tensors.size());
   for (const PlannedSlot& slot : plan.slots) on_host[slot.tensor] = slot.store == Store::kHost;
   std::vector<TensorId> starting;
   for (const TensorId id : graph.tensors.ids()) {
-    if (ComesFromOutside(graph.tensors[id].kind) && !on_host[id]) starting.push_back(id);
+    if (in_file[id] || (spills && ComesFromOutside(graph.tensors[id].kind) && !on_host[id])) {
+      starting.push_back(id);
+    }
   }
   return starting;
 }
 
 }  // namespace
 
-Plan LayOutSlots(const Graph& graph, Plan plan, bool use_disk, const StoreParameters& parameters) {
+Plan LayOutSlots(const Graph& graph, Plan plan, bool use_disk, const StoreParameters& parameters,
+                 std::span<const TensorId> in_files) {
   plan = WithRepeatsAndSlots(graph, std::move(plan));
   plan.version = kPlanVersion;
-  if (!plan.host_budget_bytes) return plan;
-  if (StoreBytes(graph, plan, Store::kHost) > *plan.host_budget_bytes) {
+  if (plan.host_budget_bytes && StoreBytes(graph, plan, Store::kHost) > *plan.host_budget_bytes) {
     ShareHostRoom(graph, plan, parameters);
   }
-  if (use_disk) {
-    SendExcessToDisk(graph, plan);
-    plan.starts_on_disk = StartingOnDisk(graph, plan);
-  }
+  const bool spills = use_disk && plan.host_budget_bytes;
+  if (!spills && in_files.empty()) return plan;
+  if (spills) SendExcessToDisk(graph, plan);
+  IndexedVector<TensorId, bool> in_file(graph.tensors.size());
+  for (const TensorId id : in_files) in_file[id] = true;
+  if (!in_files.empty()) PutFilesLast(graph, in_file, plan);
+  plan.starts_on_disk = StartingOnDisk(graph, plan, spills, in_file);
   return plan;
 }
 

@@ -8,6 +8,8 @@
 #ifndef SPILLWAY_PLANNER_SEARCH_PLACEMENT_SLOT_LAYOUT_H_
 #define SPILLWAY_PLANNER_SEARCH_PLACEMENT_SLOT_LAYOUT_H_
 
+#include <span>
+
 #include "planner/search/parameters.h"
 #include "proto/graph.h"
 #include "proto/plan.h"
@@ -16,7 +18,9 @@ namespace spillway::search {
 
 // Completes a plan whose ops are in graph order, with its repeats, slots and `starts_on_disk`. What
 // does not fit on the host goes to the disk if `use_disk`, and otherwise ends past the host budget.
-Plan LayOutSlots(const Graph& graph, Plan plan, bool use_disk, const StoreParameters& parameters);
+// The tensors `in_files` start on the disk, and their slots lie above all that are ever written.
+Plan LayOutSlots(const Graph& graph, Plan plan, bool use_disk, const StoreParameters& parameters,
+                 std::span<const TensorId> in_files = {});
 
 }  // namespace spillway::search
 

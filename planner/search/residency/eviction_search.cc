@@ -39,6 +39,7 @@ void EvictionSearch::Measure() {
   evictions_.Commit();
   timing_ = timeline_.Run(evictions_.evicted(), budget_, &trace_);
   stalls_ = FindStalls(liveness_, trace_);
+  if (timing_.wear > 0) stalls_.push_back(StallOfWear(trace_, timing_.wear));
   if (timing_.host_excess > 0) stalls_ = {StallOfEveryCopy(liveness_, trace_)};
 }
 
@@ -57,7 +58,33 @@ void EvictionSearch::Adopt(const EvictionSearch& other) {
   stalls_ = other.stalls_;
 }
 
+Preference EvictionSearch::MutateStreaming(Preference preference, Streaming streaming) {
+  const StreamingParameters& limits = liveness_.problem->parameters().streaming;
+  do {
+    const double draw = random_.Fraction();
+    switch (random_.Below(5)) {
+      case 0:
+        preference.margin = std::min(1.0, preference.margin * (0.5 + draw));
+        break;
+      case 1:
+        preference.clean_shift = draw * draw * draw;
+        break;
+      case 2:
+        streaming.spread = limits.largest_spread * draw * draw;
+        break;
+      case 3:
+        streaming.phase = draw;
+        break;
+      default:
+        streaming.ahead = random_.Below(limits.most_ahead + 1);
+    }
+  } while (random_.Chance(parameters_.another_change_chance));
+  preference.streaming = streaming;
+  return preference;
+}
+
 Preference EvictionSearch::Mutate(Preference preference) {
+  if (preference.streaming) return MutateStreaming(preference, *preference.streaming);
   // Between minus one and one, and mostly small.
   const auto signed_draw = [&] {
     const double unit = (2 * random_.Fraction()) - 1;

@@ -57,6 +57,7 @@ class EvictionSearch {
 
  private:
   Preference Mutate(Preference preference);
+  Preference MutateStreaming(Preference preference, Streaming streaming);
   void SortByRank();
   void Measure();
   void Accept(SearchMove move);

@@ -1,7 +1,10 @@
 #include "planner/search/residency/evictions.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstdint>
 #include <functional>
+#include <numbers>
 #include <queue>
 #include <ranges>
 #include <utility>
@@ -72,6 +75,48 @@ void KeepWhatFits(const SequenceLiveness& liveness, Bytes budget, const Key& key
   std::ranges::sort(order);
   for (const auto& [unused, id] : order) evictions.KeepIfFits(id, budget);
   evictions.Commit();
+}
+
+void RankForStreaming(const SequenceLiveness& liveness, const Preference& preference,
+                      const Streaming& streaming, Ranks& ranks) {
+  // Above the ranks of all other gaps, unless a shift carries those past.
+  constexpr double kOversizedRank = 4;
+  constexpr double kStreamedRank = 5;
+  const Problem& problem = *liveness.problem;
+  const double us_per_byte = 1e6 / problem.options().hardware.disk_read_bytes_per_s;
+  double pattern = streaming.phase;
+  for (const GapId id : liveness.gaps_by_end) {
+    const Gap& gap = liveness.gaps[id];
+    if (!gap.is_head() || !gap.other_half || gap.room == 0) continue;
+    const bool clean = liveness.values[gap.value].written == kBeforeStep;
+    const Ticks copying = problem.SwapInTime(gap.tensor, Store::kDisk) +
+                          (clean ? 0 : problem.SwapOutTime(gap.tensor, Store::kDisk));
+    // About one for a large weight, and more where the latency or a write adds to its load.
+    const double worth =
+        problem.ToMicroseconds(copying) / (us_per_byte * static_cast<double>(gap.room));
+    // Multiples of the golden ratio fall below any threshold at nearly even intervals.
+    pattern += std::numbers::phi;
+    pattern -= std::floor(pattern);
+    const double rank = gap.room > streaming.largest ? kOversizedRank
+                                                     : kStreamedRank + (1 / (1 + worth)) -
+                                                           (clean ? 0 : preference.clean_shift / 2);
+    ranks[id] = ranks[*gap.other_half] = static_cast<float>(rank + (streaming.spread * pattern));
+  }
+}
+
+void LoadAhead(const SequenceLiveness& liveness, int64_t count, Bytes budget,
+               Evictions& evictions) {
+  for (const GapId id : liveness.gaps_by_end) {
+    const Gap& gap = liveness.gaps[id];
+    if (!gap.is_head() || gap.rule != GapRule::kEither || !evictions.evicted(id)) continue;
+    if (count-- == 0) return;
+    evictions.Keep(id);
+    if (evictions.profile().Peak() > budget) {
+      evictions.Rollback();
+      return;
+    }
+    evictions.Commit();
+  }
 }
 
 }  // namespace
@@ -150,10 +195,8 @@ void Evictions::Flip(GapId id) {
 Ranks RankGaps(const SequenceLiveness& liveness, const Preference& preference) {
   const Problem& problem = *liveness.problem;
   const Hardware& link = problem.options().hardware;
-  const double latency_bytes = 1e-6 * (problem.DefaultStore() == Store::kHost
-                                           ? link.copy_latency_us * link.h2d_bytes_per_s
-                                           : link.disk_latency_us * link.disk_read_bytes_per_s);
-  const double small_bytes = preference.small_copies * latency_bytes;
+  const double host_latency_bytes = 1e-6 * (link.copy_latency_us * link.h2d_bytes_per_s);
+  const double disk_latency_bytes = 1e-6 * (link.disk_latency_us * link.disk_read_bytes_per_s);
   const double small_copy_penalty = problem.parameters().eviction.small_copy_penalty;
   const auto when = [&](Position position) {
     return static_cast<double>(liveness.start[position]) /
@@ -164,6 +207,9 @@ Ranks RankGaps(const SequenceLiveness& liveness, const Preference& preference) {
   for (const Gap& gap : liveness.gaps) {
     // A value that never comes back ranks above all that do, in this step or in the next.
     double rank = gap.end == GapEnd::kRead ? when(gap.before) : 2;
+    const bool on_disk = problem.DefaultStore(gap.tensor) == Store::kDisk;
+    // The executor would have to read an output back.
+    if (on_disk && problem.kind(gap.tensor) == TensorKind::kOutput) rank = 0;
     if (gap.other_half && gap.is_tail()) rank = 1 + when(liveness.gaps[*gap.other_half].before);
     const Position written = liveness.values[gap.value].written;
     if (written == kBeforeStep) {
@@ -175,9 +221,12 @@ Ranks RankGaps(const SequenceLiveness& liveness, const Preference& preference) {
     }
     // Below every larger copy, but still in order of size where the latency leaves little else.
     const auto room = static_cast<double>(gap.room);
+    const double small_bytes =
+        preference.small_copies * (on_disk ? disk_latency_bytes : host_latency_bytes);
     if (room < small_bytes) rank -= small_copy_penalty * (1 - (room / small_bytes));
     ranks.push_back(static_cast<float>(rank));
   }
+  if (preference.streaming) RankForStreaming(liveness, preference, *preference.streaming, ranks);
   return ranks;
 }
 
@@ -185,9 +234,12 @@ Evictions EvictByRank(const SequenceLiveness& liveness, const Preference& prefer
                       const Evicted* given) {
   const Ranks ranks = RankGaps(liveness, preference);
   const double margin = given == nullptr ? preference.margin : 0;
-  budget -= static_cast<Bytes>(margin * static_cast<double>(budget));
-  Evictions evictions(liveness, BeladyPass(liveness).Run(ranks, budget, given));
-  KeepWhatFits(liveness, budget, [&](GapId id) { return ranks[id]; }, evictions, given);
+  const Bytes filled = budget - static_cast<Bytes>(margin * static_cast<double>(budget));
+  Evictions evictions(liveness, BeladyPass(liveness).Run(ranks, filled, given));
+  KeepWhatFits(liveness, filled, [&](GapId id) { return ranks[id]; }, evictions, given);
+  if (preference.streaming && given == nullptr) {
+    LoadAhead(liveness, preference.streaming->ahead, budget, evictions);
+  }
   return evictions;
 }
 

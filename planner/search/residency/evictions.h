@@ -12,6 +12,7 @@
 #define SPILLWAY_PLANNER_SEARCH_RESIDENCY_EVICTIONS_H_
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/bytes.h"
@@ -65,6 +66,16 @@ class Evictions {
   std::vector<GapId> journal_;
 };
 
+// Ranks persistent tensors before all other values, and by the copying that their room saves
+// instead of by their next use. See streaming.h.
+struct Streaming {
+  Bytes largest = 0;  // Larger tensors stay if they can, since they would widen the window.
+  // Ranks vary by this much, in a pattern that spreads the tensors that stay evenly over the step.
+  double spread = 1e-3;
+  double phase = 0;   // Shifts that pattern.
+  int64_t ahead = 1;  // So many of the first that leave are loaded ahead of the boundary.
+};
+
 // What makes a gap a better one to evict than its next use alone says. A gap's rank starts as the
 // time of that use, as a share of the step, so shifts are in steps too. The search varies these.
 struct Preference {
@@ -74,6 +85,7 @@ struct Preference {
   double age_weight = 0;        // How much it counts that a value was written early.
   double small_copies = 4;      // Copies shorter than this many latencies come last.
   double margin = 0;            // The share of the budget left free for copies under way.
+  std::optional<Streaming> streaming;
 };
 
 // Higher is evicted first.

@@ -44,4 +44,14 @@ Stall StallOfEveryCopy(const SequenceLiveness& liveness, const TimelineTrace& tr
   return stall;
 }
 
+Stall StallOfWear(const TimelineTrace& trace, Ticks wear) {
+  Stall stall{.lost = wear};
+  for (const Activity& activity : trace.activities) {
+    if (activity.type == Activity::Type::kSwapOut && activity.store == Store::kDisk) {
+      stall.swap_outs.push_back(activity.value);
+    }
+  }
+  return stall;
+}
+
 }  // namespace spillway::search

@@ -28,6 +28,9 @@ std::vector<Stall> FindStalls(const SequenceLiveness& liveness, const TimelineTr
 // position at which most is live.
 Stall StallOfEveryCopy(const SequenceLiveness& liveness, const TimelineTrace& trace);
 
+// Blames the writes to the disk for their wear, since they may all be in time.
+Stall StallOfWear(const TimelineTrace& trace, Ticks wear);
+
 }  // namespace spillway::search
 
 #endif  // SPILLWAY_PLANNER_SEARCH_RESIDENCY_STALLS_H_

@@ -16,13 +16,20 @@
 namespace spillway::search {
 
 StoreChoice::StoreChoice(const Problem& problem)
-    : problem_(&problem), stores_(problem.graph().tensors.size()) {}
+    : problem_(&problem), stores_(problem.graph().tensors.size()) {
+  ForgetChoices();
+}
+
+void StoreChoice::ForgetChoices() {
+  std::ranges::fill(stores_, std::nullopt);
+  for (const TensorId tensor : problem_->options().in_files) stores_[tensor] = Store::kDisk;
+  host_bytes_ = 0;
+}
 
 void StoreChoice::AssignAll(const SequenceLiveness& liveness, const Evicted& evicted) {
   const PlanOptions& options = problem_->options();
   if (!options.host_budget_bytes) return;
-  std::ranges::fill(stores_, std::nullopt);
-  host_bytes_ = 0;
+  ForgetChoices();
   const Store first_choice = problem_->DefaultStore();
   for (const GapId id : evicted.ids()) {
     const TensorId tensor = liveness.gaps[id].tensor;
@@ -35,6 +42,7 @@ void StoreChoice::AssignAll(const SequenceLiveness& liveness, const Evicted& evi
   ListStays(liveness, evicted);
   std::vector<Bytes> bytes(liveness.sequence.size() + 2);
   for (const Stay& stay : stays_) {
+    if (problem_->in_file(stay.tensor)) continue;
     bytes[stay.after + 1] += problem_->room(stay.tensor);
     bytes[stay.before] -= problem_->room(stay.tensor);
   }
@@ -101,6 +109,9 @@ void StoreChoice::SendToDisk(const SequenceLiveness& liveness, MemoryProfile& on
   const Ticks step = liveness.compute_time();
   DiskCalendar writes(step, parameters.periods, DiskCalendar::Direction::kForward);
   DiskCalendar reads(step, parameters.periods, DiskCalendar::Direction::kBackward);
+  for (const Stay& stay : stays_) {
+    if (problem_->in_file(stay.tensor)) reads.Book(stay.needed, stay.read);
+  }
   std::ranges::stable_sort(stays_, std::greater(), &Stay::slack);
   const int64_t last_pass = parameters.waiting_passes + parameters.stretching_passes;
   for (int64_t pass = 0; pass <= last_pass && on_host.Peak() > budget; ++pass) {
@@ -139,7 +150,7 @@ void StoreChoice::SendToDisk(const SequenceLiveness& liveness, MemoryProfile& on
 void StoreChoice::TakeBackWhatFits(MemoryProfile& on_host) {
   for (const Stay& stay : std::views::reverse(stays_)) {
     const Bytes room = problem_->room(stay.tensor);
-    if (stores_[stay.tensor] != Store::kDisk ||
+    if (stores_[stay.tensor] != Store::kDisk || problem_->in_file(stay.tensor) ||
         on_host.Max(stay.after, stay.before) + room > *problem_->options().host_budget_bytes) {
       continue;
     }

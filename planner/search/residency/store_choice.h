@@ -1,6 +1,7 @@
 // Which store each swapped tensor uses, under a host budget. Activations and gradients take room on
 // the host from their write to the op for which they return, and other tensors throughout. Where
 // that is too much, tensors go to the disk: first those for which its queues are free.
+// Tensors in files are on the disk from the start.
 
 #ifndef SPILLWAY_PLANNER_SEARCH_RESIDENCY_STORE_CHOICE_H_
 #define SPILLWAY_PLANNER_SEARCH_RESIDENCY_STORE_CHOICE_H_
@@ -52,6 +53,7 @@ class StoreChoice {
   Stay StayOf(const SequenceLiveness& liveness, const Evicted& evicted, GapId id) const;
   void SendToDisk(const SequenceLiveness& liveness, MemoryProfile& on_host);
   void TakeBackWhatFits(MemoryProfile& on_host);
+  void ForgetChoices();
 
   const Problem* problem_;
   IndexedVector<TensorId, std::optional<Store>> stores_;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/log/check.h"
+#include "planner/search/disk_wear.h"
 
 namespace spillway::search {
 namespace {
@@ -33,7 +34,7 @@ Timeline::Timeline(const SequenceLiveness& liveness)
     : liveness_(liveness),
       problem_(*liveness.problem),
       stores_(problem_),
-      channel_count_(problem_.options().use_disk ? 2 : 1),
+      channel_count_(problem_.MayUseDisk() ? 2 : 1),
       values_(liveness.values.size()) {}
 
 Timing Timeline::Run(const Evicted& evicted, Bytes budget, TimelineTrace* trace) {
@@ -46,10 +47,11 @@ Timing Timeline::Run(const Evicted& evicted, Bytes budget, TimelineTrace* trace)
     RunStep();
     timing.step = now_ + std::max<Ticks>(0, SwapOutsEnd() - leftover);
   }
+  timing.wear = WearOf(timing.step);
   // Problem keeps a step far below this many ticks.
   constexpr double kBeyondAnyStep = 1e18;
   constexpr double kPerExcessByte = 1e9;
-  timing.cost = static_cast<double>(timing.step) +
+  timing.cost = static_cast<double>(timing.step + timing.wear) +
                 (static_cast<double>(timing.copying) * problem_.parameters().eviction.copy_weight);
   if (timing.host_excess > 0) {
     timing.cost += kBeyondAnyStep + (kPerExcessByte * static_cast<double>(timing.host_excess));
@@ -185,6 +187,17 @@ Ticks Timeline::SwapOutsEnd() const {
     longest = std::max(longest, remaining);
   }
   return longest;
+}
+
+Ticks Timeline::WearOf(Ticks step) const {
+  if (!problem_.MayUseDisk()) return 0;
+  DiskWear wear(problem_.options().hardware, problem_.parameters().stores);
+  for (const ValueId value : stored_values_) {
+    const TensorId tensor = liveness_.values[value].tensor;
+    if (stores_.store(tensor) == Store::kDisk) wear.AddWrite(problem_.graph().tensors[tensor]);
+  }
+  const double wear_us = wear.CostUs(problem_.ToMicroseconds(step));
+  return wear_us > 0 ? problem_.ToTicks(wear_us) : 0;
 }
 
 // A discrete-event simulation: it starts what can start, and goes on to the earliest end. That end

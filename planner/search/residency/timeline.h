@@ -68,9 +68,10 @@ struct TimelineTrace {
 struct Timing {
   Ticks step = 0;
   Ticks copying = 0;  // Summed over the copy queues.
+  Ticks wear = 0;     // As in disk_wear.h.
   Bytes host_excess = 0;
-  // What the searches minimise: the step, with fewer copies breaking ties and a missed host budget
-  // outweighing everything.
+  // What the searches minimise: the step and the wear, with fewer copies breaking ties and a missed
+  // host budget outweighing everything.
   double cost = 0;
 };
 
@@ -134,6 +135,7 @@ class Timeline {
   void RunStep();
   void BeginTrace();
   Ticks SwapOutsEnd() const;
+  Ticks WearOf(Ticks step) const;
 
   void StartOp();
   void StartSwapIn(Channel& channel);

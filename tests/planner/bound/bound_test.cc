@@ -1,5 +1,6 @@
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "base/bytes.h"
@@ -69,6 +70,39 @@ TEST(LowerBoundTest, TheDiskAddsItsSpeed) {
   EXPECT_NEAR(FindLowerBounds(Idle(), Slow(), options).swap_only_us, 12 + 40 + 20, 1e-6);
 }
 
+TEST(LowerBoundTest, WithoutAHostOnlyTheDiskCounts) {
+  Hardware hardware = Slow();
+  hardware.h2d_bytes_per_s = hardware.d2h_bytes_per_s = 1e12;
+  const BoundOptions options{.budget_bytes = 5 * kKiB, .use_disk = true, .host_budget_bytes = 0};
+  EXPECT_NEAR(FindLowerBounds(Idle(), hardware, options).swap_only_us, 12 + 80 + 40, 1e-6);
+}
+
+// Of ten weights, four fit. One of those places is needed for the weights that pass through.
+TEST(LowerBoundTest, WhatDoesNotStayIsReadFromTheDiskInEveryStep) {
+  Graph graph;
+  std::vector<TensorId> weights;
+  for (int weight = 0; weight < 10; ++weight) {
+    weights.push_back(graph.tensors.Add({"w", kKiB, TensorKind::kParameter}));
+    graph.ops.Add({.reads = {weights.back()}});
+  }
+  for (const BoundOptions& options :
+       {BoundOptions{.budget_bytes = 4 * kKiB, .use_disk = true, .host_budget_bytes = 0},
+        {.budget_bytes = 2 * kKiB, .use_disk = true, .host_budget_bytes = 2 * kKiB},
+        {.budget_bytes = 4 * kKiB, .in_files = weights}}) {
+    EXPECT_NEAR(FindLowerBounds(graph, Slow(5), options).swap_only_us, 7 * (5 + 10), 1e-6);
+  }
+}
+
+TEST(LowerBoundTest, OnlyWhatIsFilledIsLoaded) {
+  const Graph graph = {.tensors = {{.bytes = 2 * kKiB,
+                                    .kind = TensorKind::kBuffer,
+                                    .changed_bytes = 0,
+                                    .filled_bytes = kKiB},
+                                   {"workspace", 2 * kKiB}},
+                       .ops = {MakeOp({}, {1}, 3), MakeOp({0}, {0}, 4)}};
+  EXPECT_NEAR(SwapOnlyUs(graph, 2 * kKiB), 7 + 10, 1e-6);
+}
+
 TEST(LowerBoundTest, InputsArriveAfterTheStepStarts) {
   Graph graph;
   graph.tensors = {{"x", kKiB, TensorKind::kInput}};
@@ -112,7 +146,8 @@ struct Tally {
   int exact = 0;  // Of those.
 };
 
-Tally CompareWithExhaustiveSearch(uint64_t seeds, int repeats) {
+// The search knows only the host. Its plans take as long on a disk of the same speeds.
+Tally CompareWithExhaustiveSearch(uint64_t seeds, int repeats, double parts = 0) {
   Tally tally;
   for (uint64_t seed = 0; seed < seeds; ++seed) {
     const Graph graph = RandomGraph(seed, {.ops = 3 + static_cast<int>(seed % 3),
@@ -123,7 +158,8 @@ Tally CompareWithExhaustiveSearch(uint64_t seeds, int repeats) {
                                            .extra_outputs = 0.1,
                                            .workspace = 0,
                                            .untouched = 0,
-                                           .groups = 0});
+                                           .groups = 0,
+                                           .parts = parts});
     const Bytes budget = FindLeastBudget(graph).bytes + (seed % 5 == 0 ? kAlignment : 0);
     if (budget >= FindPeak(graph).bytes || budget > 3 * kAlignment) continue;
     const Hardware hardware = Slow(static_cast<double>(seed % 2));
@@ -137,6 +173,13 @@ Tally CompareWithExhaustiveSearch(uint64_t seeds, int repeats) {
         FindLowerBounds(graph, hardware, {.budget_bytes = budget, .recompute = repeats > 0})
             .with_options_us;
     EXPECT_LE(bound_us, *best_us + kRounding) << "seed " << seed;
+    Hardware slow_disk = hardware;
+    slow_disk.h2d_bytes_per_s = slow_disk.d2h_bytes_per_s = 1e12;
+    const BoundOptions on_disk = {
+        .budget_bytes = budget, .recompute = repeats > 0, .use_disk = true, .host_budget_bytes = 0};
+    const double disk_bound_us = FindLowerBounds(graph, slow_disk, on_disk).with_options_us;
+    EXPECT_LE(disk_bound_us, *best_us + kRounding) << "seed " << seed;
+    EXPECT_GE(disk_bound_us, bound_us) << "seed " << seed;
     ++tally.searched;
     double compute_us = 0;
     for (const Op& op : graph.ops) compute_us += op.time_us;
@@ -157,6 +200,31 @@ TEST(LowerBoundTest, NeverPassesTheOptimumWithRecomputation) {
   const Tally tally = CompareWithExhaustiveSearch(800, 2);
   EXPECT_GT(tally.above_compute, 20);
   EXPECT_GT(tally.exact, 5);
+}
+
+TEST(LowerBoundTest, NeverPassesTheOptimumWithParts) {
+  EXPECT_GT(CompareWithExhaustiveSearch(800, 0, /*parts=*/0.8).above_compute, 20);
+  EXPECT_GT(CompareWithExhaustiveSearch(400, 2, /*parts=*/0.8).above_compute, 5);
+}
+
+TEST(LowerBoundTest, NeverPassesARandomPlanUnderTheHostBudgetThatItUses) {
+  Hardware hardware = Slow(1);
+  hardware.h2d_bytes_per_s = hardware.d2h_bytes_per_s = 1e10;
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    const Graph graph = RandomGraph(
+        seed,
+        WithEveryFeature({.ops = 30, .training = seed % 2 == 0, .parts = 0.4, .lookups = 0.1}));
+    Plan plan = RandomPlan(seed, graph,
+                           {.evictions = 1,
+                            .prefetches = 0.05,
+                            .recomputations = seed % 3 == 0 ? 0.5 : 0,
+                            .disk = seed % 5 < 2 ? 1 : 0.9});
+    const Prediction prediction = Simulate(graph, plan, hardware);
+    plan.host_budget_bytes = prediction.host_bytes;
+    EXPECT_LE(Certify(graph, plan, hardware, prediction, false).bound_us,
+              prediction.step_us + kRounding)
+        << seed;
+  }
 }
 
 TEST(LowerBoundTest, NeverPassesARandomPlan) {

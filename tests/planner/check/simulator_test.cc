@@ -60,6 +60,26 @@ TEST(SimulatorTest, CopiesOverlapComputeUntilTheirRangeIsWanted) {
                                                                  .arena_bytes = 1024}));
 }
 
+TEST(SimulatorTest, ASwapCopiesOnlyWhatIsFilledOrChangedButTakesAllItsRoom) {
+  const Graph graph = {.tensors = {{.bytes = 1000,
+                                    .kind = TensorKind::kBuffer,
+                                    .changed_bytes = 100,
+                                    .filled_bytes = 500}},
+                       .ops = {MakeOp({0}, {0}, 4)}};
+  const Plan plan = {.budget_bytes = 2048,
+                     .events = {Malloc(0, 0), In(0), Move(0, 1024), Compute(0), Out(0), Free(0)}};
+  EXPECT_EQ(Predict(graph, plan), Prediction({.step_us = 6 + 2 + 4 + 3,
+                                              .compute_us = 4,
+                                              .move_us = 2,
+                                              .stall_us = 9,
+                                              .h2d_bytes = 500,
+                                              .d2h_bytes = 100,
+                                              .moved_bytes = 1000,
+                                              .busy_us = {{6, 6, 3, 0, 0}},
+                                              .host_bytes = 1024,
+                                              .arena_bytes = 2048}));
+}
+
 TEST(SimulatorTest, TheDiskHasItsOwnQueuesAndRates) {
   EXPECT_EQ(Predict(Idle(), Swapping(Store::kDisk)), Prediction({.step_us = 3 + 205 + 4 + 105 + 2,
                                                                  .compute_us = 32,

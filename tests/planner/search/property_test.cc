@@ -138,6 +138,57 @@ TEST(PlannerPropertyTest, KeepsHostCopiesWithinTheHostBudget) {
   EXPECT_GT(disk_bytes, 0);
 }
 
+// About half of the persistent tensors that no op writes.
+std::vector<TensorId> SomeInFiles(const Graph& graph, uint64_t seed) {
+  Random random(seed);
+  std::vector<TensorId> in_files;
+  for (const TensorId id : graph.tensors.ids()) {
+    if (IsPersistent(graph.tensors[id].kind) && random.Chance(0.5)) in_files.push_back(id);
+  }
+  for (const Op& op : graph.ops) {
+    for (const TensorId id : op.writes) std::erase(in_files, id);
+  }
+  return in_files;
+}
+
+TEST(PlannerPropertyTest, PlansPartsLookupsAndFiles) {
+  int loads_from_files = 0;
+  int sliced = 0;
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    SCOPED_TRACE(seed);
+    const RandomGraphOptions kind = {.ops = 25,
+                                     .training = seed % 4 == 0,
+                                     .movable = seed % 7 == 0 ? 0.5 : 0,
+                                     .row_wise = seed % 3 == 0 ? 0.9 : 0,
+                                     .parts = 0.5,
+                                     .lookups = 0.2};
+    const Graph graph = RandomGraph(seed, seed % 8 == 1 ? WithEveryFeature(kind) : kind);
+    PlanOptions options = RandomOptions(graph, seed);
+    options.in_files = SomeInFiles(graph, seed);
+    options.use_disk = seed % 11 < 7;
+    if (options.use_disk) options.host_budget_bytes = static_cast<Bytes>(seed % 11 / 2) * 3000;
+    const auto strategy = MemOffloadStrategy::Create(graph, options);
+    ASSERT_EQ(strategy.status(), absl::OkStatus());
+    const Plan& plan = strategy->plan();
+    ASSERT_EQ(VerifyPlan(graph, plan), absl::OkStatus());
+    EXPECT_EQ(plan.budget_bytes, options.budget_bytes);
+    EXPECT_GE(strategy->prediction().step_us * (1 + 1e-9), strategy->certificate().bound_us);
+    for (const TensorId id : options.in_files) {
+      EXPECT_EQ(std::ranges::count(plan.starts_on_disk, id), 1);
+    }
+    for (const PlanEvent& event : plan.events) {
+      if (!IsSwap(event)) continue;
+      const bool in_file = std::ranges::count(options.in_files, event.tensor) > 0;
+      EXPECT_TRUE(in_file ? event.type == EventType::kSwapIn && event.store == Store::kDisk
+                          : options.use_disk || event.store == Store::kHost);
+      loads_from_files += in_file ? 1 : 0;
+      sliced += in_file && plan.slicing ? 1 : 0;
+    }
+  }
+  EXPECT_GT(loads_from_files, 200);
+  EXPECT_GT(sliced, 0);
+}
+
 TEST(PlannerPropertyTest, MeetsTheHostBudgetThatItUsedOrNamed) {
   int refusals = 0;
   int shared = 0;
