@@ -183,7 +183,8 @@ TEST(LookupTest, ATableNeedsNoRoomOnTheDeviceOrTheHost) {
 }
 
 // The room above the plan's highest address, where the first op reads inputs of these sizes.
-Bytes RoomLeft(Graph graph, std::initializer_list<Bytes> inputs, const PlanOptions& options) {
+Bytes RoomLeft(Graph graph, std::initializer_list<Bytes> inputs, PlanOptions options) {
+  options.effort = 0.02;
   for (const Bytes bytes : inputs) {
     graph.ops.front().reads.push_back(graph.tensors.Add({"x", bytes, TensorKind::kInput}));
   }
