@@ -56,6 +56,7 @@ struct FilePart {
 
 // Where a tensor's value lies, if that is with the caller.
 using CallersBytes = std::variant<FilePart, std::span<const std::byte>>;
+Bytes SizeOf(const CallersBytes& lent);
 enum class Lender : uint8_t { kNone, kFile, kMemory };
 
 // The rates of a store's large copies so far. One is missing until there has been such a copy.

@@ -278,8 +278,7 @@ absl::StatusOr<FileRange> SwapFile::OpenPart(const FilePart& part) {
 absl::StatusOr<Slot> SwapFile::Borrow(const CallersBytes& lent, Bytes bytes,
                                       std::string_view owner) {
   const auto* const part = std::get_if<FilePart>(&lent);
-  const auto* const memory = std::get_if<std::span<const std::byte>>(&lent);
-  FileRange range = {.bytes = part != nullptr ? part->bytes : std::ssize(*memory)};
+  FileRange range = {.bytes = SizeOf(lent)};
   if (range.bytes <= 0 || range.bytes > bytes || bytes > kMaxBytes) {
     return absl::InvalidArgumentError(absl::StrCat("cannot take ", range.bytes, " bytes of ",
                                                    part != nullptr ? "a file" : "memory", " for ",
@@ -288,7 +287,8 @@ absl::StatusOr<Slot> SwapFile::Borrow(const CallersBytes& lent, Bytes bytes,
   if (part != nullptr) {
     SPILLWAY_ASSIGN_OR_RETURN(range, OpenPart(*part));
   } else {
-    range.source = std::make_shared<SourceMemory>(memory->data());
+    range.source =
+        std::make_shared<SourceMemory>(std::get<std::span<const std::byte>>(lent).data());
   }
   const std::lock_guard lock(mutex_);
   const Slot slot = {.allocation = ++allocations_, .bytes = bytes};

@@ -281,7 +281,7 @@ absl::Status Borrow(Engine& engine, Entry& entry, const CallersBytes& lent, Tens
     SPILLWAY_RETURN_IF_ERROR(WaitForCopy(entry, MemorySpace::kDisk, Access::kWrite));
   }
   SPILLWAY_RETURN_IF_ERROR(table.BorrowSlot(entry, lent));
-  entry.set_filled(entry.tensor.bytes);
+  if (owner == TensorOwner::kGraph) entry.set_filled(SizeOf(lent));
   entry.NoteWritten(MemorySpace::kDisk, table.Tick());
   engine.demand().Unplace(entry);
   table.FreeSlot(entry, MemorySpace::kHost);

@@ -12,7 +12,9 @@
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <memory>
+#include <span>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -259,6 +261,35 @@ TEST_P(SwapFileTest, AChildKeepsWhatWasMappedWhenItWasForked) {
   EXPECT_EQ(status, 0);
   ASSERT_OK(store->Free(slot));
   EXPECT_EQ(store->stats().pending, 0);
+}
+
+TEST_P(SwapFileTest, BorrowsBytesAtAnyOffsetAndLoadsThemToAnyAddress) {
+  const Data lent = Pattern((2 * kLarge) + 4096, 5);
+  const std::string path = testing::TempDir() + "/lent";
+  std::ofstream(path, std::ios::binary)
+      .write(reinterpret_cast<const char*>(lent.data()), std::ssize(lent));
+  for (const Bytes size : {Bytes{100}, 64 * kKiB, 2 * kLarge}) {
+    // The last of the largest ends with the file, in the middle of a block.
+    for (const auto& [offset, to] :
+         {std::pair(0, 4096), {32, 512}, {32, 544}, {4095, 1}, {4096, 256}}) {
+      const std::span<const std::byte> bytes = std::span(lent).subspan(offset, size);
+      for (const CallersBytes& where :
+           {CallersBytes(FilePart{path, offset, size}), CallersBytes(bytes)}) {
+        const Slot slot = Must(store->Borrow(where, size, ""));
+        std::ranges::fill_n(target.data(), to + size + 1, std::byte{0xee});
+        ASSERT_OK(Must(store->CopyIn(slot, target.data() + to, *in)).Wait());
+        EXPECT_TRUE(std::ranges::equal(bytes, std::span(target.data() + to, size)))
+            << size << " " << offset << " " << to;
+        EXPECT_EQ(target.data()[to - 1], std::byte{0xee});
+        EXPECT_EQ(target.data()[to + size], std::byte{0xee});
+        Data rest(size - 7);
+        ASSERT_OK(store->Read(slot.Part(7, size - 7), rest.data()));
+        EXPECT_TRUE(std::ranges::equal(rest, bytes.subspan(7)));
+        ASSERT_OK(store->Free(slot));
+      }
+    }
+  }
+  EXPECT_EQ(store->stats().peak_reserved, 0);
 }
 
 TEST_P(SwapFileTest, ShortTransfersAreResumed) {

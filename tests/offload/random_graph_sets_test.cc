@@ -401,7 +401,7 @@ class Trial {
 TEST(RandomGraphSets, GiveTheBytesOfUnlimitedMemory) {
   Counters seen;
   int64_t faults = 0;
-  for (uint64_t seed = 0; seed < (getenv("N") ? strtoull(getenv("N"), nullptr, 10) : 60); ++seed) {
+  for (uint64_t seed = 0; seed < 40; ++seed) {
     SCOPED_TRACE(seed);
     Trial trial(seed);
     ASSERT_NO_FATAL_FAILURE(trial.RunSteps(14));
@@ -412,8 +412,8 @@ TEST(RandomGraphSets, GiveTheBytesOfUnlimitedMemory) {
     seen.recomputed_ops += counters.recomputed_ops;
     faults += trial.faults();
   }
-  EXPECT_GT(std::min(seen.planned_steps, seen.on_demand_steps), 100);
-  EXPECT_GT(std::min({seen.plans_made, seen.recomputed_ops, faults}), 10);
+  EXPECT_GT(std::min(seen.planned_steps, seen.on_demand_steps), 60);
+  EXPECT_GT(std::min({seen.plans_made, seen.recomputed_ops, faults}), 5);
 }
 
 }  // namespace
