@@ -378,6 +378,27 @@ TEST_P(SmallGraphTest, ViewsAndInPlaceOpsReachTheRightBytes) {
 
 INSTANTIATE_TEST_SUITE_P(Plans, SmallGraphTest, testing::Bool());
 
+// llama.cpp asks for no rows in a batch that needs no logits.
+TEST(EmptyTensorTest, AStepMayTakeNoRows) {
+  Workshop shop;
+  ggml_context* const context = shop.context();
+  Executor executor(OptionsFor("1MiB"));
+  ggml_tensor* const table = shop.Persistent(executor, 8, 4);
+  std::vector<std::string> sums;
+  for (const int count : {2, 0, 2}) {
+    ggml_tensor* const indices = shop.Indices(std::vector<int32_t>(count, 3));
+    if (count == 0) indices->data = nullptr;
+    ggml_tensor* const sum = ggml_add(context, ggml_get_rows(context, table, indices),
+                                      ggml_get_rows(context, ggml_sqr(context, table), indices));
+    ggml_cgraph* const graph = shop.GraphOf({sum});
+    if (sums.empty()) executor.Reserve(graph);
+    executor.Compute(graph);
+    sums.push_back(BytesOf(executor, sum));
+  }
+  EXPECT_EQ(sums[1], "");
+  EXPECT_TRUE(sums[0] == sums[2]);
+}
+
 TEST(MisuseTest, ErrorsNameTheTensor) {
   Workshop shop;
   ggml_context* const context = shop.context();
