@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <span>
 #include <vector>
 
 #include "base/bytes.h"
@@ -17,10 +16,11 @@ constexpr Bytes kMostBatchBytes = 4 * kMiB;
 
 }  // namespace
 
-absl::Status Gather(Engine& engine, Entry& table, std::span<const ByteRange> parts, std::byte* to,
-                    Stream* stream) {
+absl::Status Gather(Engine& engine, const Gathering& lookup, Stream* stream) {
+  Entry& table = *lookup.table;
+  std::byte* to = lookup.to;
   if (stream == nullptr && engine.table().device().host_addressable()) {
-    return ReadParts(engine, table, parts, to);
+    return ReadParts(engine, table, lookup.parts, to);
   }
   Stream& upload = stream != nullptr ? *stream : engine.table().direct_stream();
   std::vector<ByteRange> batch;
@@ -34,7 +34,7 @@ absl::Status Gather(Engine& engine, Entry& table, std::span<const ByteRange> par
     batch_bytes = 0;
     return upload.Synchronize();
   };
-  for (ByteRange rest : parts) {
+  for (ByteRange rest : lookup.parts) {
     while (rest.bytes() > 0) {
       const Bytes count = std::min(rest.bytes(), kMostBatchBytes - batch_bytes);
       batch.push_back(ByteRange::At(rest.begin, count));

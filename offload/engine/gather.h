@@ -5,7 +5,7 @@
 #define SPILLWAY_OFFLOAD_ENGINE_GATHER_H_
 
 #include <cstddef>
-#include <span>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "base/byte_range.h"
@@ -15,10 +15,15 @@
 
 namespace spillway::offload {
 
-// `to` is on the device, and is free once `stream`, if there is one, has caught up. It blocks until
-// the parts have arrived, and takes the engine's lock itself.
-absl::Status Gather(Engine& engine, Entry& table, std::span<const ByteRange> parts, std::byte* to,
-                    Stream* stream);
+struct Gathering {
+  Entry* table = nullptr;
+  std::vector<ByteRange> parts;
+  std::byte* to = nullptr;  // On the device.
+};
+
+// `to` is free once `stream`, if there is one, has caught up. It blocks until the parts have
+// arrived, and takes the engine's lock itself.
+absl::Status Gather(Engine& engine, const Gathering& lookup, Stream* stream);
 
 }  // namespace spillway::offload
 

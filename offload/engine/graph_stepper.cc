@@ -1,7 +1,5 @@
 #include "offload/engine/graph_stepper.h"
 
-#include <algorithm>
-#include <cstddef>
 #include <memory>
 #include <optional>
 #include <span>
@@ -50,10 +48,9 @@ GraphStepper::GraphStepper(std::shared_ptr<SharedTensors> shared, Translation tr
       shared_(std::move(shared)),
       entries_(std::move(entries)),
       plan_(graph_),
-      parts_(translation_.given()),
+      parts_(translation_, entries_),
       pins_(graph_->tensors.size()),
-      duties_(graph_->ops.size()),
-      first_places_(translation_.given().ops.size(), graph_->ops.next_id()) {
+      duties_(graph_->ops.size()) {
   const Liveness liveness(*graph_);
   for (const TensorId id : graph_->tensors.ids()) {
     const Tensor& tensor = graph_->tensors[id];
@@ -61,10 +58,6 @@ GraphStepper::GraphStepper(std::shared_ptr<SharedTensors> shared, Translation tr
     if (tensor.kind == TensorKind::kOutput) outputs_.Add(entries_[id]);
     if (tensor.changed_bytes && !entries_[id]->has_value()) entries_[id]->set_filled(0);
     NoteDuties(id, liveness);
-  }
-  for (const OpIndex place : graph_->ops.ids()) {
-    OpIndex& first = first_places_[translation_.order()[place]];
-    first = std::min(first, place);
   }
 }
 
@@ -148,22 +141,15 @@ absl::Status GraphStepper::SetSize(TensorId tensor, Bytes bytes) {
   SPILLWAY_LOCK_OR_RETURN(engine());
   if (engine().in_step())
     return absl::FailedPreconditionError("a size cannot change during a step");
-  if (!IsPersistent(graph_->tensors[tensor].kind)) return parts_.SetSize(tensor, bytes);
-  SPILLWAY_RETURN_IF_ERROR(parts_.CheckSize(tensor, bytes));
-  entries_[tensor]->set_filled(std::min(entries_[tensor]->filled(), bytes));
-  return absl::OkStatus();
+  return parts_.SetSize(tensor, bytes);
 }
 
 absl::Status GraphStepper::SetParts(OpIndex op, TensorId tensor, std::span<const ByteRange> parts) {
   SPILLWAY_RETURN_IF_ERROR(CheckOp(op));
   SPILLWAY_RETURN_IF_ERROR(EntriesOf(tensor).status());
   SPILLWAY_LOCK_OR_RETURN(engine());
-  if (engine().in_step() && shared_->last_stepper() == this &&
-      first_places_[op] < engine().next_op()) {
-    return absl::FailedPreconditionError(
-        absl::StrCat(Describe(translation_.given(), op), " has begun already in this step"));
-  }
-  return parts_.SetParts(op, tensor, parts);
+  const bool stepping = engine().in_step() && shared_->last_stepper() == this;
+  return parts_.SetParts(op, tensor, parts, stepping ? engine().next_op() : OpIndex(0));
 }
 
 absl::Status GraphStepper::PrepareValues() {
@@ -181,21 +167,11 @@ absl::Status GraphStepper::PrepareValues() {
   return absl::OkStatus();
 }
 
-void GraphStepper::ApplySizes() {
-  for (const std::shared_ptr<Entry>& entry : transient_) entry->set_filled(entry->tensor.bytes);
-  for (auto [id, rest] : parts_.sizes()) {
-    for (const TensorId piece : translation_.PiecesOf(id)) {
-      entries_[piece]->set_filled(std::min(rest, graph_->tensors[piece].bytes));
-      rest -= entries_[piece]->filled();
-    }
-  }
-}
-
 absl::Status GraphStepper::BeginStep(Stream* stream) {
   SPILLWAY_LOCK_OR_RETURN(engine());
   SPILLWAY_RETURN_IF_ERROR(engine().CheckCanBeginStep(stream));
   SPILLWAY_RETURN_IF_ERROR(PrepareValues());
-  ApplySizes();
+  parts_.BeginStep();
   Table& table = engine().table();
   if (self_planner_) {
     if (const absl::Status status = self_planner_->PlanIfDue(table, entries_, plan_);
@@ -223,31 +199,7 @@ void GraphStepper::LookAheadTo(OpIndex place) {
   engine().lookahead()->Reach(graph_->ops[place].name, graph_->ops[place], entries_);
 }
 
-void GraphStepper::NoteWrites(OpIndex place, std::span<const Version> before) {
-  const Op& op = graph_->ops[place];
-  for (size_t write = 0; write < op.writes.size(); ++write) {
-    const TensorId id = op.writes[write];
-    Entry& entry = *entries_[id];
-    const bool persistent = IsPersistent(entry.tensor.kind);
-    const std::vector<ByteRange>* const parts = parts_.PartsOf(translation_.order()[place], id);
-    if (parts == nullptr) {
-      if (persistent) entry.FillTo(entry.tensor.bytes);
-      continue;
-    }
-    for (const ByteRange part : *parts) {
-      if (persistent) entry.FillTo(part.end);
-    }
-    // The parts of a tensor that is cut into pieces do not count from the start of each.
-    const bool whole = entry.tensor.bytes == translation_.given().tensors[id].bytes;
-    const bool listed_before =
-        std::ranges::find(op.writes, id) < op.writes.begin() + static_cast<ptrdiff_t>(write);
-    if (whole && !listed_before && std::ranges::count(op.reads, id) > 0) {
-      entry.NoteChangedParts(before[write], *parts);
-    }
-  }
-}
-
-absl::StatusOr<Operands> GraphStepper::OpenOp(OpIndex op) {
+absl::StatusOr<Operands> GraphStepper::OpenOp(OpIndex op, std::vector<Gathering>& lookups) {
   SPILLWAY_LOCK_OR_RETURN(engine());
   SPILLWAY_RETURN_IF_ERROR(CheckNoOtherStep());
   SPILLWAY_RETURN_IF_ERROR(engine().CheckBetweenOps());
@@ -259,11 +211,9 @@ absl::StatusOr<Operands> GraphStepper::OpenOp(OpIndex op) {
     return absl::FailedPreconditionError(
         absl::StrCat("op ", op, " cannot begin: ", DescribeAt(next), " comes next"));
   }
-  SPILLWAY_RETURN_IF_ERROR(parts_.CheckLookups(op));
   SPILLWAY_RETURN_IF_ERROR(engine().Settle());
   KillValuesOfLastOp();
-  absl::InlinedVector<Version, 4> before;
-  for (const TensorId id : graph_->ops[next].writes) before.push_back(entries_[id]->latest());
+  SPILLWAY_RETURN_IF_ERROR(parts_.BeforeOp(next));
   if (engine().follower() == nullptr && !steered_) LookAheadTo(next);
   const OpDuties& duties = duties_[next];
   SPILLWAY_ASSIGN_OR_RETURN(const Operands operands,
@@ -271,34 +221,18 @@ absl::StatusOr<Operands> GraphStepper::OpenOp(OpIndex op) {
   for (const TensorId id : duties.pins_starting) {
     pins_[id] = Claim::OnCopy(*entries_[id], MemorySpace::kDevice);
   }
-  NoteWrites(next, before);
+  lookups = parts_.NoteBegun(next, operands);
   if (self_planner_) self_planner_->BeginOp();
   return translation_.ForExecutor(operands, addresses_);
 }
 
-// The op's parts cannot change now that it has begun, so they are read without the lock.
-absl::Status GraphStepper::LookUp(const Operands& operands) {
-  const Op& op = translation_.given().ops[operands.op];
-  for (const Lookup& lookup : op.lookups) {
-    const auto write = std::ranges::find(op.writes, lookup.into) - op.writes.begin();
-    std::span<const ByteRange> parts;
-    {
-      SPILLWAY_LOCK_OR_RETURN(engine());
-      parts = *parts_.PartsOf(operands.op, lookup.table);
-      Bytes bytes = 0;
-      for (const ByteRange part : parts) bytes += part.bytes();
-      entries_[lookup.into]->FillTo(std::min(bytes, entries_[lookup.into]->tensor.bytes));
-    }
-    SPILLWAY_RETURN_IF_ERROR(Gather(engine(), *entries_[lookup.table], parts,
-                                    static_cast<std::byte*>(operands.writes[write]),
-                                    operands.stream));
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<Operands> GraphStepper::BeginOp(OpIndex op) {
-  SPILLWAY_ASSIGN_OR_RETURN(const Operands operands, OpenOp(op));
-  const absl::Status status = LookUp(operands);
+  std::vector<Gathering> lookups;
+  SPILLWAY_ASSIGN_OR_RETURN(const Operands operands, OpenOp(op, lookups));
+  absl::Status status;
+  for (const Gathering& lookup : lookups) {
+    if (status.ok()) status = Gather(engine(), lookup, operands.stream);
+  }
   if (status.ok()) return operands;
   SPILLWAY_LOCK_OR_RETURN(engine());
   if (engine().in_op()) engine().WithdrawOp();

@@ -16,6 +16,7 @@
 #include "base/byte_range.h"
 #include "base/index.h"
 #include "offload/engine/engine.h"
+#include "offload/engine/gather.h"
 #include "offload/engine/graph_plan.h"
 #include "offload/engine/self_planner.h"
 #include "offload/engine/shared_tensors.h"
@@ -78,12 +79,9 @@ class GraphStepper {
   absl::Status CheckOp(OpIndex op) const;
   absl::Status CheckNoOtherStep() const;
   absl::Status PrepareValues();
-  void ApplySizes();
   void KillValuesOfLastOp();
   void LookAheadTo(OpIndex place);
-  absl::StatusOr<Operands> OpenOp(OpIndex op);
-  void NoteWrites(OpIndex place, std::span<const Version> before);
-  absl::Status LookUp(const Operands& operands);
+  absl::StatusOr<Operands> OpenOp(OpIndex op, std::vector<Gathering>& lookups);
   absl::Status PrepareHint(std::span<const OpIndex> ops);
 
   const Translation translation_;
@@ -100,7 +98,6 @@ class GraphStepper {
   Entries outputs_;
   IndexedVector<TensorId, Claim> pins_;
   IndexedVector<OpIndex, OpDuties> duties_;
-  IndexedVector<OpIndex, OpIndex> first_places_;  // Of the executor's ops.
   std::vector<TensorId> read_from_outside_;
   // Made when a step first runs without a plan.
   std::shared_ptr<const UseOrder> uses_;

@@ -1,6 +1,6 @@
 // What the executor has said of one step beyond its graph: the parts that ops look up or change,
-// and the tensors that are smaller than they were recorded. Tensors and ops have the executor's
-// numbers.
+// and the tensors that are smaller than they were recorded. It tells the entries, so that only
+// those bytes are copied. Needs the engine's lock.
 
 #ifndef SPILLWAY_OFFLOAD_ENGINE_STEP_PARTS_H_
 #define SPILLWAY_OFFLOAD_ENGINE_STEP_PARTS_H_
@@ -13,31 +13,46 @@
 #include "absl/status/status.h"
 #include "base/byte_range.h"
 #include "base/bytes.h"
+#include "base/index.h"
+#include "offload/engine/gather.h"
+#include "offload/engine/translation.h"
+#include "offload/operands.h"
+#include "offload/table/entry.h"
 #include "proto/graph.h"
 
 namespace spillway::offload {
 
 class StepParts {
  public:
-  // The graph outlives it. The calls' tensors and ops are in range.
-  explicit StepParts(const Graph& graph) : graph_(graph) {}
+  // Both outlive it.
+  StepParts(const Translation& translation, const Entries& entries);
 
-  absl::Status SetParts(OpIndex op, TensorId tensor, std::span<const ByteRange> parts);
-  // Null if none were given.
-  const std::vector<ByteRange>* PartsOf(OpIndex op, TensorId tensor) const;
-  // FailedPrecondition if one of the op's lookups has not been given its parts.
-  absl::Status CheckLookups(OpIndex op) const;
-
-  absl::Status CheckSize(TensorId tensor, Bytes bytes) const;
+  // These two take the executor's numbers, which are in range. The ops before `next_place` have
+  // begun.
+  absl::Status SetParts(OpIndex op, TensorId tensor, std::span<const ByteRange> parts,
+                        OpIndex next_place);
   absl::Status SetSize(TensorId tensor, Bytes bytes);
-  const std::map<TensorId, Bytes>& sizes() const { return sizes_; }
 
+  void BeginStep();
+  // Around the engine's beginning of the op at this place. The first fails if a lookup has not been
+  // given its parts, and the second returns the lookups that are now to be carried out.
+  absl::Status BeforeOp(OpIndex place);
+  std::vector<Gathering> NoteBegun(OpIndex place, const Operands& operands);
   void Clear();
 
  private:
-  const Graph& graph_;
+  // Null if none were given.
+  const std::vector<ByteRange>* PartsOf(OpIndex op, TensorId tensor) const;
+  void NoteWrites(OpIndex op);
+
+  const Translation& translation_;
+  const Graph& graph_;  // The executor's.
+  const Entries& entries_;
+  IndexedVector<OpIndex, OpIndex> first_places_;
   std::map<std::pair<OpIndex, TensorId>, std::vector<ByteRange>> parts_;
   std::map<TensorId, Bytes> sizes_;
+  // The values that the op which is beginning changes in parts.
+  std::map<TensorId, Version> changing_;
 };
 
 }  // namespace spillway::offload
