@@ -154,7 +154,8 @@ absl::Status GraphStepper::SetParts(OpIndex op, TensorId tensor, std::span<const
 
 absl::Status GraphStepper::PrepareValues() {
   for (const TensorId id : read_from_outside_) {
-    if (entries_[id]->has_value() || graph_->tensors[id].changed_bytes) continue;
+    const bool starts_empty = graph_->tensors[id].changed_bytes || parts_.IsEmpty(id);
+    if (entries_[id]->has_value() || starts_empty) continue;
     return absl::FailedPreconditionError(
         absl::StrCat(Describe(*graph_, id), " has no value: write it before the step"));
   }

@@ -32,6 +32,7 @@ class StepParts {
   absl::Status SetParts(OpIndex op, TensorId tensor, std::span<const ByteRange> parts,
                         OpIndex next_place);
   absl::Status SetSize(TensorId tensor, Bytes bytes);
+  bool IsEmpty(TensorId tensor) const { return sizes_.contains(tensor) && sizes_.at(tensor) == 0; }
 
   void BeginStep();
   // Around the engine's beginning of the op at this place. The first fails if a lookup has not been

@@ -347,6 +347,17 @@ TEST_F(EmbeddingTest, APlanForOpsWithoutTimesIsMadeAgainFromMeasuredOnes) {
   EXPECT_EQ(Counters().planned_steps, 4);
 }
 
+TEST_F(EmbeddingTest, AnInputOfSizeZeroNeedsNoValueInThatStep) {
+  Create(kTight);
+  Supply(kFile);
+  ASSERT_TRUE(Ok(spillway_runtime_set_size(runtime, kToken, 0)));
+  ASSERT_TRUE(Ok(spillway_runtime_begin_step(runtime, nullptr)));
+  ASSERT_TRUE(Ok(spillway_runtime_abort_step(runtime)));
+  EXPECT_TRUE(Fails(spillway_runtime_begin_step(runtime, nullptr), SPILLWAY_FAILED_PRECONDITION,
+                    "has no value"));
+  ExpectRightTokens(2);
+}
+
 TEST_F(EmbeddingTest, AStepThatFitsIsNotPlanned) {
   Create(kAmple);
   ASSERT_TRUE(Ok(spillway_runtime_plan_itself(runtime, nullptr)));
