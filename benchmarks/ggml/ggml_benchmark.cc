@@ -174,6 +174,8 @@ int main(int argc, char** argv) {
   QCHECK_LE(argc, 2) << "usage: ggml_benchmark [FOLDER]";
   const std::filesystem::path folder = std::filesystem::absolute(argc == 2 ? argv[1] : "/var/tmp");
   QCHECK(std::filesystem::is_directory(folder)) << folder << " is not a folder";
+  // For all the workers. Threads that spin between ops would take the cores from the copies.
+  setenv("OMP_WAIT_POLICY", "passive", /*overwrite=*/0);
   const std::string path = folder / absl::StrFormat("ggml_benchmark_%d.gguf", getpid());
   spillway_ggml::WriteSeededLlama(path, spillway_ggml::kBenchmarkShape, GGML_TYPE_F32, /*seed=*/1);
   const bool same = spillway_ggml::Compare(path);
