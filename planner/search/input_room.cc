@@ -16,6 +16,9 @@ namespace {
 
 // Unless everything fits anyway, inputs get at most one of so many parts of the budget.
 constexpr Bytes kBudgetParts = 32;
+// Where the host is full, an input's room mostly sends as much of something else to the disk. It is
+// then worth only this share of the step.
+constexpr double kLargestLoss = 0.01;
 
 // The room of as many as fit, smallest first.
 Bytes RoomOfSmallest(std::vector<Bytes> rooms, Bytes limit) {
@@ -42,10 +45,14 @@ class InputRoom {
     // Which other inputs lose the host's room to other tensors shows only in a plan.
     const std::vector<Bytes> found = OnDisk(**plan);
     if (found.size() <= expected.size()) return *std::move(plan);
-    const Bytes unused =
-        AlignDown(budget_) - Simulate(graph_, **plan, options_.hardware).arena_bytes;
-    std::optional<absl::StatusOr<Plan>> roomier = WithRoomFor(found, unused);
-    return *std::move(roomier ? roomier : plan);
+    const Prediction first = Simulate(graph_, **plan, options_.hardware);
+    std::optional<absl::StatusOr<Plan>> roomier =
+        WithRoomFor(found, AlignDown(budget_) - first.arena_bytes);
+    if (!roomier || (roomier->ok() && Simulate(graph_, **roomier, options_.hardware).step_us >
+                                          (1 + kLargestLoss) * first.step_us)) {
+      return *std::move(plan);
+    }
+    return *std::move(roomier);
   }
 
  private:

@@ -102,7 +102,8 @@ void StoreChoice::ListStays(const SequenceLiveness& liveness, const Evicted& evi
 }
 
 // Each pass lets a copy wait longer for its queue. If the disk cannot keep up with the ops, later
-// passes pretend that the step is longer, so that the load stays even. The last takes any tensor.
+// passes pretend that the step is longer, so that the load stays even. The last takes any tensor
+// but the tiny inputs, which the executor would have to write in every step for next to no room.
 void StoreChoice::SendToDisk(const SequenceLiveness& liveness, MemoryProfile& on_host) {
   const StoreParameters& parameters = problem_->parameters().stores;
   const Bytes budget = *problem_->options().host_budget_bytes;
@@ -114,7 +115,12 @@ void StoreChoice::SendToDisk(const SequenceLiveness& liveness, MemoryProfile& on
   }
   std::ranges::stable_sort(stays_, std::greater(), &Stay::slack);
   const int64_t last_pass = parameters.waiting_passes + parameters.stretching_passes;
-  for (int64_t pass = 0; pass <= last_pass && on_host.Peak() > budget; ++pass) {
+  const auto is_tiny_input = [&](TensorId tensor) {
+    constexpr Bytes kHostParts = 1024;
+    return problem_->kind(tensor) == TensorKind::kInput &&
+           problem_->room(tensor) <= budget / kHostParts;
+  };
+  for (int64_t pass = 0; pass <= last_pass + 1 && on_host.Peak() > budget; ++pass) {
     const int64_t stretches = pass - parameters.waiting_passes;
     const Ticks wait = (step / parameters.periods) << std::min(pass, parameters.waiting_passes);
     // Where the disk is the limit anyway, a value that needs no write is cheap however soon it is
@@ -134,6 +140,7 @@ void StoreChoice::SendToDisk(const SequenceLiveness& liveness, MemoryProfile& on
     };
     for (const Stay& stay : stays_) {
       if (on_host.Peak() <= budget) return;
+      if (pass <= last_pass && is_tiny_input(stay.tensor)) continue;
       if (stores_[stay.tensor] == Store::kDisk || (pass < last_pass && !has_time(stay)) ||
           on_host.Max(stay.after, stay.before) <= budget) {
         continue;

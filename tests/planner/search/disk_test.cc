@@ -197,7 +197,8 @@ Bytes RoomLeft(Graph graph, std::initializer_list<Bytes> inputs, PlanOptions opt
 Graph SmallWeights() {
   Graph graph;
   for (int weight = 0; weight < 256; ++weight) {
-    graph.ops.Add({.reads = {graph.tensors.Add({"w", kKiB, TensorKind::kParameter})}});
+    graph.ops.Add(
+        {.reads = {graph.tensors.Add({"w", kKiB, TensorKind::kParameter})}, .time_us = 1000});
   }
   return graph;
 }
@@ -216,6 +217,15 @@ TEST(InputRoomTest, IsNotLeftWithoutADiskOrAtTheLeastBudget) {
   EXPECT_LT(RoomLeft(SmallWeights(), {2 * kKiB}, {.budget_bytes = 128 * kKiB}), 2 * kKiB);
   const Graph large = {.tensors = {{"w", kMiB, TensorKind::kParameter}}, .ops = {MakeOp({0}, {})}};
   EXPECT_EQ(RoomLeft(large, {kKiB}, OnDisk(kMiB + kKiB)), 0);
+}
+
+TEST(InputRoomTest, ATinyInputKeepsItsPlaceOnAFullHost) {
+  const Graph graph = Decoder::Make({});
+  PlanOptions options = OnDisk(200 * kMiB, 100 * kMiB);
+  options.effort = 0.02;
+  const Plan plan = Planned(graph, options).plan();
+  ASSERT_FALSE(plan.starts_on_disk.empty());
+  for (const TensorId id : plan.starts_on_disk) EXPECT_TRUE(IsPersistent(graph.tensors[id].kind));
 }
 
 TEST(InputRoomTest, IsLeftForAnInputThatLosesTheHostToAnother) {
