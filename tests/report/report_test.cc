@@ -155,6 +155,19 @@ TEST_F(TraceTest, EachWaitIsAnArrowForwardInTimeBetweenTwoTracks) {
   }
 }
 
+TEST(TraceOfPartsTest, ACopyShowsTheBytesThatItCopies) {
+  const Graph graph = RandomGraph(3, {.ops = 40, .training = true, .parts = 1});
+  const Plan plan = RandomPlan(3, graph);
+  const Value trace = Parse(RenderTrace(graph, plan, SimulateTimeline(graph, plan, {}), ""));
+  double shown = 0;
+  for (const Value& slice : EventsOf(trace, "X")) {
+    const Value& arguments = At(slice, "args");
+    if (arguments.struct_value().fields().contains("bytes")) shown += Number(arguments, "bytes");
+  }
+  const Prediction step = Simulate(graph, plan, {});
+  EXPECT_EQ(shown, static_cast<double>(step.h2d_bytes + step.d2h_bytes + step.moved_bytes));
+}
+
 TEST_F(TraceTest, MemoryStaysWithinTheBudget) {
   double most = 0;
   for (const Value& counter : EventsOf(trace_, "C")) {
