@@ -213,11 +213,8 @@ void Executor::Prepare(const Step& step, Recording& recording) {
     const int32_t number = recording.numbers[i];
     if (tensor.persistent() || number < 0) continue;
     Check(spillway_runtime_set_size(runtime, number, tensor.bytes));
-    if (tensor.kind != SPILLWAY_KIND_INPUT) continue;
-    // It takes a byte to give a value to an input that is empty only in this step.
-    const int64_t bytes =
-        tensor.bytes == 0 && recording.outline.tensors[i].bytes > 0 ? 1 : tensor.bytes;
-    Check(spillway_runtime_write(runtime, number, 0, InputData(step.owner(i)), bytes));
+    if (tensor.kind != SPILLWAY_KIND_INPUT || tensor.bytes == 0) continue;
+    Check(spillway_runtime_write(runtime, number, 0, InputData(step.owner(i)), tensor.bytes));
   }
   for (int i = 0; i < std::ssize(outline.ops); ++i) {
     const Outline::Op& op = outline.ops[i];

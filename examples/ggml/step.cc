@@ -81,7 +81,6 @@ std::string Describe(const ggml_tensor* tensor) {
 
 const char* InputData(const ggml_tensor* tensor) {
   const ggml_tensor* const owner = OwnerOf(tensor);
-  if (ggml_is_empty(owner)) return "";
   if (owner->data == nullptr) {
     throw std::invalid_argument(Describe(owner) + " is an input, but has no data");
   }

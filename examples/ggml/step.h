@@ -87,7 +87,7 @@ class Step {
   std::unordered_map<const ggml_tensor*, int> indexes_;
 };
 
-// The data of an input, or of a view of one. Throws if it has none, unless it is empty.
+// The data of an input, or of a view of one. Throws if it has none.
 const char* InputData(const ggml_tensor* tensor);
 
 // As in `tensor "inp_pos"`, for messages.
