@@ -95,7 +95,10 @@ absl::Status StandInExecutor::Launch(const Operands& operands) {
   if (!operands.repeat && operands.first_row == 0) {
     seeds.clear();
     for (const TensorId id : op.reads) seeds.push_back(seeds_[id]);
-    for (const TensorId id : op.writes) seeds_[id] = random_.Next();
+    for (const TensorId id : op.writes) {
+      // A pattern cannot change in parts, so such a tensor is written with the bytes that it has.
+      if (!graph_.tensors[id].changed_bytes) seeds_[id] = random_.Next();
+    }
     for (const TensorId id : op.writes) seeds.push_back(seeds_[id]);
   }
   auto seed = seeds.begin();
@@ -103,12 +106,13 @@ absl::Status StandInExecutor::Launch(const Operands& operands) {
     std::vector<PatternRange> made;
     made.reserve(ids.size());
     for (const TensorId id : ids) {
-      PatternRange& range =
-          made.emplace_back(addresses[made.size()], graph_.tensors[id].bytes, *seed++, id.value());
+      PatternRange& range = made.emplace_back(addresses[made.size()],
+                                              SwapInBytes(graph_.tensors[id]), *seed++, id.value());
       if (operands.row_count == 0 || std::ranges::count(op.whole_reads, id) > 0) continue;
-      const Bytes row_bytes = range.bytes / op.rows;
+      const Bytes row_bytes = graph_.tensors[id].bytes / op.rows;
       range.seed = PatternWord(range.seed, row_bytes * operands.first_row / 8);
-      range.bytes = row_bytes * operands.row_count;
+      range.bytes = std::clamp<Bytes>(range.bytes - (row_bytes * operands.first_row), 0,
+                                      row_bytes * operands.row_count);
     }
     return made;
   };
@@ -153,7 +157,7 @@ absl::Status StandInExecutor::LaunchOnHost(StandInOp op, Stream* stream) {
 
 absl::Status StandInExecutor::Supply(Runtime& runtime, TensorId tensor) {
   const uint64_t seed = random_.Next();
-  const Bytes bytes = graph_.tensors[tensor].bytes;
+  const Bytes bytes = SwapInBytes(graph_.tensors[tensor]);
   for (Bytes offset = 0; offset == 0 || offset < bytes; offset += kChunkBytes) {
     chunk_.resize(static_cast<size_t>(std::min(bytes - offset, kChunkBytes)));
     Fill({chunk_.data(), std::ssize(chunk_), PatternWord(seed, offset / 8)});
@@ -175,6 +179,18 @@ absl::Status StandInExecutor::SupplyInputs(Runtime& runtime) {
     if (graph_.tensors[id].kind == TensorKind::kInput)
       SPILLWAY_RETURN_IF_ERROR(Supply(runtime, id));
   }
+  for (const OpIndex index : graph_.ops.ids()) {
+    const Op& op = graph_.ops[index];
+    // The kernel writes a lookup's result itself.
+    for (const Lookup& lookup : op.lookups) {
+      SPILLWAY_RETURN_IF_ERROR(runtime.SetParts(index, lookup.table, {}));
+    }
+    for (const TensorId id : op.writes) {
+      if (!graph_.tensors[id].changed_bytes || std::ranges::count(op.reads, id) == 0) continue;
+      const ByteRange changed = {0, SwapOutBytes(graph_.tensors[id])};
+      SPILLWAY_RETURN_IF_ERROR(runtime.SetParts(index, id, {&changed, 1}));
+    }
+  }
   return absl::OkStatus();
 }
 
@@ -189,7 +205,7 @@ absl::Status StandInExecutor::CheckKernels(Stream& stream) {
 }
 
 absl::Status StandInExecutor::CheckValue(Runtime& runtime, TensorId tensor) {
-  const Bytes bytes = graph_.tensors[tensor].bytes;
+  const Bytes bytes = SwapInBytes(graph_.tensors[tensor]);
   for (Bytes offset = 0; offset < bytes; offset += kChunkBytes) {
     chunk_.resize(static_cast<size_t>(std::min(bytes - offset, kChunkBytes)));
     SPILLWAY_RETURN_IF_ERROR(runtime.Read(tensor, chunk_, offset));

@@ -49,7 +49,11 @@ absl::Status CheckOptions(const RunOptions& options) {
 
 Graph Shrink(Graph graph, int64_t factor) {
   const auto shrink = [factor](Bytes& bytes) { bytes = (bytes + factor - 1) / factor; };
-  for (Tensor& tensor : graph.tensors) shrink(tensor.bytes);
+  for (Tensor& tensor : graph.tensors) {
+    shrink(tensor.bytes);
+    if (tensor.changed_bytes) shrink(*tensor.changed_bytes);
+    if (tensor.filled_bytes) shrink(*tensor.filled_bytes);
+  }
   // Rows get narrower where they can, and otherwise fewer.
   for (Op& op : graph.ops) {
     if (op.rows == 0) continue;
@@ -164,12 +168,6 @@ absl::Status RunSteps(Runtime& runtime, StandInExecutor& executor, Stream& strea
   return absl::OkStatus();
 }
 
-// A stand-in kernel writes a lookup's result itself.
-Graph WithoutLookups(Graph graph) {
-  for (Op& op : graph.ops) op.lookups.clear();
-  return graph;
-}
-
 absl::StatusOr<RunResult> Execute(Device& device, const Graph& graph,
                                   const MemOffloadStrategy& strategy, const PlanOptions& shrunk,
                                   const RunOptions& options) {
@@ -181,10 +179,9 @@ absl::StatusOr<RunResult> Execute(Device& device, const Graph& graph,
   const MemoryOptions memory = MemoryFor(options, shrunk, arena_bytes);
   const auto recorder = options.trace ? std::make_unique<StepRecorder>() : nullptr;
   SPILLWAY_ASSIGN_OR_RETURN(const std::unique_ptr<Runtime> runtime,
-                            options.on_demand
-                                ? Runtime::CreateOnDemand(device, WithoutLookups(graph), memory)
-                                : Runtime::Create(device, WithoutLookups(graph), strategy.plan(),
-                                                  {memory, executor->kernel()}));
+                            options.on_demand ? Runtime::CreateOnDemand(device, graph, memory)
+                                              : Runtime::Create(device, graph, strategy.plan(),
+                                                                {memory, executor->kernel()}));
   if (recorder) AttachProbe(*runtime, [&recorder](const Probe& probe) { recorder->Note(probe); });
   RunResult result = {.device_name = device.name(),
                       .budget_bytes = shrunk.budget_bytes,

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/status_macros.h"
+#include "proto/slices.h"
 
 namespace spillway {
 namespace {
@@ -63,8 +64,18 @@ absl::StatusOr<MeasuredStep> StepRecorder::Finish(const Graph& graph, const Plan
   step.times.resize(plan.events.size());
   // The records are the plan's events that take time, in order.
   auto record = records_.begin();
+  const PlannedGraph planned(graph, plan);
+  const auto is_of_input = [&](const PlanEvent& event, EventType type) {
+    return event.type == type && (*planned).tensors[event.tensor].kind == TensorKind::kInput;
+  };
   for (const EventIndex index : plan.events.ids()) {
     if (!QueueOf(plan.events[index])) continue;
+    // An input that came straight to the device is not loaded, though it may be moved.
+    const auto differs = [&] {
+      return record != records_.end() && record->event != plan.events[index];
+    };
+    while (differs() && is_of_input(record->event, EventType::kMove)) ++record;
+    if (differs() && is_of_input(plan.events[index], EventType::kSwapIn)) continue;
     if (record == records_.end() || record->event != plan.events[index]) {
       return absl::InternalError("the step left its plan, so it has no trace");
     }

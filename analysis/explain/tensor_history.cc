@@ -139,7 +139,11 @@ class Follower {
                          : input      ? "an input arrives there for each step"
                                       : "it has no value until an op writes it";
     const std::optional<Position> use = program_.NextUse(id_, -1);
-    Add(Happening::kStarts, 0, use ? reason : "no op uses it").time = {};
+    const bool looked_up = absl::c_any_of(graph_.ops, [this](const Op& op) {
+      return std::ranges::count(op.lookups, id_, &Lookup::table) > 0;
+    });
+    const char* unused = looked_up ? "ops only look parts of it up" : "no op uses it";
+    Add(Happening::kStarts, 0, use ? reason : unused).time = {};
   }
 
   void Visit(Position at) {

@@ -51,6 +51,7 @@ const std::shared_ptr<const Program>& GraphPlan::ProgramFor(const Table& table,
   borrowed_ = std::move(borrowed);
   Program program = Compile(graph_, Fitted(table, entries));
   program.keeps_disk_slots = table.has_swap_file() && table.options().swap_file->limit == kMaxBytes;
+  program.keeps_bystanders = true;
   program.predicted_step_us = predicted_step_us_;
   program_ = std::make_shared<const Program>(std::move(program));
   return program_;

@@ -1,5 +1,6 @@
 #include "offload/engine/graph_stepper.h"
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <span>
@@ -58,6 +59,16 @@ GraphStepper::GraphStepper(std::shared_ptr<SharedTensors> shared, Translation tr
     if (tensor.kind == TensorKind::kOutput) outputs_.Add(entries_[id]);
     if (tensor.changed_bytes && !entries_[id]->has_value()) entries_[id]->set_filled(0);
     NoteDuties(id, liveness);
+  }
+  for (const OpIndex place : graph_->ops.ids()) {
+    for (const Lookup& lookup : graph_->ops[place].lookups) {
+      const auto writes_it_first = [&](const TensorUse& use) {
+        return use.writes && use.op < place;
+      };
+      if (std::ranges::none_of(liveness.UsesOf(lookup.table), writes_it_first)) {
+        read_from_outside_.push_back(lookup.table);
+      }
+    }
   }
 }
 

@@ -116,7 +116,8 @@ absl::Status CopyOnHost(Table& table, Entry& entry, MemorySpace space, const Hos
   SPILLWAY_RETURN_IF_ERROR(WaitForCopy(entry, space, copy.access));
   const Slot part = entry.slot(space)->Part(copy.offset, copy.bytes);
   // The first change to the caller's bytes copies them all.
-  const bool copies_all = !copy.reads() && entry.current(space) && table.IsBorrowed(entry);
+  const bool copies_all = !copy.reads() && copy.bytes < entry.tensor.bytes &&
+                          entry.current(space) && table.IsBorrowed(entry);
   if (copy.reads()) {
     SPILLWAY_RETURN_IF_ERROR(table.store(space).Read(part, copy.to));
   } else if (entry.current(space)) {
@@ -126,8 +127,10 @@ absl::Status CopyOnHost(Table& table, Entry& entry, MemorySpace space, const Hos
     entry.NoteCopy(space, kNoValue);
     SPILLWAY_RETURN_IF_ERROR(table.store(space).Write(part, copy.from));
   }
-  if (space == MemorySpace::kDisk)
+  if (space == MemorySpace::kDisk) {
+    if (copies_all) table.NoteDiskAccess(entry, Access::kRead, entry.tensor.bytes);
     table.NoteDiskAccess(entry, copy.access, copies_all ? entry.tensor.bytes : copy.bytes);
+  }
   return absl::OkStatus();
 }
 

@@ -36,6 +36,10 @@ absl::Status StepParts::SetParts(OpIndex op, TensorId tensor, std::span<const By
   if (!looks_up && std::ranges::count(user.writes, tensor) == 0) {
     return Invalid(Describe(graph_, op), " neither writes nor looks up ", Describe(graph_, tensor));
   }
+  if (std::ranges::count(user.lookups, tensor, &Lookup::into) > 0) {
+    return Invalid(Describe(graph_, tensor),
+                   " takes the rows of a lookup: set the parts of its table");
+  }
   if (!looks_up && IsPersistent(whole.kind) && std::ranges::count(user.reads, tensor) == 0) {
     return Invalid(Describe(graph_, op), " was recorded as overwriting all of ",
                    Describe(graph_, tensor), ", and so cannot write only parts");

@@ -1,15 +1,21 @@
 #include "offload/plan/fitted_plan.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <functional>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 #include "base/index.h"
+#include "offload/plan/input_arrival.h"
 #include "proto/liveness.h"
 
 namespace spillway::offload {
 namespace {
+
+// Each takes a few passes over the plan, so only the largest inputs get one.
+constexpr size_t kMostArrivals = 64;
 
 using Flags = IndexedVector<TensorId, bool>;
 
@@ -99,6 +105,12 @@ Plan FitPlan(const Graph& graph, Plan plan, const Circumstances& circumstances) 
                          std::ranges::count(plan.slots, Store::kDisk, &PlannedSlot::store) == 0;
   SendToDisk(graph, sends_all ? Flags(graph.tensors.size(), true) : borrowed, plan);
   UseSpareRoom(graph, borrowed, circumstances.arena_bytes, plan);
+  std::vector<TensorId> inputs = plan.starts_on_disk;
+  std::erase_if(inputs, [&](TensorId id) { return IsPersistent(graph.tensors[id].kind); });
+  std::ranges::stable_sort(inputs, std::greater(),
+                           [&](TensorId id) { return graph.tensors[id].bytes; });
+  inputs.resize(std::min(inputs.size(), kMostArrivals));
+  for (const TensorId id : inputs) LetInputArrive(graph, id, circumstances.arena_bytes, plan);
   return plan;
 }
 

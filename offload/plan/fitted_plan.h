@@ -1,5 +1,6 @@
 // Fits a plan to what only the runtime knows: where tensors really lie, and what room is left over.
-// The result runs the same ops at the same addresses, so it is as valid as the plan was.
+// The result runs the same ops on the same values. Its inputs may be residents, so it is no plan
+// for the verifier or a file.
 
 #ifndef SPILLWAY_OFFLOAD_PLAN_FITTED_PLAN_H_
 #define SPILLWAY_OFFLOAD_PLAN_FITTED_PLAN_H_
@@ -24,7 +25,8 @@ struct Circumstances {
 //  - borrowed tensors come from the disk's store, which reads them where they lie;
 //  - if the plan knows no disk and there is nothing else, so do all the others;
 //  - inputs that would pass through the disk, and then persistent tensors that would only rest
-//    there, are residents of the arena's unused end for as far as that reaches.
+//    there, are residents of the arena's unused end for as far as that reaches;
+//  - the other such inputs arrive in room that is free between steps, if there is any.
 Plan FitPlan(const Graph& graph, Plan plan, const Circumstances& circumstances);
 
 }  // namespace spillway::offload

@@ -69,10 +69,17 @@ absl::StatusOr<std::unique_ptr<PlanFollower>> PlanFollower::Enter(
   if (status.ok()) status = follower->queues_.ReserveEvents();
   if (status.ok()) status = follower->JoinPendingWork();
   follower->entering_ahead_ = false;
-  if (status.ok()) return follower;
+  if (status.ok()) {
+    for (const std::shared_ptr<Entry>& entry : follower->bystanders_) {
+      follower->claims_on_bystanders_.emplace_back(*entry, ClaimKind::kPlanned);
+    }
+    return follower;
+  }
   follower->shared_slots_.Dissolve();
   follower->claims_.clear();
   for (const std::shared_ptr<Entry>& entry : follower->step_.entries) {
+    // Steps on demand may need all the room that the disk has.
+    if (!entry->current(MemorySpace::kDisk)) table.FreeSlot(*entry, MemorySpace::kDisk);
     demand.RemoveIfUnwanted(*entry);
   }
   demand.Sweep();
@@ -109,10 +116,39 @@ absl::Status PlanFollower::ClearArena() {
       staying.insert(&entry);
     }
   }
-  for (const Arena::Tenant& tenant : demand_.tenants()) {
-    if (!staying.contains(tenant.entry)) SPILLWAY_RETURN_IF_ERROR(demand_.Evict(*tenant.entry));
-  }
+  SPILLWAY_RETURN_IF_ERROR(ClearOutBut(staying));
   return MoveResidents(std::move(misplaced));
+}
+
+absl::Status PlanFollower::ClearOutBut(const absl::flat_hash_set<const Entry*>& staying) {
+  absl::flat_hash_set<const Entry*> own;
+  if (program_->keeps_bystanders) {
+    for (const std::shared_ptr<Entry>& entry : step_.entries) own.insert(entry.get());
+  }
+  std::vector<Entry*> others;
+  for (const Arena::Tenant& tenant : demand_.tenants()) {
+    Entry& entry = *tenant.entry;
+    if (staying.contains(&entry)) continue;
+    if (program_->keeps_bystanders && !own.contains(&entry) && IsPersistent(entry.tensor.kind)) {
+      others.push_back(&entry);
+    } else {
+      SPILLWAY_RETURN_IF_ERROR(demand_.Evict(entry));
+    }
+  }
+  // Those that would have to be written get the room first.
+  std::ranges::stable_partition(others, [](const Entry* entry) { return !entry->stored(); });
+  for (Entry* const entry : others) {
+    Confirm(*entry, MemorySpace::kDevice).IgnoreError();
+    if (entry->range()->begin < program_->arena_bytes) {
+      SPILLWAY_RETURN_IF_ERROR(demand_.MoveAside(*entry, {0, program_->arena_bytes}).status());
+    }
+    if (entry->range()->begin >= program_->arena_bytes) {
+      bystanders_.Add(table_.Share(*entry));
+    } else {
+      SPILLWAY_RETURN_IF_ERROR(demand_.Evict(*entry));
+    }
+  }
+  return absl::OkStatus();
 }
 
 // Spares them the way through the disk. Of those that block each other, the stored ones leave
@@ -170,6 +206,12 @@ absl::Status PlanFollower::LoadResidents() {
   return absl::OkStatus();
 }
 
+// Otherwise it is reserved with the rest, since only one unbroken region can fill a host budget.
+bool PlanFollower::HostSlotWaits(TensorId id) const {
+  return entering_ahead_ && program_->start[id].rests &&
+         program_->host_bytes > *table_.options().host_budget_bytes;
+}
+
 absl::Status PlanFollower::PrepareAllStores(bool first_time) {
   // Those that need no host slot go first, and leave their room to the rest.
   Bytes missing = program_->shared_bytes;
@@ -178,7 +220,7 @@ absl::Status PlanFollower::PrepareAllStores(bool first_time) {
     Entry& entry = *step_.entries[id];
     if (!program_->start[id].slot[MemorySpace::kHost]) {
       SPILLWAY_RETURN_IF_ERROR(PrepareStores(id));
-    } else {
+    } else if (!HostSlotWaits(id)) {
       (entry.has_room_in(MemorySpace::kHost) ? reserved : missing) += AlignUp(entry.tensor.bytes);
     }
   }
@@ -215,8 +257,8 @@ absl::Status PlanFollower::PrepareStores(TensorId id) {
   // The plan takes each copy for what the table says it is.
   Confirm(entry, MemorySpace::kDisk).IgnoreError();
   for (const MemorySpace space : kStoreSpaces) {
-    const bool waits = entering_ahead_ && space == MemorySpace::kDisk && !entry.has_value() &&
-                       IsPersistent(entry.tensor.kind);
+    const bool waits = (space == MemorySpace::kDisk ? entering_ahead_ : HostSlotWaits(id)) &&
+                       !entry.has_value() && IsPersistent(entry.tensor.kind);
     if (!start.slot[space] || waits) continue;
     SPILLWAY_RETURN_IF_ERROR(ReserveSlot(table_, entry, space, entry.tensor.bytes));
     // A value that the plan never loads must still end up in one of the plan's own slots.
@@ -374,6 +416,7 @@ std::unique_ptr<Recovery> PlanFollower::Leave() {
   shared_slots_.Dissolve();
   std::vector<std::pair<TensorId, std::shared_ptr<Entry>>> rescued;
   Entries all = step_.entries;
+  for (const std::shared_ptr<Entry>& entry : bystanders_) all.Add(entry);
   for (const DiskWrite& write : queues_.FailedWrites()) {
     if (std::shared_ptr<Entry> entry = Rescue(write)) {
       rescued.emplace_back(write.tensor, entry);
@@ -383,6 +426,7 @@ std::unique_ptr<Recovery> PlanFollower::Leave() {
   demand_.Resume(all, joined);
   // Nothing sweeps until the recovery has claimed what it needs.
   claims_.clear();
+  claims_on_bystanders_.clear();
   return std::make_unique<Recovery>(table_, demand_, std::move(step_), rescued);
 }
 

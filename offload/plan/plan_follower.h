@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "base/byte_range.h"
@@ -37,8 +38,8 @@ class PlanFollower {
   // Page-locking is slow, and undoing it waits for the device. So the host pool is cut to size only
   // the `first_time`, and keeps what programs that take turns need.
   //
-  // `ahead` of a step, a persistent tensor without a value gets no slot on the disk yet, since it
-  // may turn out to lie with the caller.
+  // `ahead` of a step, a persistent tensor without a value gets no slot on the disk yet, nor one
+  // that no event uses, since it may turn out to lie with the caller.
   static absl::StatusOr<std::unique_ptr<PlanFollower>> Enter(Table& table, OnDemand& demand,
                                                              std::shared_ptr<const Program> program,
                                                              const Entries& wanted, bool first_time,
@@ -75,8 +76,10 @@ class PlanFollower {
 
   absl::Status ClearArena();
   absl::Status MoveResidents(std::vector<TensorId> misplaced);
+  absl::Status ClearOutBut(const absl::flat_hash_set<const Entry*>& staying);
   bool IsWorthKeeping(const Entry& entry, MemorySpace space) const;
   absl::Status LoadResidents();
+  bool HostSlotWaits(TensorId id) const;
   absl::Status PrepareAllStores(bool first_time);
   absl::Status PrepareStores(TensorId id);
   absl::Status JoinPendingWork();
@@ -101,6 +104,9 @@ class PlanFollower {
   IndexedVector<TensorId, Claim> claims_;
   // Whether the plan has put a tensor's value from before the step in its range.
   IndexedVector<TensorId, bool> loaded_;
+  // Other programs' tensors that stay in the arena, past this one's part of it.
+  Entries bystanders_;
+  std::vector<Claim> claims_on_bystanders_;
   bool entering_ahead_ = false;
   EventIndex next_event_;
   OperandBuffer operands_;

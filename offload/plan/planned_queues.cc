@@ -101,6 +101,11 @@ absl::Status PlannedQueues::Swap(EventIndex index, Entry& entry) {
 
   Fences after;
   for (const Wait& wait : program_.instructions[index].waits) after.push_back(fences_[wait.event]);
+  if (program_.instructions[index].arrival) {
+    SPILLWAY_ASSIGN_OR_RETURN(fences_[index], SkipCopy(queue, after));
+    entry.hazards(to).NoteWrite(last_copy_[queue] = fences_[index]);
+    return absl::OkStatus();
+  }
   // A wait for one copy stands for all before it in its queue, so it must fail if any of them did.
   if (space == MemorySpace::kDisk) after.push_back(last_copy_[queue]);
   Stream* const stream = space == MemorySpace::kDisk ? nullptr : &table_.stream(queue);

@@ -33,6 +33,9 @@ void AddInstructions(const Plan& plan, Program& program) {
       instruction.range =
           ByteRange::At(event.offset, RoomFor(graph.tensors[event.tensor], event.packed_bytes));
       program.arena_bytes = std::max(program.arena_bytes, instruction.range.end);
+    } else if (event.type == EventType::kSwapIn && program.start[event.tensor].resident &&
+               graph.tensors[event.tensor].kind == TensorKind::kInput) {
+      instruction.arrival = true;
     } else if (event.type != EventType::kFree) {
       StartState& start = program.start[event.tensor];
       const MemorySpace space = SpaceOf(event.store);
@@ -121,7 +124,7 @@ Program Compile(std::shared_ptr<const Graph> graph, const Plan& plan) {
     const bool supplied = ComesFromOutside(tensors[id].kind);
     if (supplied && !start.resident && !start.slot[MemorySpace::kHost] &&
         !start.slot[MemorySpace::kDisk]) {
-      start.slot[home[id]] = start.value[home[id]] = true;
+      start.slot[home[id]] = start.value[home[id]] = start.rests = true;
       program.uses_disk |= home[id] == MemorySpace::kDisk;
     }
     if (start.slot[MemorySpace::kHost]) program.host_bytes += AlignUp(tensors[id].bytes);

@@ -21,6 +21,7 @@ struct Instruction {
   PlanEvent event;
   ByteRange range;  // kMalloc and kMove.
   bool awaited = false;
+  bool arrival = false;  // See input_arrival.h.
   absl::InlinedVector<Wait, 2> waits;
 };
 
@@ -28,6 +29,7 @@ struct Instruction {
 struct StartState {
   std::optional<ByteRange> resident;
   PerSpace<bool> slot;   // One of its own.
+  bool rests = false;    // No event uses that slot.
   PerSpace<bool> value;  // The step relies on this store having it.
 };
 
@@ -45,9 +47,11 @@ struct Program {
   Bytes host_bytes = 0;
   bool uses_disk = false;
   bool recomputes = false;
-  // A persistent tensor keeps a slot on the disk that this has no use for, so that another program
-  // need not write it all again.
+  // For the sake of other programs, a persistent tensor keeps a slot on the disk that this has no
+  // use for, and one that this does not know stays in the arena if there is room past
+  // `arena_bytes`.
   bool keeps_disk_slots = false;
+  bool keeps_bystanders = false;
   double predicted_step_us = 0;  // Set by whoever has the prediction.
 };
 

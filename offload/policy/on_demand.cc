@@ -118,12 +118,33 @@ void OnDemand::HandOver(Entry& from, Entry& to, MemorySpace space) {
   table_.HandOver(from, to, space);
 }
 
+bool OnDemand::FreeTenantsDiskSlots() {
+  bool freed = false;
+  for (const Arena::Tenant& tenant : tenants()) {
+    Entry& entry = *tenant.entry;
+    entry.Close();
+    if (!entry.has_room_in(MemorySpace::kDisk) || entry.any_copy_claimed() || entry.kept() ||
+        entry.planned() || table_.IsBorrowed(entry)) {
+      continue;
+    }
+    Confirm(entry, MemorySpace::kDevice).IgnoreError();
+    if (!entry.current(MemorySpace::kDevice)) continue;
+    table_.FreeSlot(entry, MemorySpace::kDisk);
+    freed = true;
+  }
+  return freed;
+}
+
 absl::Status OnDemand::Evict(Entry& entry) {
   // A copy that was started ahead may have failed, and is then made again.
   Confirm(entry, MemorySpace::kDisk).IgnoreError();
   if (entry.current(MemorySpace::kDevice) && !entry.stored()) {
-    SPILLWAY_ASSIGN_OR_RETURN(const MemorySpace store, ChooseStore(table_, entry));
-    SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, store));
+    absl::StatusOr<MemorySpace> store = ChooseStore(table_, entry);
+    if (absl::IsResourceExhausted(store.status()) && FreeTenantsDiskSlots()) {
+      store = ChooseStore(table_, entry);
+    }
+    SPILLWAY_RETURN_IF_ERROR(store.status());
+    SPILLWAY_RETURN_IF_ERROR(MakeCurrent(table_, entry, *store));
   }
   if (advisor_ != nullptr) advisor_->NoteEvicted(entry);
   Unplace(entry);

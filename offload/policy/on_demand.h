@@ -92,6 +92,8 @@ class OnDemand {
   void Resume(std::span<const std::shared_ptr<Entry>> entries, const Fence& fence);
 
  private:
+  // For a full disk. Returns whether it found any that the device makes needless.
+  bool FreeTenantsDiskSlots();
   bool Evictable(const Entry& entry) const;
   std::optional<double> EvictionCost(Entry& entry) const;
   using Cost = absl::FunctionRef<std::optional<double>(Entry&)>;

@@ -358,6 +358,52 @@ TEST_F(EmbeddingTest, AnInputOfSizeZeroNeedsNoValueInThatStep) {
   ExpectRightTokens(2);
 }
 
+TEST_F(EmbeddingTest, APlanLeavesAnotherGraphsTensorsInTheRoomThatItDoesNotUse) {
+  MakePlan(kAmple);
+  Create(kAmple);
+  Supply(kWritten);
+  OwnedRecorder recorder;
+  ASSERT_TRUE(Ok(spillway_recorder_create("other", recorder.Reset())));
+  ASSERT_TRUE(Ok(spillway_recorder_add_tensor(recorder, 0, "own", kWeightBytes,
+                                              SPILLWAY_KIND_BUFFER, nullptr)));
+  ASSERT_TRUE(Ok(spillway_recorder_use(recorder, 0, SPILLWAY_ACCESS_WRITE)));
+  ASSERT_TRUE(Ok(spillway_recorder_add_op(recorder, "fill", 1, 0, false, nullptr)));
+  ASSERT_TRUE(Ok(spillway_recorder_to_graph(recorder, graph.Reset())));
+  MakePlan(kAmple);
+  OwnedRuntime other;
+  ASSERT_TRUE(Ok(spillway_runtime_share(runtime, graph, plan, nullptr, nullptr, other.Reset())));
+  const spillway_kernel fill = [](void*, const spillway_operands* op) -> spillway_error* {
+    std::memset(op->writes[0], 'x', kWeightBytes);
+    return nullptr;
+  };
+  for (int turn = 0; turn < 3; ++turn) {
+    ASSERT_TRUE(Ok(spillway_runtime_run_step(other, nullptr, fill, nullptr)));
+    ExpectRightTokens(1);
+  }
+  std::string own(kWeightBytes, '\0');
+  ASSERT_TRUE(Ok(spillway_runtime_read(other, 0, 0, own.data(), kWeightBytes)));
+  EXPECT_TRUE(own == std::string(kWeightBytes, 'x'));
+  EXPECT_EQ(Counters().planned_steps, 6);
+  EXPECT_EQ(Counters().to_disk.bytes, 0);
+}
+
+TEST_F(EmbeddingTest, ATableNeedsAValueButNoRoomOnTheHost) {
+  memory.swap_directory = nullptr;
+  memory.host_budget_bytes = (kTableRows * kRow) + kWeightBytes;
+  MakePlan(kTight, SPILLWAY_UNSET);
+  Create(kTight);
+  ASSERT_TRUE(Ok(spillway_runtime_write(runtime, kToken, 0, model.data(), kRow)));
+  for (int layer = 0; layer < kLayers; ++layer) {
+    ASSERT_TRUE(
+        Ok(spillway_runtime_use_memory(runtime, kWeights + layer, model.data(), kWeightBytes)));
+  }
+  EXPECT_TRUE(Fails(spillway_runtime_begin_step(runtime, nullptr), SPILLWAY_FAILED_PRECONDITION,
+                    "(table) has no value: write it"));
+  Supply(kFile);
+  ExpectRightTokens(2);
+  EXPECT_EQ(Counters().planned_steps, 2);
+}
+
 TEST_F(EmbeddingTest, AStepThatFitsIsNotPlanned) {
   Create(kAmple);
   ASSERT_TRUE(Ok(spillway_runtime_plan_itself(runtime, nullptr)));
@@ -379,6 +425,7 @@ TEST_F(EmbeddingTest, MisuseIsNamedAndChangesNothing) {
   EXPECT_TRUE(Invalid(parts(0, kTable, kTableRows * kRow, 1), "no part from"));
   EXPECT_TRUE(Invalid(parts(0, kTable, 1, INT64_MAX), "no tensor has a part"));
   EXPECT_TRUE(Invalid(parts(1, kWeights, 0, 1), "neither writes nor looks up"));
+  EXPECT_TRUE(Invalid(parts(0, kRowOfTable, 0, 1), "the parts of its table"));
   EXPECT_TRUE(Invalid(parts(99, kTable, 0, 1), "there is no op 99"));
   EXPECT_TRUE(Invalid(parts(0, 99, 0, 1), "there is no tensor 99"));
   EXPECT_TRUE(Invalid(spillway_runtime_set_size(runtime, kWeights, 1), "cannot vary"));

@@ -113,6 +113,19 @@ TEST(RandomRuns, ThePlannersPlans) {
   }
 }
 
+TEST(RandomRuns, PlansWithOnlyADiskAndWithParts) {
+  for (uint64_t seed = 0; seed < 80; ++seed) {
+    SCOPED_TRACE(seed);
+    const Graph graph = RandomGraph(
+        seed,
+        WithEveryFeature({.ops = 12, .training = seed % 2 == 1, .parts = 0.3, .lookups = 0.1}));
+    Rig rig(graph, seed);
+    ASSERT_OK(rig.Follow(RandomPlan(seed, graph, {.disk = 1})));
+    ASSERT_NO_FATAL_FAILURE(ExpectRightSteps(rig, seed));
+    ASSERT_EQ(rig.runtime->counters().planned_steps, kSteps);
+  }
+}
+
 TEST(RandomRuns, OnDemandDownToTheLeastBudget) {
   for (uint64_t seed = 0; seed < 200; ++seed) {
     SCOPED_TRACE(seed);

@@ -354,6 +354,60 @@ TEST(DiskTier, WritesOnlyChangedLiveDataAndReadsOnlyWhatIsNeeded) {
   EXPECT_OK(rig.Check());
 }
 
+// Each op reads the last result and a weight. All are of one size, and the output is the last.
+Graph Layers(int count) {
+  Graph graph;
+  TensorId last = graph.tensors.Add({"x", kSize, TensorKind::kInput});
+  for (int layer = 0; layer < count; ++layer) {
+    const TensorId weight = graph.tensors.Add({"w", kSize, TensorKind::kParameter});
+    const TensorKind kind = layer + 1 < count ? TensorKind::kActivation : TensorKind::kOutput;
+    const TensorId result = graph.tensors.Add({"y", kSize, kind});
+    graph.ops.Add(
+        {.reads = {std::exchange(last, result), weight}, .writes = {result}, .time_us = 100});
+  }
+  return graph;
+}
+
+TEST(DiskTier, ALargeInputWaitsInTheRoomThatThePlanHasForIt) {
+  for (int layers = 3; layers <= 8; ++layers) {
+    for (Bytes room = 3; room <= layers + 2; ++room) {
+      SCOPED_TRACE(testing::Message() << layers << " layers, room for " << room);
+      const Graph graph = Layers(layers);
+      const MemOffloadStrategy strategy = Must(MemOffloadStrategy::Create(
+          graph,
+          {.budget_bytes = room * kSize, .effort = 0, .host_budget_bytes = 0, .use_disk = true}));
+      Rig rig(graph, room);
+      ASSERT_OK(rig.Follow(strategy.plan()));
+      ASSERT_OK(rig.RunStep());
+      const Bytes before = rig.runtime->counters().to_disk.bytes;
+      for (const bool on_stream : {true, false}) ASSERT_OK(rig.RunStep(on_stream));
+      EXPECT_EQ(rig.runtime->counters().to_disk.bytes - before,
+                2 * strategy.prediction().disk_write_bytes);
+      EXPECT_EQ(rig.runtime->counters().planned_steps, 3);
+      EXPECT_OK(rig.Check());
+    }
+  }
+}
+
+TEST(DiskTier, AFullFileTakesBackTheRoomOfWhatIsOnTheDevice) {
+  Graph graph;
+  for (int32_t id = 0; id < 8; ++id) {
+    graph.tensors.Add({"w", kSwapFileBlock, TensorKind::kParameter});
+    graph.ops.Add(MakeOp({id}, {id}));
+  }
+  for (const bool plans : {false, true}) {
+    Rig rig(graph, 0);
+    MemoryOptions memory = {.budget_bytes = 3 * kSwapFileBlock, .swap_file = SmallSwapFile()};
+    memory.swap_file->limit = 6 * kSwapFileBlock;
+    ASSERT_OK(rig.RunOnDemand(memory));
+    if (plans) {
+      ASSERT_OK(rig.runtime->PlanItself({.effort = 0}, /*measures_hardware=*/false));
+    }
+    for (int step = 0; step < 5; ++step) ASSERT_OK(rig.RunStep());
+    EXPECT_OK(rig.Check());
+  }
+}
+
 TEST(DiskTier, LoadsUnloadsAndFlushesByExecutionOrder) {
   Rig rig(Chain(), 0);
   ASSERT_OK(rig.RunOnDemand(
