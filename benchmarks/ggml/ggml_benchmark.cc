@@ -29,7 +29,9 @@ namespace {
 
 // The runtime times the first prompt, and plans as the second begins. It does the same for tokens.
 constexpr int kPrompts = 5;
-constexpr int kTokens = 24;
+constexpr int kTokens = 48;
+// The first token of a burst is not timed, since its first weights were read during the pause.
+constexpr int kBurst = 4;
 constexpr int kUnsteady = 2;
 
 double Median(std::vector<double> values) {
@@ -67,6 +69,14 @@ double MedianOver(int count, const std::function<double(int)>& value) {
   return Median(values);
 }
 
+double MedianOverTimedTokens(const std::function<double(int)>& value) {
+  std::vector<double> values;
+  for (int i = kBurst; i < kTokens; ++i) {
+    if (i % kBurst > 0) values.push_back(value(i));
+  }
+  return Median(values);
+}
+
 bool HaveSameBits(const Worker& a, const Worker& b) {
   return std::ranges::equal(a.measurements(), b.measurements(), [](const auto& x, const auto& y) {
     return std::ranges::equal(std::as_bytes(std::span(x.logits)),
@@ -91,7 +101,7 @@ void PrintTable(const Llama& llama, const Workers& workers, const std::vector<do
     return Prompt(w, i).seconds / Prompt(plain, i).seconds;
   };
   const auto token_seconds = [](const Worker& w) {
-    return MedianOver(kTokens, [&](int i) { return Token(w, i).seconds; });
+    return MedianOverTimedTokens([&](int i) { return Token(w, i).seconds; });
   };
   // The mean, so that a rare large write counts.
   const auto token_written = [](const Worker& w) {
@@ -103,7 +113,7 @@ void PrintTable(const Llama& llama, const Workers& workers, const std::vector<do
   const double changed = llama.CacheBytesPerToken();
   const double filled = changed * MedianOver(kTokens, [](int i) { return kPromptTokens + i + 1; });
   const double unfit = llama.WeightBytesPerToken() + filled - budget;
-  const double speed = MedianOver(kTokens, [&](int i) { return speeds[i]; });
+  const double speed = MedianOverTimedTokens([&](int i) { return speeds[i / kBurst]; });
 
   absl::PrintF("The budget is %.0f MB, and a prompt has %d tokens. A token changes %.0f kB.\n",
                budget / 1e6, kPromptTokens, changed / 1e3);
@@ -135,7 +145,7 @@ void PrintTable(const Llama& llama, const Workers& workers, const std::vector<do
       "  over the time to read what does not fit", 2,
       [&](auto& w) { return token_seconds(w) / (unfit / speed); }, false);
   row("  read, MB", 0, [](auto& w) {
-    return MedianOver(kTokens, [&](int i) { return Token(w, i).read_bytes / 1e6; });
+    return MedianOverTimedTokens([&](int i) { return Token(w, i).read_bytes / 1e6; });
   });
   const auto resident = [](auto& w) { return w.measurements().back().peak_resident_bytes / 1e6; };
   row("Peak resident memory above the idle process, MB", 0, resident);
@@ -153,11 +163,13 @@ bool Compare(const std::string& path) {
   for (int i = 0; i < kPrompts; ++i) {
     for (Worker& worker : workers) worker.Run(kPromptTokens, 0);
   }
-  // A disk's speed can drift, so it is measured beside each token.
+  // A disk's speed can drift, so it is measured beside each burst.
   std::vector<double> speeds;
-  for (int i = 0; i < kTokens; ++i) {
+  for (int first = 0; first < kTokens; first += kBurst) {
     speeds.push_back(DiskBytesPerSecond(path));
-    for (Worker& worker : workers) worker.Run(1, kPromptTokens + i);
+    for (Worker& worker : workers) {
+      for (int i = first; i < first + kBurst; ++i) worker.Run(1, kPromptTokens + i);
+    }
   }
   PrintTable(llama, workers, speeds);
   return HaveSameBits(workers[0], workers[1]) && HaveSameBits(workers[0], workers[2]);

@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 #include <utility>
+#include <vector>
 
 namespace spillway_ggml {
 namespace {
@@ -13,6 +14,15 @@ void Check(spillway_error* error) {
   if (error == nullptr) return;
   const Owned<spillway_error> owned(error, spillway_error_destroy);
   throw std::runtime_error(spillway_error_message(error));
+}
+
+// Direct I/O reads straight into the arena only if an address is aligned as its offset in the file
+// is. So every tensor is padded to a whole sector, which keeps all addresses aligned, and a weight
+// starts with the bytes that lead up to it in its first sector.
+constexpr int64_t kSector = 512;
+
+int64_t LeadOf(int64_t file_offset) {
+  return file_offset >= 0 && file_offset % GGML_MEM_ALIGN == 0 ? file_offset % kSector : 0;
 }
 
 // ggml's own kernels write the same bytes each time. Nothing is known of the caller's.
@@ -50,7 +60,8 @@ void RecordOp(spillway_recorder* recorder, const Step& step, int index, bool has
 
 // A tensor's key is its index in the outline. `numbers` receives Spillway's number for each, or -1
 // for an empty work buffer, which is left out.
-Owned<spillway_graph> Record(const Step& step, std::vector<int32_t>& numbers) {
+Owned<spillway_graph> Record(const Step& step, const std::vector<int64_t>& leads,
+                             std::vector<int32_t>& numbers) {
   const Outline& outline = step.outline();
   spillway_recorder* recorder = nullptr;
   Check(spillway_recorder_create("ggml", &recorder));
@@ -63,7 +74,8 @@ Owned<spillway_graph> Record(const Step& step, std::vector<int32_t>& numbers) {
   for (size_t i = 0; i < numbers.size(); ++i) {
     if (numbers[i] < 0) continue;
     const auto& [name, bytes, kind] = outline.tensors[i];
-    Check(spillway_recorder_add_tensor(recorder, i, name.c_str(), bytes, kind, &numbers[i]));
+    Check(spillway_recorder_add_tensor(recorder, i, name.c_str(),
+                                       GGML_PAD(leads[i] + bytes, kSector), kind, &numbers[i]));
   }
   for (int op = 0; op < std::ssize(outline.ops); ++op) {
     RecordOp(recorder, step, op, numbers[outline.ops[op].work] >= 0);
@@ -89,7 +101,8 @@ struct Executor::Recording {
   Outline outline;
   int64_t total_bytes = 0;
   Owned<spillway_runtime> runtime{nullptr, spillway_runtime_destroy};
-  // These two are by index in the outline.
+  // These three are by index in the outline.
+  std::vector<int64_t> leads;
   std::vector<int32_t> numbers;
   std::vector<void*> addresses;  // Valid for the operands of the op that is running.
 };
@@ -135,9 +148,12 @@ void Executor::Reserve(ggml_cgraph* graph) {
   const Step step(graph, kinds_, runner_);
   auto recording = std::make_unique<Recording>();
   recording->outline = step.outline();
-  for (const Outline::Tensor& each : step.outline().tensors) recording->total_bytes += each.bytes;
+  for (const Outline::Tensor& each : step.outline().tensors) {
+    recording->total_bytes += each.bytes;
+    recording->leads.push_back(each.persistent() ? LeadOf(sources_.at(each.name).offset) : 0);
+  }
   recording->addresses.resize(step.outline().tensors.size());
-  recording->runtime.reset(NewRuntime(Record(step, recording->numbers).get()));
+  recording->runtime.reset(NewRuntime(Record(step, recording->leads, recording->numbers).get()));
   if (options_.plan) Check(spillway_runtime_plan_itself(recording->runtime.get(), nullptr));
   GiveFirstValues(step, *recording);
   recordings_.push_back(std::move(recording));
@@ -159,6 +175,7 @@ spillway_runtime* Executor::NewRuntime(const spillway_graph* graph) {
   memory.swap_directory = options_.swap_directory.c_str();
   Check(spillway_budget_parse(options_.budget.c_str(), graph, nullptr, &memory.budget_bytes));
   CheckBudget(graph, memory.budget_bytes);
+  memory.budget_bytes -= memory.budget_bytes % kSector;
   Check(spillway_runtime_create(device, graph, nullptr, &memory, Launch, this, &runtime));
   budget_bytes_ = memory.budget_bytes;
   return runtime;
@@ -172,13 +189,15 @@ void Executor::GiveFirstValues(const Step& step, const Recording& recording) {
     const Outline::Tensor& tensor = recording.outline.tensors[i];
     if (!tensor.persistent() || handles_.contains(step.owner(i))) continue;
     const int32_t number = recording.numbers[i];
+    const int64_t lead = recording.leads[i];
     const auto& [path, offset, data] = sources_.at(tensor.name);
     if (data != nullptr) {
       Check(spillway_runtime_use_memory(runtime, number, data, tensor.bytes));
     } else if (!path.empty()) {
-      Check(spillway_runtime_use_file(runtime, number, path.c_str(), offset, tensor.bytes));
+      Check(spillway_runtime_use_file(runtime, number, path.c_str(), offset - lead,
+                                      lead + tensor.bytes));
     }
-    added[step.owner(i)] = {runtime, number};
+    added[step.owner(i)] = {runtime, number, lead};
   }
   handles_.merge(added);
 }
@@ -221,7 +240,8 @@ void Executor::Prepare(const Step& step, Recording& recording) {
     const auto [result, access] = op.uses.front();
     const int tensor = access == Outline::Access::kWritePart ? result : op.table;
     if (tensor < 0 || !outline.tensors[tensor].persistent()) continue;
-    const std::vector<spillway_part> parts = step.Parts(i);
+    std::vector<spillway_part> parts = step.Parts(i);
+    for (spillway_part& part : parts) part.offset += recording.leads[tensor];
     Check(spillway_runtime_set_parts(runtime, i, recording.numbers[tensor], parts.data(),
                                      parts.size()));
   }
@@ -243,7 +263,10 @@ spillway_error* Executor::Launch(void* context, const spillway_operands* operand
   void* const work = self.recording_->numbers[op.work] >= 0 ? *write : nullptr;
 
   const ggml_tensor& node = step.node(operands->op);
-  const auto address_of = [&](const ggml_tensor* owner) { return addresses[step.Find(owner)]; };
+  const auto address_of = [&](const ggml_tensor* owner) -> void* {
+    const int tensor = step.Find(owner);
+    return static_cast<char*>(addresses[tensor]) + self.recording_->leads[tensor];
+  };
   const ggml_status status = op.table >= 0
                                  ? self.runner_.RunOnRows(node, rows, address_of(&node), work)
                                  : self.runner_.Run(node, address_of, work);
@@ -263,7 +286,7 @@ void Executor::Read(const ggml_tensor* tensor, void* to) {
                                 " is no output of the last graph, nor an added tensor of any");
   }
   Check(spillway_runtime_read(handle.runtime, handle.number,
-                              static_cast<int64_t>(tensor->view_offs), to,
+                              handle.lead + static_cast<int64_t>(tensor->view_offs), to,
                               static_cast<int64_t>(ggml_nbytes(tensor))));
 }
 

@@ -79,6 +79,7 @@ class Executor {
   struct Handle {
     spillway_runtime* runtime = nullptr;
     int32_t number = -1;
+    int64_t lead = 0;  // The bytes before ggml's.
   };
 
   void Add(const ggml_tensor* tensor, spillway_kind kind, Source source);

@@ -39,7 +39,7 @@ ggml_status NodeRunner::Run(const ggml_tensor& node,
   Copy(node);
   node_.data = data_of(&node);
   for (int i = 0; i < GGML_MAX_SRC; ++i) {
-    if (node.src[i] != nullptr) sources_[i].data = data_of(node.src[i]);
+    if (ReadsSource(node, i)) sources_[i].data = data_of(node.src[i]);
   }
   return Compute(work);
 }

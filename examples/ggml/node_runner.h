@@ -19,6 +19,11 @@ inline const ggml_tensor* OwnerOf(const ggml_tensor* tensor) {
   return tensor->view_src != nullptr ? tensor->view_src : tensor;
 }
 
+// A fill's source only gives its shape.
+inline bool ReadsSource(const ggml_tensor& node, int source) {
+  return node.src[source] != nullptr && node.op != GGML_OP_FILL;
+}
+
 class NodeRunner {
  public:
   explicit NodeRunner(int threads);

@@ -1,6 +1,8 @@
 #include "examples/ggml/step.h"
 
 #include <algorithm>
+#include <array>
+#include <span>
 #include <stdexcept>
 #include <utility>
 
@@ -28,11 +30,40 @@ bool RunsAKernel(const ggml_tensor& node) {
   }
 }
 
-// An op works in place if its result is a view.
-Access AccessToResult(const ggml_tensor& node) {
+bool OnlyWrites(const ggml_tensor& node) {
+  return node.op == GGML_OP_CPY || node.op == GGML_OP_FILL;
+}
+
+// An op works in place if its result is a view, and then changes only what the view covers.
+Access AccessToResult(const ggml_tensor& node, bool persistent) {
   if (node.view_src == nullptr) return Access::kWrite;
-  const bool only_writes = node.op == GGML_OP_CPY || node.op == GGML_OP_SET_ROWS;
-  return only_writes ? Access::kWritePart : Access::kUpdate;
+  const bool in_parts = persistent || OnlyWrites(node) || node.op == GGML_OP_SET_ROWS;
+  return in_parts ? Access::kWritePart : Access::kUpdate;
+}
+
+// One part for each run along the view's densest axis, such as each row of a transposed cache.
+std::vector<spillway_part> RunsOf(const ggml_tensor& view) {
+  const auto start = static_cast<int64_t>(view.view_offs);
+  if (ggml_is_empty(&view) || ggml_is_contiguously_allocated(&view))
+    return {{start, BytesOf(&view)}};
+  std::array<std::pair<int64_t, int64_t>, GGML_MAX_DIMS> axes;  // Strides and counts.
+  for (int axis = 0; axis < GGML_MAX_DIMS; ++axis) axes[axis] = {view.nb[axis], view.ne[axis]};
+  axes[0].second /= ggml_blck_size(view.type);
+  std::ranges::sort(axes);
+  const auto element = static_cast<int64_t>(ggml_type_size(view.type));
+  std::vector<spillway_part> parts = {{start, (axes[0].first * (axes[0].second - 1)) + element}};
+  for (const auto& [stride, count] : std::span(axes).subspan(1)) {
+    const int64_t inner = std::ssize(parts);
+    for (int64_t i = inner; i < inner * count; ++i) {
+      parts.push_back({parts[i - inner].offset + stride, parts[0].bytes});
+    }
+  }
+  return parts;
+}
+
+std::invalid_argument NoValue(const ggml_tensor* owner) {
+  return std::invalid_argument(Describe(owner) +
+                               " has no value: add it to the executor, or make it an input");
 }
 
 // Nothing in the graph shows that AdamW changes its two moments.
@@ -101,6 +132,7 @@ Step::Step(ggml_cgraph* graph, const PersistentKinds& persistent, NodeRunner& ru
     if (RunsAKernel(node)) AddOp(node, persistent, runner);
     if ((node.flags & (GGML_TENSOR_FLAG_OUTPUT | GGML_TENSOR_FLAG_LOSS)) != 0) MarkOutput(node);
   }
+  for (int tensor = 0; tensor < std::ssize(owners_); ++tensor) CheckWritten(tensor);
 }
 
 void Step::AddOp(const ggml_tensor& node, const PersistentKinds& persistent, NodeRunner& runner) {
@@ -117,18 +149,24 @@ void Step::AddOp(const ggml_tensor& node, const PersistentKinds& persistent, Nod
 
   const bool has_indices = node.op == GGML_OP_GET_ROWS || node.op == GGML_OP_SET_ROWS;
   const bool names_its_rows = has_indices && IsKnownBeforehand(node.src[1]);
-  const bool overwrites = node.view_src == nullptr ||
-                          (node.op == GGML_OP_CPY && ggml_is_contiguously_allocated(&node) &&
-                           BytesOf(&node) == BytesOf(node.view_src));
-  use(FindOrAdd(&node, persistent, overwrites), AccessToResult(node));
+  const int result = FindOrAdd(&node, persistent);
+  if (node.view_src == nullptr || OnlyWrites(node)) {
+    unwritten_bytes_[result] -= RowBytesOf(node) * ggml_nrows(&node);
+  } else {
+    CheckWritten(result);
+  }
+  use(result, AccessToResult(node, outline_.tensors[result].persistent()));
 
   if (node.op == GGML_OP_GET_ROWS && names_its_rows && persistent.contains(OwnerOf(node.src[0]))) {
-    op.table = FindOrAdd(node.src[0], persistent, false);
+    op.table = FindOrAdd(node.src[0], persistent);
     op.rows = add_scratch("rows", ggml_nrows(&node) * RowBytesOf(*node.src[0]));
   } else {
     for (int i = 0; i < GGML_MAX_SRC; ++i) {
-      if (node.src[i] == nullptr) continue;
-      use(FindOrAdd(node.src[i], persistent, false), AccessToSource(node, i));
+      if (!ReadsSource(node, i)) continue;
+      const int source = FindOrAdd(node.src[i], persistent);
+      // A copy's second source is its destination.
+      if (node.op != GGML_OP_CPY || i == 0) CheckWritten(source);
+      use(source, AccessToSource(node, i));
     }
   }
   op.work = add_scratch("work", runner.WorkBytes(node));
@@ -143,24 +181,30 @@ int Step::AddTensor(const ggml_tensor* owner, Outline::Tensor tensor) {
   outline_.tensors.push_back(std::move(tensor));
   owners_.push_back(owner);
   written_.push_back(false);
+  unwritten_bytes_.push_back(0);
   if (owner != nullptr) indexes_[owner] = index;
   return index;
 }
 
-int Step::FindOrAdd(const ggml_tensor* tensor, const PersistentKinds& persistent,
-                    bool overwritten) {
+int Step::FindOrAdd(const ggml_tensor* tensor, const PersistentKinds& persistent) {
   if (const int index = Find(tensor); index >= 0) return index;
   const ggml_tensor* const owner = OwnerOf(tensor);
-  spillway_kind kind = SPILLWAY_KIND_ACTIVATION;
   if (const auto entry = persistent.find(owner); entry != persistent.end()) {
-    kind = entry->second;
-  } else if ((owner->flags & GGML_TENSOR_FLAG_INPUT) != 0) {
-    kind = SPILLWAY_KIND_INPUT;
-  } else if (!overwritten) {
-    throw std::invalid_argument(Describe(owner) +
-                                " has no value: add it to the executor, or make it an input");
+    return AddTensor(owner, {owner->name, BytesOf(owner), entry->second});
   }
-  return AddTensor(owner, {owner->name, BytesOf(owner), kind});
+  if ((owner->flags & GGML_TENSOR_FLAG_INPUT) != 0) {
+    return AddTensor(owner, {owner->name, BytesOf(owner), SPILLWAY_KIND_INPUT});
+  }
+  const bool output = (owner->flags & GGML_TENSOR_FLAG_OUTPUT) != 0;
+  const int index = AddTensor(owner, {owner->name, BytesOf(owner),
+                                      output ? SPILLWAY_KIND_OUTPUT : SPILLWAY_KIND_ACTIVATION});
+  unwritten_bytes_[index] = BytesOf(owner);
+  return index;
+}
+
+// Otherwise it is most likely a cache that was not added, and would be lost after each step.
+void Step::CheckWritten(int tensor) const {
+  if (unwritten_bytes_[tensor] > 0) throw NoValue(owners_[tensor]);
 }
 
 int Step::Find(const ggml_tensor* tensor) const {
@@ -187,13 +231,13 @@ bool Step::IsKnownBeforehand(const ggml_tensor* indices) const {
 
 int64_t Step::WrittenBytes(int op) const {
   const ggml_tensor& node = *nodes_[op];
-  if (!names_its_rows_[op]) return BytesOf(&node);
+  if (!names_its_rows_[op]) return std::min(RowBytesOf(node) * ggml_nrows(&node), BytesOf(&node));
   return std::min(ggml_nrows(node.src[0]) * RowBytesOf(node), BytesOf(&node));
 }
 
 std::vector<spillway_part> Step::Parts(int op) const {
   const ggml_tensor& node = *nodes_[op];
-  if (!names_its_rows_[op]) return {{static_cast<int64_t>(node.view_offs), BytesOf(&node)}};
+  if (!names_its_rows_[op]) return RunsOf(node);
   return RowsOf(node.op == GGML_OP_GET_ROWS ? *node.src[0] : node, node.src[1]);
 }
 

@@ -75,7 +75,8 @@ class Step {
  private:
   void AddOp(const ggml_tensor& node, const PersistentKinds& persistent, NodeRunner& runner);
   int AddTensor(const ggml_tensor* owner, Outline::Tensor tensor);
-  int FindOrAdd(const ggml_tensor* tensor, const PersistentKinds& persistent, bool overwritten);
+  int FindOrAdd(const ggml_tensor* tensor, const PersistentKinds& persistent);
+  void CheckWritten(int tensor) const;
   void MarkOutput(const ggml_tensor& node);
   bool IsKnownBeforehand(const ggml_tensor* indices) const;
 
@@ -83,7 +84,8 @@ class Step {
   std::vector<const ggml_tensor*> nodes_;  // By op.
   std::vector<bool> names_its_rows_;       // By op: its indices are known before the step.
   std::vector<const ggml_tensor*> owners_;
-  std::vector<bool> written_;  // By tensor, among the ops so far.
+  std::vector<bool> written_;             // By tensor, among the ops so far.
+  std::vector<int64_t> unwritten_bytes_;  // By tensor: what those ops have given no value yet.
   std::unordered_map<const ggml_tensor*, int> indexes_;
 };
 

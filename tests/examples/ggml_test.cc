@@ -376,6 +376,68 @@ TEST_P(SmallGraphTest, ViewsAndInPlaceOpsReachTheRightBytes) {
   Compare("50%", [](Workshop& shop, auto& executor) { return UseViews(shop, executor); });
 }
 
+template <typename AnyExecutor>
+std::vector<std::string> FillNewTensors(Workshop& shop, AnyExecutor& executor) {
+  constexpr int kWidth = 2048;
+  ggml_context* const context = shop.context();
+  std::vector<ggml_tensor*> totals;
+  totals.reserve(8);
+  for (int i = 0; i < 8; ++i) totals.push_back(shop.Persistent(executor, kWidth, 2));
+  std::vector<std::string> results;
+  for (int step = 0; step < 3; ++step) {
+    const auto make = [&] { return ggml_new_tensor_2d(context, GGML_TYPE_F32, kWidth, 2); };
+    ggml_cgraph* const graph = shop.GraphOf({});
+    ggml_tensor* const joined = make();
+    ggml_set_output(joined);
+    for (int row = 0; row < 2; ++row) {
+      ggml_tensor* const half = ggml_view_1d(context, joined, kWidth, row * joined->nb[1]);
+      ggml_build_forward_expand(graph, ggml_cpy(context, shop.Input(kWidth, 1), half));
+    }
+    ggml_tensor* const sum = ggml_add(context, joined, ggml_fill(context, make(), 2));
+    for (ggml_tensor* const total : totals) {
+      ggml_build_forward_expand(graph, ggml_add_inplace(context, total, sum));
+    }
+    if (step == 0) executor.Reserve(graph);
+    executor.Compute(graph);
+    results.push_back(BytesOf(executor, joined));
+  }
+  for (const ggml_tensor* each : totals) results.push_back(BytesOf(executor, each));
+  return results;
+}
+
+TEST_P(SmallGraphTest, NewTensorsMayBeFilledInPieces) {
+  Compare("50%", [](Workshop& shop, auto& executor) { return FillNewTensors(shop, executor); });
+}
+
+TEST_P(SmallGraphTest, OnlyTheBlocksThatAViewCoversAreStored) {
+  constexpr int kRows = 4;
+  constexpr int kColumns = 16 * 1024;
+  Workshop shop;
+  ggml_context* const context = shop.context();
+  Executor executor(OptionsFor("40%", GetParam()));
+  std::vector<ggml_tensor*> caches;
+  caches.reserve(6);
+  for (int i = 0; i < 6; ++i) caches.push_back(shop.Persistent(executor, kColumns, kRows));
+  int64_t before = 0;
+  for (int step = 0; step < 6; ++step) {
+    ggml_cgraph* const graph = shop.GraphOf({});
+    for (ggml_tensor* const cache : caches) {
+      ggml_tensor* const column =
+          ggml_view_2d(context, cache, 1, kRows, cache->nb[1], step * sizeof(float));
+      ggml_tensor* const changed = cache == caches[0] || cache == caches[3]
+                                       ? ggml_add_inplace(context, column, shop.Input(1, kRows))
+                                       : ggml_cpy(context, shop.Input(1, kRows), column);
+      ggml_build_forward_expand(graph, changed);
+    }
+    if (step == 0) executor.Reserve(graph);
+    before = executor.counters().to_disk.bytes;
+    executor.Compute(graph);
+  }
+  const int64_t written = executor.counters().to_disk.bytes - before;
+  EXPECT_GT(written, 0);
+  EXPECT_LE(written, std::ssize(caches) * kRows * kBlock);
+}
+
 INSTANTIATE_TEST_SUITE_P(Plans, SmallGraphTest, testing::Bool());
 
 // llama.cpp asks for no rows in a batch that needs no logits.
@@ -417,6 +479,9 @@ TEST(MisuseTest, ErrorsNameTheTensor) {
               Refuses("\"forgotten\" has no value"));
   EXPECT_THAT(reserve(ggml_set_rows(context, named("cache"), shop.Input(8, 1), shop.Indices({0}))),
               Refuses("\"cache\" has no value"));
+  EXPECT_THAT(
+      reserve(ggml_cpy(context, shop.Input(8, 1), ggml_view_1d(context, named("half"), 8, 0))),
+      Refuses("\"half\" has no value"));
   EXPECT_THAT(reserve(ggml_sqr_inplace(context, shop.Input(8, 1))), Refuses("lies in an input"));
 
   ggml_tensor* const lost = named("lost");
