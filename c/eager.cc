@@ -70,8 +70,27 @@ absl::Status FillOp(const spillway_eager_op& given, EagerOp& op) {
   op.allocates = given.allocates;
   SPILLWAY_RETURN_IF_ERROR(Append(given.reads, op.reads));
   SPILLWAY_RETURN_IF_ERROR(Append(given.writes, op.writes));
+  if (given.pins.count == 0 && given.unpins.count == 0) return absl::OkStatus();
   SPILLWAY_RETURN_IF_ERROR(Append(given.pins, op.pins));
   return Append(given.unpins, op.unpins);
+}
+
+absl::Status BeginOp(spillway_eager& eager, const spillway_eager_op& op,
+                     spillway_operands* operands, size_t size) {
+  // Its buffers are kept from call to call, so that a planned step need not allocate any.
+  thread_local std::unique_ptr<EagerOp> spare;
+  std::unique_ptr<EagerOp> converted = spare ? std::move(spare) : std::make_unique<EagerOp>();
+  const absl::Cleanup keep = [&] {
+    EagerOp& used = *converted;
+    for (auto* const list : {&used.reads, &used.writes, &used.pins, &used.unpins}) list->clear();
+    spare = std::move(converted);
+  };
+  SPILLWAY_RETURN_IF_ERROR(FillOp(op, *converted));
+  SPILLWAY_ASSIGN_OR_RETURN(const Operands opened,
+                            eager.runtime->BeginOp(*converted, eager.recompute));
+  if (size != sizeof(*operands)) return Fill(operands, size, FromOperands(opened));
+  *operands = FromOperands(opened);
+  return absl::OkStatus();
 }
 
 absl::Status CheckBytes(const void* memory, int64_t bytes) {
@@ -292,19 +311,11 @@ spillway_error* spillway_eager_begin_op(spillway_eager* eager, const spillway_ea
                                         spillway_operands* operands, size_t size) {
   return Guard([&] {
     SPILLWAY_REQUIRE(eager, op, operands);
-    SPILLWAY_ASSIGN_OR_RETURN(const auto given, ReadOptions(op, spillway_eager_op_init));
-    // Its buffers are kept from call to call, so that a planned step need not allocate any.
-    thread_local std::unique_ptr<EagerOp> spare;
-    std::unique_ptr<EagerOp> converted = spare ? std::move(spare) : std::make_unique<EagerOp>();
-    const absl::Cleanup keep = [&] {
-      EagerOp& used = *converted;
-      for (auto* const list : {&used.reads, &used.writes, &used.pins, &used.unpins}) list->clear();
-      spare = std::move(converted);
-    };
-    SPILLWAY_RETURN_IF_ERROR(FillOp(given, *converted));
-    SPILLWAY_ASSIGN_OR_RETURN(const Operands opened,
-                              eager->runtime->BeginOp(*converted, eager->recompute));
-    return Fill(operands, size, FromOperands(opened));
+    if (op->size != sizeof(*op)) {
+      SPILLWAY_ASSIGN_OR_RETURN(const auto given, ReadOptions(op, spillway_eager_op_init));
+      return BeginOp(*eager, given, operands, size);
+    }
+    return BeginOp(*eager, *op, operands, size);
   });
 }
 

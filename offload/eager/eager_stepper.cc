@@ -1,6 +1,7 @@
 #include "offload/eager/eager_stepper.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,6 +16,19 @@
 
 namespace spillway::offload {
 namespace {
+
+// An entry begins with what an op on the device looks at.
+constexpr size_t kUsualBytesOfEntry = std::min<size_t>(sizeof(Entry), 320);
+
+template <size_t kBytes>
+void Warm(const void* object) {
+  constexpr size_t kCacheLineBytes = 64;
+  const auto* const bytes = static_cast<const std::byte*>(object);
+  for (size_t at = 0; at < kBytes; at += kCacheLineBytes) __builtin_prefetch(bytes + at);
+  __builtin_prefetch(bytes + kBytes - 1);
+  // GCC takes a function that only prefetches for one that does nothing, and drops its calls.
+  asm volatile("");
+}
 
 absl::StatusOr<Entries> EntriesOfInputs(std::span<const ManagedTensor> inputs) {
   Entries entries;
@@ -107,7 +121,7 @@ absl::Status EagerStepper::BeginStep(Stream* stream, std::span<const ManagedTens
   expected_ = cache_.GuessNext(input_entries, hint);
   ChoosePlan();
   SPILLWAY_RETURN_IF_ERROR(engine_.BeginStep(stream, recompute_, plan_.program, expected_.entries));
-  trace_.Begin(input_entries);
+  trace_.Begin(input_entries, engine_.follower() != nullptr ? &plan_.recording->ops() : nullptr);
   timer_.BeginStep(stream);
   retiming_ = engine_.follower() != nullptr && expected_.step->WantsRetiming(hint) &&
               stream != nullptr && !engine_.table().device().host_addressable();
@@ -147,7 +161,7 @@ void EagerStepper::LookAhead(const Op& op) {
     }
     engine_.LookAhead(expected_.step->Order(engine_.table().arena_bytes()), known, next);
   }
-  engine_.lookahead()->Reach(trace_.ops().back().name(), op, trace_.entries());
+  engine_.lookahead()->Reach(trace_.last_op().name(), op, trace_.entries());
 }
 
 // Timing costs a GPU two events, which a step that is known to fit can do without.
@@ -157,7 +171,20 @@ bool EagerStepper::ShouldTime(OpIndex op) const {
   const Recording& known = expected_.step->recording();
   return planning_.plans_steps_that_fit || expected_.step->short_of_room() ||
          engine_.step_was_short_of_room() || !known.graph()->ops.contains(op) ||
-         known.op(op).name() != trace_.ops()[op].name();
+         known.op(op).name() != trace_.op(op).name();
+}
+
+// A step's kernels push all of this out of the processor's caches before the next step needs it,
+// but the plan knows what the next ops are. Their records arrive while this op's kernel runs.
+void EagerStepper::WarmCaches(OpIndex op, const Entries& planned) const {
+  const TracedOps& ops = plan_.recording->ops();
+  const OpIndex next(op.value() + 1);
+  const OpIndex after_next(op.value() + 2);
+  if (!ops.contains(after_next)) return;
+  Warm<offsetof(TracedOp, pins)>(&ops[after_next]);
+  for (const TensorIds* const ids : {&ops[next].reads, &ops[next].writes}) {
+    for (const TensorId id : *ids) Warm<kUsualBytesOfEntry>(planned[id].get());
+  }
 }
 
 absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, const Kernel& recompute) {
@@ -184,7 +211,7 @@ absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, const Kernel& 
   operands->may_repeat = follower != nullptr && follower->program().repeated[operands->op];
   if (operands->may_repeat) kernels_[operands->op] = recompute;
   if (op.allocates) {
-    allocator_.emplace(engine_, trace_.ops().back().name());
+    allocator_.emplace(engine_, trace_.last_op().name());
     if (follower != nullptr) {
       const TracedOp& recorded = plan_.recording->op(operands->op);
       allocator_->Follow(recorded.pattern, recorded.parts());
@@ -195,14 +222,15 @@ absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, const Kernel& 
     timer_.Start();
   } else {
     const KnownStep* const known = expected_.step.get();
-    timer_.Assume(known != nullptr ? known->recording().graph()->ops[operands->op].time_us : 0);
+    timer_.Assume(known != nullptr ? known->recording().time_us(operands->op) : 0);
   }
+  if (follower != nullptr) WarmCaches(operands->op, follower->entries());
   return operands;
 }
 
 absl::Status EagerStepper::Recompute(const Operands& operands) {
-  const TracedOp& op = trace_.ops()[operands.op];
-  if (op.allocates) repeat_allocator_.emplace(op.pattern, operands.writes);
+  const AllocationPattern pattern = trace_.PatternOf(operands.op);
+  if (trace_.op(operands.op).allocates) repeat_allocator_.emplace(pattern, operands.writes);
   absl::Status status = kernels_[operands.op](operands);
   repeat_allocator_.reset();
   return status;
@@ -264,7 +292,7 @@ void EagerStepper::StopOp() {
   OpAllocator::Outcome outcome = allocator_->Finish();
   allocator_.reset();
   if (Lookahead* const lookahead = engine_.lookahead()) {
-    lookahead->NoteMade(trace_.ops().back().writes.size(), outcome.parts);
+    lookahead->NoteMade(trace_.last_op().declared_writes().size(), outcome.parts);
   }
   trace_.AddParts(std::move(outcome.pattern), outcome.parts);
 }
@@ -273,7 +301,7 @@ absl::Status EagerStepper::EndOp() {
   SPILLWAY_LOCK_OR_RETURN(engine_);
   StopOp();
   SPILLWAY_RETURN_IF_ERROR(engine_.EndOp());
-  pins_.Apply(trace_.ops().back(), trace_.entries());
+  if (!trace_.last_op().is_plain) pins_.Apply(trace_.last_op(), trace_.entries());
   return absl::OkStatus();
 }
 
@@ -293,8 +321,9 @@ bool EagerStepper::MayRecompute() {
 }
 
 void EagerStepper::Remember(bool short_of_room) {
-  if (cache_.capacity() == 0 || trace_.ops().empty()) return;
+  if (cache_.capacity() == 0 || trace_.next_op() == OpIndex(0)) return;
   const bool on_plan = engine_.follower() != nullptr;
+  if (!on_plan) trace_.WriteOut();
   if (on_plan) engine_.table().counters().predicted_step_us = plan_.program->predicted_step_us;
   std::shared_ptr<KnownStep> step = on_plan ? expected_.step : cache_.FindSame(trace_, hint_);
   const auto times_us = [this] { return timer_.Finish(); };

@@ -52,6 +52,7 @@ class EagerStepper {
 
   void ChoosePlan();
   void LookAhead(const Op& op);
+  void WarmCaches(OpIndex op, const Entries& planned) const;
   bool ShouldTime(OpIndex op) const;
   absl::Status StayOnPlanOrFallBack();
   absl::Status Recompute(const Operands& operands);

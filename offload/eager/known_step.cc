@@ -49,7 +49,7 @@ void KnownStep::NoteRun(const Trace& trace, StepHint hint, bool on_plan, bool sh
   largest_.size = std::max(largest_.size, hint.size);
   const auto& tensors = recording_->graph()->tensors;
   const auto has_grown = [&](TensorId id) {
-    return trace.entries()[id]->tensor.bytes > tensors[id].bytes;
+    return trace.entries()[id]->tensor.bytes > recording_->bytes(id);
   };
   TensorId first(0);
   while (tensors.contains(first) && !has_grown(first)) ++first;

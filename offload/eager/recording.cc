@@ -59,6 +59,11 @@ absl::Status RecordOp(const TracedOp& op, double time_us, GraphMemStatistic& sta
   return absl::OkStatus();
 }
 
+std::string OfAnotherSize(const Entry& entry, Bytes recorded) {
+  return absl::StrCat(Describe(entry), " has ", entry.tensor.bytes, " bytes, but ", recorded,
+                      " were recorded");
+}
+
 std::string HeldForLonger(const Entry& entry) {
   return absl::StrCat(Describe(entry), " is held for longer than was recorded");
 }
@@ -101,8 +106,7 @@ absl::StatusOr<Recording> Recording::Of(const Trace& trace, const OpTimes& times
 
 Recording::Recording(const Trace& trace, Graph graph,
                      IndexedVector<OpIndex, TensorIds> released_before)
-    : graph_(std::make_shared<const Graph>(std::move(graph))),
-      origins_(trace.origins()),
+    : origins_(trace.origins()),
       ops_(trace.ops()),
       inputs_(static_cast<size_t>(std::ranges::count(origins_, Origin::kInput))),
       grouped_(trace.entries().size()),
@@ -116,16 +120,21 @@ Recording::Recording(const Trace& trace, Graph graph,
       }
     }
   }
-  FitPatternsToGraph();
+  SetGraph(std::move(graph));
 }
 
-void Recording::FitPatternsToGraph() {
+void Recording::SetGraph(Graph graph) {
+  graph_ = std::make_shared<const Graph>(std::move(graph));
+  sizes_.clear();
+  for (const Tensor& tensor : graph_->tensors) sizes_.Add(tensor.bytes);
+  times_us_.clear();
+  for (const Op& op : graph_->ops) times_us_.Add(op.time_us);
   for (TracedOp& op : ops_) {
     const std::span<const TensorId> parts = op.parts();
     for (size_t part = 0; part < parts.size(); ++part) {
       auto& results = op.pattern.results;
       (part < results.size() ? results[part].bytes : op.pattern.scratch_bytes) =
-          graph_->tensors[parts[part]].bytes;
+          sizes_[parts[part]];
     }
   }
 }
@@ -134,8 +143,7 @@ Recording Recording::WithSizes(const Sizes& sizes) const {
   Graph graph = *graph_;
   for (const TensorId id : sizes.ids()) graph.tensors[id].bytes = sizes[id];
   Recording resized = *this;
-  resized.graph_ = std::make_shared<const Graph>(std::move(graph));
-  resized.FitPatternsToGraph();
+  resized.SetGraph(std::move(graph));
   return resized;
 }
 
@@ -143,14 +151,13 @@ Recording Recording::WithTimes(const OpTimes& times_us) const {
   Graph graph = *graph_;
   for (const OpIndex index : graph.ops.ids()) graph.ops[index].time_us = times_us[index];
   Recording retimed = *this;
-  retimed.graph_ = std::make_shared<const Graph>(std::move(graph));
+  retimed.SetGraph(std::move(graph));
   return retimed;
 }
 
 bool Recording::Fits(const Entry& entry, TensorId id) const {
-  const Bytes recorded = graph_->tensors[id].bytes;
-  return entry.tensor.bytes <= recorded &&
-         (!exact_size_[id] || AlignUp(entry.tensor.bytes) == AlignUp(recorded));
+  return entry.tensor.bytes <= sizes_[id] &&
+         (AlignUp(entry.tensor.bytes) == AlignUp(sizes_[id]) || !exact_size_[id]);
 }
 
 std::optional<TensorId> Recording::StillHeld(const Trace& trace, OpIndex before) const {
@@ -171,7 +178,7 @@ bool Recording::HasSameOperands(const Trace& trace, OpIndex op) const {
          actual.unpins == recorded.unpins;
 }
 
-std::optional<std::string> Recording::DepartureAt(const Trace& trace, OpIndex op) const {
+std::optional<std::string> Recording::DifferenceAt(const Trace& trace, OpIndex op) const {
   if (!ops_.contains(op)) return "the step has more ops than were recorded";
   if (trace.ops()[op].name() != ops_[op].name()) {
     return absl::StrCat("op ", op, " is ", Printable(trace.ops()[op].name()), ", but ",
@@ -180,12 +187,17 @@ std::optional<std::string> Recording::DepartureAt(const Trace& trace, OpIndex op
   if (!HasSameOperands(trace, op)) {
     return absl::StrCat(Describe(*graph_, op), " is not used as it was recorded");
   }
+  return std::nullopt;
+}
+
+std::optional<std::string> Recording::DepartureAt(const Trace& trace, OpIndex op) const {
+  if (!trace.repeats_model()) {
+    if (std::optional<std::string> difference = DifferenceAt(trace, op)) return difference;
+  }
   for (auto [id, end] = trace.NewIn(op); id < end; ++id) {
     const std::shared_ptr<Entry>& entry = trace.entries()[id];
     if (trace.origins()[id] != origins_[id]) return NotAsRecorded(*entry);
-    if (Fits(*entry, id)) continue;
-    return absl::StrCat(Describe(*entry), " has ", entry->tensor.bytes, " bytes, but ",
-                        graph_->tensors[id].bytes, " were recorded");
+    if (!Fits(*entry, id)) return OfAnotherSize(*entry, sizes_[id]);
   }
   if (const std::optional<TensorId> id = StillHeld(trace, op)) {
     return HeldForLonger(*trace.entries()[*id]);
@@ -194,7 +206,7 @@ std::optional<std::string> Recording::DepartureAt(const Trace& trace, OpIndex op
 }
 
 std::optional<std::string> Recording::DepartureAtEnd(const Trace& trace) const {
-  if (trace.ops().size() < ops_.size()) return "the step has fewer ops than were recorded";
+  if (ops_.contains(trace.next_op())) return "the step has fewer ops than were recorded";
   const std::optional<TensorId> id = StillHeld(trace, ops_.next_id());
   return id ? std::optional(HeldForLonger(*trace.entries()[*id])) : std::nullopt;
 }

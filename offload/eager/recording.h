@@ -25,14 +25,17 @@ std::string NotAsRecorded(const Entry& entry);
 
 class Recording {
  public:
-  // Records a step that has ended. The graph keeps every value for as long as it had a handle.
-  // Fails if the step is past the limits of a graph.
+  // Records a step that has ended, and is written out. The graph keeps every value for as long as
+  // it had a handle. Fails if the step is past the limits of a graph.
   static absl::StatusOr<Recording> Of(const Trace& trace, const OpTimes& times_us);
   Recording WithSizes(const Sizes& sizes) const;
   Recording WithTimes(const OpTimes& times_us) const;
 
   const std::shared_ptr<const Graph>& graph() const { return graph_; }
+  const TracedOps& ops() const { return ops_; }
   const TracedOp& op(OpIndex index) const { return ops_[index]; }
+  double time_us(OpIndex index) const { return times_us_[index]; }
+  Bytes bytes(TensorId id) const { return sizes_[id]; }
   Origin origin(TensorId id) const { return origins_[id]; }
   size_t inputs() const { return inputs_; }
   // False for a member of a group, whose layout depends on its size.
@@ -41,22 +44,27 @@ class Recording {
   bool Fits(const Entry& entry, TensorId id) const;
 
   // How the trace's op departs from a plan of this, if all before it were the same. What the op
-  // allocates is not compared, and neither is which entry a lasting tensor is.
+  // allocates is not compared, and neither is which entry a lasting tensor is. If the trace has a
+  // model, that is this recording's ops.
   std::optional<std::string> DepartureAt(const Trace& trace, OpIndex op) const;
   std::optional<std::string> DepartureAtEnd(const Trace& trace) const;
-  // Whether a step that has ended differs at most in sizes, and in its lasting tensors.
+  // Whether a step that is written out differs at most in sizes, and in its lasting tensors.
   bool HasShapeOf(const Trace& trace) const;
 
  private:
   Recording(const Trace& trace, Graph graph, IndexedVector<OpIndex, TensorIds> released_before);
 
-  void FitPatternsToGraph();
+  void SetGraph(Graph graph);
+  std::optional<std::string> DifferenceAt(const Trace& trace, OpIndex op) const;
   bool HasSameOperands(const Trace& trace, OpIndex op) const;
   std::optional<TensorId> StillHeld(const Trace& trace, OpIndex before) const;
 
   std::shared_ptr<const Graph> graph_;
+  // The graph's own lie too far apart for a step to read them as it goes.
+  Sizes sizes_;
+  OpTimes times_us_;
   IndexedVector<TensorId, Origin> origins_;
-  IndexedVector<OpIndex, TracedOp> ops_;
+  TracedOps ops_;
   size_t inputs_ = 0;
   IndexedVector<TensorId, bool> grouped_;
   // In a group that is not packed, where a smaller one would leave a gap.

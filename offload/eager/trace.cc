@@ -1,6 +1,7 @@
 #include "offload/eager/trace.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <memory>
 #include <optional>
 #include <span>
@@ -9,9 +10,21 @@
 #include "offload/managed/handle.h"
 
 namespace spillway::offload {
+namespace {
 
-void Trace::Begin(const Entries& inputs) {
+bool IsPlain(const EagerOp& op) {
+  return op.pins.empty() && op.unpins.empty() && op.contiguous.empty();
+}
+
+bool AreEqual(std::span<const TensorId> some, std::span<const TensorId> others) {
+  return std::ranges::equal(some, others);
+}
+
+}  // namespace
+
+void Trace::Begin(const Entries& inputs, const TracedOps* model) {
   Clear();
+  model_ = model;
   for (const std::shared_ptr<Entry>& input : inputs) Number(input, Origin::kInput);
 }
 
@@ -19,13 +32,16 @@ void Trace::Clear() {
   released_before_.clear();
   entries_.clear();
   origins_.clear();
+  model_ = nullptr;
   ops_.clear();
+  next_op_ = OpIndex(0);
+  awaits_parts_ = false;
 }
 
 TensorId Trace::Number(const std::shared_ptr<Entry>& entry, Origin origin) {
   origins_.Add(origin);
   // Only what an op has allocated can be released before it is numbered.
-  released_before_.Add(entry->released() ? std::optional(ops_.next_id()) : std::nullopt);
+  released_before_.Add(entry->released() ? std::optional(next_op_) : std::nullopt);
   const TensorId id = entries_.Add(entry);
   if (!entry->in_table()) return id;
   if (entry->row() >= ids_.size()) ids_.resize(entry->row() + 1);
@@ -42,48 +58,97 @@ void Trace::NoteReleased(const Entry& entry, OpIndex ops_begun) {
   if (const std::optional<TensorId> id = Find(entry)) released_before_[*id] = ops_begun;
 }
 
-const Op& Trace::AddOp(const EagerOp& eager) {
+TensorId Trace::IdOf(const std::shared_ptr<Entry>& entry) {
+  if (const std::optional<TensorId> id = Find(*entry)) return *id;
+  return Number(entry, entry->has_value() ? Origin::kLasting : Origin::kMade);
+}
+
+bool Trace::IsNextOfModel(const EagerOp& eager, TensorId first_new) const {
+  if (!repeats_model() || !model_->contains(next_op_)) return false;
+  const TracedOp& known = (*model_)[next_op_];
+  return known.is_plain && IsPlain(eager) && known.first_new == first_new &&
+         known.recomputable == eager.recomputable && known.allocates == eager.allocates &&
+         AreEqual(known.reads, last_op_.reads) &&
+         AreEqual(known.declared_writes(), last_op_.writes) && known.name() == eager.name;
+}
+
+void Trace::Append(const EagerOp& eager, TensorId first_new) {
+  WriteOut();
   TracedOp& traced = ops_.emplace_back();
-  traced.first_new = entries_.next_id();
-  const auto id_of = [this](const std::shared_ptr<Entry>& entry) {
-    if (const std::optional<TensorId> id = Find(*entry)) return *id;
-    return Number(entry, entry->has_value() ? Origin::kLasting : Origin::kMade);
-  };
-  SetOperands(last_op_, {eager.reads, eager.writes, eager.contiguous}, id_of);
+  traced.first_new = first_new;
+  traced.recomputable = eager.recomputable;
+  traced.allocates = eager.allocates;
+  traced.is_plain = IsPlain(eager);
   traced.name_bytes.assign(eager.name.begin(), eager.name.end());
   traced.reads.assign(last_op_.reads.begin(), last_op_.reads.end());
   traced.writes.assign(last_op_.writes.begin(), last_op_.writes.end());
-  for (const ManagedTensor& tensor : eager.pins) traced.pins.push_back(id_of(EntryOf(tensor)));
-  for (const ManagedTensor& tensor : eager.unpins) traced.unpins.push_back(id_of(EntryOf(tensor)));
+  for (const ManagedTensor& tensor : eager.pins) traced.pins.push_back(IdOf(EntryOf(tensor)));
+  for (const ManagedTensor& tensor : eager.unpins) traced.unpins.push_back(IdOf(EntryOf(tensor)));
   traced.contiguous = last_op_.contiguous;
-  traced.recomputable = eager.recomputable;
-  traced.allocates = eager.allocates;
+}
+
+const Op& Trace::AddOp(const EagerOp& eager) {
+  const TensorId first_new = entries_.next_id();
+  SetOperands(last_op_, {eager.reads, eager.writes, eager.contiguous},
+              [this](const std::shared_ptr<Entry>& entry) { return IdOf(entry); });
+  if (!IsNextOfModel(eager, first_new)) Append(eager, first_new);
+  ++next_op_;
+  awaits_parts_ = eager.allocates;
   return last_op_;
 }
 
 void Trace::AddParts(AllocationPattern pattern, std::span<const std::shared_ptr<Entry>> parts) {
-  ops_.back().pattern = std::move(pattern);
-  for (const auto& entry : parts) ops_.back().writes.push_back(Number(entry, Origin::kMade));
+  const AllocationPattern& known = last_op().pattern;
+  if (!known.HasPartsOf(pattern) || known.scratch_bytes != pattern.scratch_bytes) WriteOut();
+  awaits_parts_ = false;
+  if (!repeats_model()) ops_.back().pattern = std::move(pattern);
+  for (const auto& entry : parts) {
+    const TensorId id = Number(entry, Origin::kMade);
+    if (!repeats_model()) ops_.back().writes.push_back(id);
+  }
+}
+
+AllocationPattern Trace::PatternOf(OpIndex index) const {
+  AllocationPattern pattern = op(index).pattern;
+  for (size_t part = 0; part < pattern.results.size(); ++part) {
+    pattern.results[part].bytes = entries_[op(index).parts()[part]]->tensor.bytes;
+  }
+  return pattern;
+}
+
+void Trace::WriteOut() {
+  if (!repeats_model()) return;
+  ops_.assign(model_->begin(), model_->begin() + next_op_.value());
+  model_ = nullptr;
+  if (awaits_parts_) {
+    TracedOp& open = ops_.back();
+    open.writes.resize(open.declared_writes().size());
+    open.pattern.results.clear();
+    open.pattern.scratch_bytes = 0;
+  }
+  for (const OpIndex index : ops_.ids()) ops_[index].pattern = PatternOf(index);
 }
 
 void Trace::RemoveLastOp() {
+  WriteOut();
   while (entries_.contains(ops_.back().first_new)) {
     released_before_.pop_back();
     entries_.pop_back();
     origins_.pop_back();
   }
   ops_.pop_back();
+  next_op_ = ops_.next_id();
+  awaits_parts_ = false;
 }
 
 void Trace::WithdrawLastOp() {
   RemoveLastOp();
-  for (std::optional<OpIndex>& op : released_before_)
-    op = std::min(op, std::optional(ops_.next_id()));
+  for (std::optional<OpIndex>& op : released_before_) op = std::min(op, std::optional(next_op_));
 }
 
-std::pair<TensorId, TensorId> Trace::NewIn(OpIndex op) const {
-  const OpIndex next(op.value() + 1);
-  return {ops_[op].first_new, ops_.contains(next) ? ops_[next].first_new : entries_.next_id()};
+std::pair<TensorId, TensorId> Trace::NewIn(OpIndex index) const {
+  const OpIndex next(index.value() + 1);
+  return {op(index).first_new, next < next_op_ ? op(next).first_new : entries_.next_id()};
 }
 
 }  // namespace spillway::offload

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <span>
-#include <vector>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
@@ -61,22 +60,6 @@ absl::Status CheckOperands(const Engine& engine, const HandleOperands& operands)
     SPILLWAY_RETURN_IF_ERROR(CheckGroup(group, ungrouped));
   }
   return absl::OkStatus();
-}
-
-void SetOperands(Op& op, const HandleOperands& operands,
-                 absl::FunctionRef<TensorId(const std::shared_ptr<Entry>&)> id_of) {
-  const auto number = [&](std::span<const ManagedTensor> tensors, std::vector<TensorId>& ids) {
-    ids.clear();
-    for (const ManagedTensor& tensor : tensors) ids.push_back(id_of(EntryOf(tensor)));
-  };
-  number(operands.reads, op.reads);
-  number(operands.writes, op.writes);
-  op.contiguous.clear();
-  for (const TensorGroup& group : operands.groups) {
-    if (group.tensors.empty()) continue;
-    op.contiguous.push_back({.padded_bytes = group.padded_bytes});
-    number(group.tensors, op.contiguous.back().tensors);
-  }
 }
 
 }  // namespace spillway::offload

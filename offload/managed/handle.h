@@ -6,8 +6,8 @@
 #include <memory>
 #include <span>
 #include <utility>
+#include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "offload/engine/engine.h"
 #include "offload/managed_tensor.h"
@@ -50,8 +50,21 @@ absl::Status CheckOwned(const Engine& engine, std::span<const ManagedTensor> ten
 absl::Status CheckOperands(const Engine& engine, const HandleOperands& operands);
 
 // Gives the op these operands, which `id_of` numbers.
-void SetOperands(Op& op, const HandleOperands& operands,
-                 absl::FunctionRef<TensorId(const std::shared_ptr<Entry>&)> id_of);
+template <typename IdOf>
+void SetOperands(Op& op, const HandleOperands& operands, IdOf id_of) {
+  const auto number = [&](std::span<const ManagedTensor> tensors, std::vector<TensorId>& ids) {
+    ids.clear();
+    for (const ManagedTensor& tensor : tensors) ids.push_back(id_of(EntryOf(tensor)));
+  };
+  number(operands.reads, op.reads);
+  number(operands.writes, op.writes);
+  op.contiguous.clear();
+  for (const TensorGroup& group : operands.groups) {
+    if (group.tensors.empty()) continue;
+    op.contiguous.push_back({.padded_bytes = group.padded_bytes});
+    number(group.tensors, op.contiguous.back().tensors);
+  }
+}
 
 }  // namespace spillway::offload
 
