@@ -16,6 +16,7 @@ import torch
 
 from spillway._errors import UnavailableError
 from spillway._native import INCLUDE_PATH, LIBRARY_PATH, PYTORCH_PATH
+from spillway.torch._offload._code_layout import linker_flags
 from spillway.torch._offload._internals import check_version, installed_at_ns
 
 _TORCH = Path(torch.__file__).parent
@@ -91,7 +92,7 @@ def _build(library: Path, cuda: list[Path]) -> None:
             return
         with tempfile.TemporaryDirectory(dir=library.parent) as folder:
             built = Path(folder, library.name)
-            command = _compile_command(built, cuda)
+            command = _compile_command(built, cuda) + linker_flags(_compiler(), Path(folder))
             subprocess.run(command, input=unit, check=True, capture_output=True, text=True)
             built.replace(library)
 
