@@ -224,8 +224,12 @@ spillway_error* spillway_pytorch_take_in_threads(const Handle* session, CallerId
   return Locked([&] { (*session)->TakeInOtherThreads(caller); });
 }
 
-spillway_error* spillway_pytorch_leave(const Handle* session, CallerId caller, bool abort) {
-  return Locked([&] { (*session)->Leave(caller, abort); });
+spillway_error* spillway_pytorch_leave(const Handle* session, CallerId caller) {
+  return Locked([&] { (*session)->Leave(caller, /*abort=*/false); });
+}
+
+spillway_error* spillway_pytorch_abort(const Handle* session, CallerId caller) {
+  return Locked([&] { (*session)->Leave(caller, /*abort=*/true); });
 }
 
 spillway_error* spillway_pytorch_begin_limit(const Handle* session, CallerId caller,

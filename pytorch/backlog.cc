@@ -98,7 +98,7 @@ void Backlog::Append(const Call& call, std::span<const c10::IValue> models, cons
                    .route = call.route(),
                    .terms = terms,
                    .arguments = {call.arguments().begin(), call.arguments().end()}};
-  for (const size_t position : call.op().tensor_arguments) {
+  for (const size_t position : call.op().tensor_positions()) {
     const uint8_t role = call.traits().roles[position];
     op.arguments[position] = WithTensorsReplaced(op.arguments[position], [&](const auto& operand) {
       const auto found = numbers_.find(StorageOf(operand));

@@ -8,10 +8,10 @@
 #include <ATen/core/ivalue.h>
 #include <ATen/core/stack.h>
 #include <c10/core/DispatchKeySet.h>
+#include <c10/util/FunctionRef.h>
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
 
 #include "pytorch/internals.h"
@@ -20,14 +20,22 @@
 
 namespace spillway::pytorch {
 
+void ForEachTensorInList(const c10::IValue& list, c10::function_ref<void(const at::Tensor&)> visit);
+
 // Visits the defined tensors of an argument or a result: a tensor, or a list of them.
 template <typename Visit>
-void ForEachTensor(const c10::IValue& value, const Visit& visit) {
+inline void ForEachTensor(const c10::IValue& value, const Visit& visit) {
   if (value.isTensor()) {
     if (value.toTensor().defined()) visit(value.toTensor());
   } else if (value.isList()) {
-    for (const c10::IValue& item : value.toListRef()) ForEachTensor(item, visit);
+    ForEachTensorInList(value, [&](const at::Tensor& tensor) { visit(tensor); });
   }
+}
+
+// See layouts.h.
+inline bool HasParts(const at::Tensor& tensor) {
+  return tensor.key_set().has_any(c10::DispatchKeySet(
+      {c10::DispatchKey::Sparse, c10::DispatchKey::SparseCsr, c10::DispatchKey::NestedTensor}));
 }
 
 inline c10::StorageImpl* StorageOf(const at::Tensor& tensor) {
@@ -55,17 +63,15 @@ struct Route {
 class Call {
  public:
   // The op's arguments are the last of the stack.
-  Call(const Operator& op, Route route, c10::Stack& stack)
-      : op_(op), route_(route), stack_(stack), first_(stack.size() - op.schema.arguments.size()) {
-    const auto& variant = op.description.variant;
-    const bool varies =
-        variant && arguments()[variant->flag_position].toBool() == variant->flag_value;
-    traits_ = varies ? &variant->traits : &op.description.usual;
-  }
+  Call(const Operator& op, Route route, c10::Stack& stack);
 
   const Operator& op() const { return op_; }
   const Route& route() const { return route_; }
   const Traits& traits() const { return *traits_; }
+
+  // Whether it takes a sparse or nested tensor, or may make one. An mkldnn tensor counts too: its
+  // memory is as far out of reach, although it has no storage.
+  bool concerns_parts() const { return concerns_parts_; }
 
   // Attention is tagged as random whether or not it has dropout.
   bool draws_numbers() const {
@@ -83,14 +89,14 @@ class Call {
 
   // Until the call has run.
   std::span<c10::IValue> arguments() const { return std::span(stack_).subspan(first_); }
-  const c10::IValue* Argument(std::optional<size_t> position) const {
+  const c10::IValue* Argument(Operator::Position position) const {
     return position ? &arguments()[*position] : nullptr;
   }
   // Visits each tensor among the arguments, with its Role.
   template <typename Visit>
   void ForEachOperand(const Visit& visit) const {
-    for (const size_t position : op_.tensor_arguments) {
-      const uint8_t role = traits_->roles[position];
+    for (const auto& [position, roles] : op_.tensor_arguments) {
+      const uint8_t role = roles[is_variant_ ? 1 : 0];
       ForEachTensor(arguments()[position], [&](const at::Tensor& tensor) { visit(tensor, role); });
     }
   }
@@ -119,6 +125,8 @@ class Call {
   c10::Stack& stack_;
   const size_t first_;
   const Traits* traits_;
+  bool is_variant_ = false;
+  bool concerns_parts_ = false;
 };
 
 }  // namespace spillway::pytorch

@@ -26,7 +26,7 @@ constexpr size_t kMostOpsInChain = 8;
 // Visits each tensor among the arguments of a row-wise op, with its position.
 template <typename Visit>
 void ForEachTwin(const DeferredOp& op, const Visit& visit) {
-  for (const size_t position : op.op->tensor_arguments) {
+  for (const size_t position : op.op->tensor_positions()) {
     ForEachTensor(op.arguments[position], [&](const at::Tensor& twin) { visit(position, twin); });
   }
 }
@@ -188,7 +188,7 @@ at::Tensor SlicedChain::SliceOf(const DeferredOp& op, size_t position, const at:
 
 void SlicedChain::RunSlice(const DeferredOp& op, size_t slice) {
   c10::Stack stack = op.arguments;
-  for (const size_t position : op.op->tensor_arguments) {
+  for (const size_t position : op.op->tensor_positions()) {
     stack[position] = WithTensorsReplaced(stack[position], [&](const at::Tensor& twin) {
       return SliceOf(op, position, twin, slice);
     });

@@ -1,9 +1,11 @@
 #include "pytorch/collectives.h"
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -103,6 +105,20 @@ c10::intrusive_ptr<c10d::Work> WorkOnLoan(const Call& call, c10::Device device) 
   work = c10::make_intrusive<WatchedWork>(std::move(work));
   call.results().back().toObjectRef().setSlot(0, c10::IValue::make_capsule(work));
   return work;
+}
+
+// A weak pointer to a work keeps its tensors alive, since it puts off the work's destructor. But a
+// GPU's future is complete as soon as the work is enqueued.
+std::function<bool()> WatchForEnd(const c10::intrusive_ptr<c10d::Work>& work, bool on_cpu) {
+  if (const auto future = on_cpu ? FutureOf(*work) : nullptr) {
+    const auto ended = std::make_shared<std::atomic<bool>>(false);
+    future->addCallback([ended](c10::ivalue::Future& /*future*/) { *ended = true; });
+    return [ended] { return ended->load(); };
+  }
+  return [weak = c10::weak_intrusive_ptr<c10d::Work>(work)] {
+    const c10::intrusive_ptr<c10d::Work> alive = weak.lock();
+    return !alive || alive->isCompleted();
+  };
 }
 
 // Unlike the work, its future is complete while its callbacks run, and they may be what calls.

@@ -9,6 +9,7 @@
 #include <c10/core/Event.h>
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <torch/csrc/distributed/c10d/Work.hpp>
@@ -27,6 +28,8 @@ c10::intrusive_ptr<c10d::Work> WorkOf(const Call& call);
 // The same, for one whose buffers are lent until WaitFor has returned. It may give the program
 // another work in the place of the back end's.
 c10::intrusive_ptr<c10d::Work> WorkOnLoan(const Call& call, c10::Device device);
+// Returns a test of whether the work has ended, for as long as anything uses it.
+std::function<bool()> WatchForEnd(const c10::intrusive_ptr<c10d::Work>& work, bool on_cpu);
 // Must not have the op lock if the collective has callbacks, which may need it.
 void WaitFor(const c10::intrusive_ptr<c10d::Work>& work);
 // Gloo's thread refers to the buffers for a moment after their work has ended. A plan needs them to

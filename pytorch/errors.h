@@ -34,14 +34,18 @@ using Error = Owned<spillway_error, spillway_error_destroy>;
 
 class Failure : public std::exception {
  public:
-  Failure(spillway_code code, std::string message) : code_(code), message_(std::move(message)) {}
+  Failure(spillway_code code, std::string message, const char* unfit_op = "")
+      : code_(code), message_(std::move(message)), unfit_op_(unfit_op) {}
 
   spillway_code code() const { return code_; }
   const char* what() const noexcept override { return message_.c_str(); }
+  // The name of the op that does not fit the budget, if that is the failure.
+  const char* unfit_op() const { return unfit_op_; }
 
  private:
   spillway_code code_;
   std::string message_;
+  const char* unfit_op_;
 };
 
 [[noreturn]] inline void Refuse(std::string message) {

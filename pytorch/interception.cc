@@ -69,7 +69,8 @@ class Shortcut;
 template <typename Op, typename Result, typename... Arguments>
 class Shortcut<Op, Result(Arguments...)> final : public c10::OperatorKernel {
  public:
-  explicit Shortcut(const c10::OperatorHandle& op) : op_(op), boxed_(InterceptorOf(op)) {}
+  explicit Shortcut(const c10::OperatorHandle& op)
+      : op_(Operator::Of(op)), boxed_(InterceptorOf(op)) {}
 
   Result operator()(c10::DispatchKeySet keys, Arguments... arguments) {
     // The compiler traces with Python's dispatcher, which a factory's own kernel leaves behind.
@@ -83,7 +84,7 @@ class Shortcut<Op, Result(Arguments...)> final : public c10::OperatorKernel {
       return Op::redispatch(below, std::forward<Arguments>(arguments)...);
     }
     return c10::impl::BoxedKernelWrapper<Result(Arguments...)>::call(
-        boxed_, op_, keys, std::forward<Arguments>(arguments)...);
+        boxed_, op_.handle, keys, std::forward<Arguments>(arguments)...);
   }
 
  private:
@@ -101,7 +102,7 @@ class Shortcut<Op, Result(Arguments...)> final : public c10::OperatorKernel {
     }
   }
 
-  const c10::OperatorHandle op_;
+  const Operator& op_;
   const c10::BoxedKernel boxed_;
 };
 
@@ -247,7 +248,8 @@ void Install() {
     const auto op = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
     if (!op || shortcuts.contains(name)) continue;
     const bool is_factory = op->hasKernelForDispatchKey(kKey);
-    if (Operator::Of(*op).needs_no_care()) {
+    // Only the ops that are called are worth remembering.
+    if (Operator(*op, /*number=*/0).needs_no_care) {
       if (!is_factory) Register(*op, kKey, c10::KernelFunction::makeFallthrough());
       WrapNestedKernels(*op);
     } else if (is_factory) {

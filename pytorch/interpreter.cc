@@ -73,7 +73,8 @@ bool IsParameter(const c10::TensorImpl& tensor) {
 // An exception of an op that is written in Python passes through PyTorch with its type intact.
 void Raise(const Failure& failure) {
   if (const auto op = c10::Dispatcher::singleton().findSchema({"spillway::raise_error", ""})) {
-    c10::Stack arguments = {static_cast<int64_t>(failure.code()), failure.what()};
+    c10::Stack arguments = {static_cast<int64_t>(failure.code()), failure.what(),
+                            failure.unfit_op()};
     op->redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &arguments);
   }
   throw Failure(failure);

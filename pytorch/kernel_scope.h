@@ -4,6 +4,7 @@
 #define SPILLWAY_PYTORCH_KERNEL_SCOPE_H_
 
 #include <ATen/autocast_mode.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <atomic>
 
@@ -20,27 +21,34 @@ class KernelScope {
   explicit KernelScope(const Operator& op)
       : is_foreign_(!op.is_aten),
         hides_mark_(!op.is_aten && HasThreadMark()),
-        cached_casts_(at::autocast::is_autocast_cache_enabled()) {
+        hides_casts_((!op.is_aten || Autocasts()) && at::autocast::is_autocast_cache_enabled()) {
     if (is_foreign_) ++foreign_kernels;
     // Threads that take over this one's state, as gloo's do, are not the step's.
     if (hides_mark_) SetThreadMark(false);
     // What autocast has cached is no operand of the op, and what it would cache outlives the op.
-    at::autocast::set_autocast_cache_enabled(false);
+    if (hides_casts_) at::autocast::set_autocast_cache_enabled(false);
   }
   KernelScope(const KernelScope&) = delete;
   KernelScope& operator=(const KernelScope&) = delete;
   ~KernelScope() {
-    at::autocast::set_autocast_cache_enabled(cached_casts_);
+    if (hides_casts_) at::autocast::set_autocast_cache_enabled(true);
     if (hides_mark_) SetThreadMark(true);
     if (is_foreign_) --foreign_kernels;
   }
 
  private:
+  // PyTorch's own kernels never turn it on.
+  static bool Autocasts() {
+    constexpr c10::DispatchKeySet kKeys(
+        {c10::DispatchKey::AutocastCPU, c10::DispatchKey::AutocastCUDA});
+    return !c10::impl::tls_local_dispatch_key_set().excluded_.isSupersetOf(kKeys);
+  }
+
   static inline std::atomic<int> foreign_kernels = 0;
 
   const bool is_foreign_;
   const bool hides_mark_;
-  const bool cached_casts_;
+  const bool hides_casts_;
 };
 
 }  // namespace spillway::pytorch

@@ -125,7 +125,7 @@ const Outcome& KnownCalls::Add(Key key, Outcome outcome) {
 void KnownCalls::Learn(Key key, const Call& call, c10::Device device,
                        c10::function_ref<void()> run) {
   c10::SmallVector<std::tuple<size_t, at::Tensor, int64_t>, 4> versions;
-  for (const size_t position : call.op().tensor_arguments) {
+  for (const size_t position : call.op().tensor_positions()) {
     if ((call.traits().roles[position] & kWritten) == 0) continue;
     ForEachTensor(call.arguments()[position], [&](const at::Tensor& tensor) {
       const bool is_first = versions.empty() || std::get<size_t>(versions.back()) != position;

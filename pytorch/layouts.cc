@@ -2,7 +2,6 @@
 
 #include <c10/util/StringUtil.h>
 
-#include <cstdint>
 #include <span>
 #include <string>
 
@@ -34,17 +33,6 @@ std::string NameOfPart(const TensorPart& part, const at::Tensor& whole) {
 }
 
 }  // namespace
-
-bool ConcernsParts(const Call& call) {
-  const c10::IValue* const layout = call.Argument(call.op().layout_argument);
-  const c10::IValue* const sparse = call.Argument(call.op().sparse_argument);
-  bool concerns = call.op().is_named_for_parts || (sparse != nullptr && sparse->toBool()) ||
-                  (layout != nullptr && layout->isInt() && layout->toLayout() != c10::kStrided);
-  call.ForEachOperand([&](const at::Tensor& tensor, uint8_t /*role*/) {
-    concerns = concerns || HasParts(tensor) || tensor.is_mkldnn();
-  });
-  return concerns;
-}
 
 void LeavePartsAmong(std::span<const c10::IValue> arguments) {
   const auto leave = [](const at::Tensor& tensor) {

@@ -15,15 +15,6 @@
 
 namespace spillway::pytorch {
 
-inline bool HasParts(const at::Tensor& tensor) {
-  return tensor.key_set().has_any(c10::DispatchKeySet(
-      {c10::DispatchKey::Sparse, c10::DispatchKey::SparseCsr, c10::DispatchKey::NestedTensor}));
-}
-
-// Whether the call takes such a tensor or may make one. An mkldnn tensor counts too: its memory is
-// as far out of reach, although it has no storage.
-bool ConcernsParts(const Call& call);
-
 // Before any call: PyTorch also makes such tensors without an op, from storages that are managed.
 // It takes the op lock if it needs it.
 void LeavePartsAmong(std::span<const c10::IValue> arguments);

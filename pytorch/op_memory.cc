@@ -1,5 +1,6 @@
 #include "pytorch/op_memory.h"
 
+#include <ATen/Context.h>
 #include <c10/util/Exception.h>
 #include <pthread.h>
 
@@ -46,16 +47,15 @@ bool Erase(OpMemory::Addresses& addresses, void* address) {
 
 }  // namespace
 
-OpMemory::OpMemory(const Options& options) : options_(options) {
-  OutstandingMemory& outstanding = OutstandingMemory::Get();
-  const std::lock_guard lock(outstanding.mutex);
-  outstanding.open = memory_of_this_thread = this;
-}
+OpMemory::OpMemory(const Options& options) : options_(options) { memory_of_this_thread = this; }
 
 OpMemory::~OpMemory() {
+  memory_of_this_thread = nullptr;
+  if (restores_onednn_) at::globalContext().setUserEnabledMkldnn(true);
+  if (!published_) return;
   OutstandingMemory& outstanding = OutstandingMemory::Get();
   const std::lock_guard lock(outstanding.mutex);
-  outstanding.open = memory_of_this_thread = nullptr;
+  outstanding.open = nullptr;
   for (void* const address : loose_) outstanding.strays[address] = nullptr;
 }
 
@@ -76,11 +76,15 @@ bool OpMemory::IsToServe(size_t bytes) {
   return bytes >= smallest_bytes || (*options_.large_allocations & bit) != 0;
 }
 
+// A matrix product takes a refusal of memory for a fault, and turns oneDNN off.
+void OpMemory::NoteRefusal() { restores_onednn_ |= at::globalContext().userEnabledMkldnn(); }
+
 void* OpMemory::Allocate(size_t bytes) {
   if (options_.shortage == Shortage::kTrial) {
     // Some kernels complain of a refusal, so a trial is stopped only if it would take much.
-    TORCH_CHECK(bytes <= kMostTrialBytes, "the op needs room in the budget");
-    return nullptr;
+    if (bytes <= kMostTrialBytes) return nullptr;
+    NoteRefusal();
+    TORCH_CHECK(false, "the op needs room in the budget");
   }
   FlushFrees();
   void* address = nullptr;
@@ -92,10 +96,14 @@ void* OpMemory::Allocate(size_t bytes) {
       return nullptr;
     }
     failure_ = failure;
+    NoteRefusal();
     TORCH_CHECK(options_.shortage == Shortage::kOutOfMemory, failure.what());
     TORCH_CHECK_WITH(OutOfMemoryError, false, failure.what());
   }
-  const std::lock_guard lock(OutstandingMemory::Get().mutex);
+  OutstandingMemory& outstanding = OutstandingMemory::Get();
+  const std::lock_guard lock(outstanding.mutex);
+  outstanding.open = this;
+  published_ = true;
   loose_.push_back(address);
   return address;
 }
@@ -125,6 +133,7 @@ void OpMemory::FlushFrees() {
 
 OpMemory::Addresses OpMemory::Loose() {
   FlushFrees();
+  if (!published_) return {};
   const std::lock_guard lock(OutstandingMemory::Get().mutex);
   return loose_;
 }
@@ -132,8 +141,13 @@ OpMemory::Addresses OpMemory::Loose() {
 TensorHandle OpMemory::Keep(void* address) {
   spillway_tensor* tensor = nullptr;
   Check(spillway_eager_keep(options_.eager, address, /*in_place=*/false, &tensor));
-  const std::lock_guard lock(OutstandingMemory::Get().mutex);
+  OutstandingMemory& outstanding = OutstandingMemory::Get();
+  const std::lock_guard lock(outstanding.mutex);
   Erase(loose_, address);
+  if (loose_.empty()) {
+    outstanding.open = nullptr;
+    published_ = false;
+  }
   return TensorHandle(tensor);
 }
 

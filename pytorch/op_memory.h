@@ -82,6 +82,7 @@ class OpMemory {
  private:
   bool IsToServe(size_t bytes);
   void* Allocate(size_t bytes);
+  void NoteRefusal();
   // The runtime hears of frees on the op's own thread.
   void FlushFrees();
 
@@ -90,6 +91,9 @@ class OpMemory {
   Addresses loose_;
   Addresses freed_;
   std::atomic<bool> any_freed_ = false;
+  // Whether other threads can find it. They need to only while something is loose.
+  bool published_ = false;
+  bool restores_onednn_ = false;
   std::optional<Failure> failure_;
   int64_t overflow_bytes_ = 0;
   uint32_t next_bit_ = 1;

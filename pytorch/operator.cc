@@ -9,6 +9,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <memory_resource>
 #include <mutex>
 #include <string>
 #include <unordered_map>
@@ -76,17 +77,17 @@ class OperatorCache {
   }
 
   const Operator& Find(const c10::OperatorHandle& handle) {
-    std::atomic<const Operator*>& slot = SlotOf(handle);
-    const Operator* const recent = slot.load(std::memory_order_acquire);
-    if (recent != nullptr && recent->handle == handle) return *recent;
-    const std::lock_guard lock(mutex_);
-    const Operator*& known = all_[handle];
-    if (known == nullptr) known = &made_.emplace_back(handle, made_.size());
-    slot.store(known, std::memory_order_release);
-    return *known;
+    for (const std::atomic<const Operator*>& slot : SlotsOf(handle)) {
+      const Operator* const recent = slot.load(std::memory_order_acquire);
+      if (recent != nullptr && recent->handle == handle) return *recent;
+    }
+    return FindUnderLock(handle);
   }
 
  private:
+  // The last two that had the same hash.
+  using Slots = std::array<std::atomic<const Operator*>, 2>;
+
   // An op that is defined later may get the handle of one that is gone.
   class Forgetter final : public c10::OpRegistrationListener {
    public:
@@ -96,14 +97,14 @@ class OperatorCache {
     void onOperatorDeregistered(const c10::OperatorHandle& handle) override {
       const std::lock_guard lock(cache_.mutex_);
       cache_.all_.erase(handle);
-      cache_.SlotOf(handle) = nullptr;
+      for (auto& slot : cache_.SlotsOf(handle)) slot = nullptr;
     }
 
    private:
     OperatorCache& cache_;
   };
 
-  static constexpr size_t kSlots = 16381;  // A prime, since the hash is an address.
+  static constexpr size_t kHashes = 509;  // A prime, since the hash is an address.
 
   OperatorCache()
       : listening_(c10::Dispatcher::singleton().addRegistrationListener(
@@ -112,14 +113,25 @@ class OperatorCache {
     pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
   }
 
-  std::atomic<const Operator*>& SlotOf(const c10::OperatorHandle& handle) {
-    return recent_[std::hash<c10::OperatorHandle>()(handle) % kSlots];
+  Slots& SlotsOf(const c10::OperatorHandle& handle) {
+    return recent_[std::hash<c10::OperatorHandle>()(handle) % kHashes];
   }
 
-  std::array<std::atomic<const Operator*>, kSlots> recent_{};
+  [[gnu::cold]] const Operator& FindUnderLock(const c10::OperatorHandle& handle) {
+    const std::lock_guard lock(mutex_);
+    const Operator*& known = all_[handle];
+    if (known == nullptr) known = &made_.emplace_back(handle, made_.size());
+    auto& [newer, older] = SlotsOf(handle);
+    older = newer.exchange(known);
+    return *known;
+  }
+
+  std::array<Slots, kHashes> recent_{};
   std::mutex mutex_;
   std::unordered_map<c10::OperatorHandle, const Operator*> all_;
-  std::deque<Operator> made_;
+  // The ops that a program calls lie side by side, on a few pages.
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::deque<Operator> made_{&memory_};
   c10::RegistrationHandleRAII listening_;
 };
 
@@ -131,34 +143,22 @@ const Operator& Operator::Of(const c10::OperatorHandle& handle) {
 
 Operator::Operator(const c10::OperatorHandle& handle, size_t number)
     : handle(handle),
-      number(number),
-      schema(SchemaOf(handle)),
-      description(Describe(schema)),
-      returns(handle.schema().returns().size()),
-      is_aten(schema.space == "aten"),
-      is_record_stream(is_aten && schema.name == "record_stream"),
-      sets_storage(is_aten && schema.name == "set_"),
-      works_per_channel(schema.name.find("per_channel") != std::string::npos),
-      is_named_for_parts(IsNamedForParts(schema)) {
+      number(static_cast<uint32_t>(number)),
+      arguments(static_cast<uint16_t>(handle.schema().arguments().size())),
+      returns(static_cast<uint16_t>(handle.schema().returns().size())),
+      schema(SchemaOf(handle)) {
+  description = Describe(schema);
+  const Traits& usual = description.usual;
+  is_aten = schema.space == "aten";
+  is_record_stream = is_aten && schema.name == "record_stream";
+  sets_storage = is_aten && schema.name == "set_";
+  works_per_channel = schema.name.find("per_channel") != std::string::npos;
+  is_named_for_parts = IsNamedForParts(schema);
+  needs_no_care = (!usual.has(kTouchesData) && !sets_storage) ||
+                  (is_aten && usual.has(kComposite)) || usual.has(kDelegating);
   const std::string& overload = handle.operator_name().overload_name;
   name = schema.space + "." + schema.name + "." + (overload.empty() ? "default" : overload);
-  for (size_t position = 0; position < schema.arguments.size(); ++position) {
-    const c10::Argument& argument = handle.schema().arguments()[position];
-    if (Mentions(argument, "Tensor")) tensor_arguments.push_back(position);
-    if (Mentions(argument, "Device")) device_argument = position;
-    if (argument.name() == "layout") layout_argument = position;
-    if (is_aten && argument.name() == "sparse" && schema.name.ends_with("backward")) {
-      sparse_argument = position;
-    }
-    if (Mentions(argument, "Generator")) generator_argument = position;
-    if (argument.name() == "dropout_p") dropout_argument = position;
-    if (argument.name() == "async_op") async_argument = position;
-    if (argument.name() == "dtype" &&
-        (schema.name.starts_with("empty") || schema.name == "zeros")) {
-      unset_type_argument = position;
-    }
-    has_out |= argument.is_out();
-  }
+  for (uint16_t position = 0; position < arguments; ++position) NoteArgument(position);
   multiplies_groups = name == "aten._grouped_mm.default";
   if (multiplies_groups || name == "aten.mm.default" || name == "aten.mm.out") weights_argument = 1;
   if (name == "aten.addmm.default") weights_argument = 2;
@@ -166,6 +166,27 @@ Operator::Operator(const c10::OperatorHandle& handle, size_t number)
   for (const c10::Argument& result : handle.schema().returns()) {
     makes_tensors |= Mentions(result, "Tensor") && !IsDeclaredWritten(result);
   }
+}
+
+void Operator::NoteArgument(uint16_t position) {
+  const Traits& usual = description.usual;
+  const Traits& variant = description.variant ? description.variant->traits : usual;
+  const c10::Argument& argument = handle.schema().arguments()[position];
+  if (Mentions(argument, "Tensor")) {
+    tensor_arguments.push_back({position, {usual.roles[position], variant.roles[position]}});
+  }
+  if (Mentions(argument, "Device")) device_argument = position;
+  if (argument.name() == "layout") layout_argument = position;
+  if (is_aten && argument.name() == "sparse" && schema.name.ends_with("backward")) {
+    sparse_argument = position;
+  }
+  if (Mentions(argument, "Generator")) generator_argument = position;
+  if (argument.name() == "dropout_p") dropout_argument = position;
+  if (argument.name() == "async_op") async_argument = position;
+  if (argument.name() == "dtype" && (schema.name.starts_with("empty") || schema.name == "zeros")) {
+    unset_type_argument = position;
+  }
+  has_out |= argument.is_out();
 }
 
 }  // namespace spillway::pytorch

@@ -4,11 +4,14 @@
 #define SPILLWAY_PYTORCH_OPERATOR_H_
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/SmallVector.h>
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
+#include <ranges>
 #include <string>
-#include <vector>
 
 #include "pytorch/traits/traits.h"
 
@@ -20,32 +23,34 @@ struct Operator {
 
   Operator(const c10::OperatorHandle& handle, size_t number);
 
-  // Whether its calls can go straight to their kernels. The parts of PyTorch's own composite ops,
-  // and of those that delegate, come to the dispatcher one by one.
-  bool needs_no_care() const {
-    const Traits& usual = description.usual;
-    return (!usual.has(kTouchesData) && !sets_storage) || (is_aten && usual.has(kComposite)) ||
-           usual.has(kDelegating);
+  // The position of an argument. Every call reads most of this struct, so it is kept small.
+  using Position = std::optional<uint16_t>;
+
+  // An argument that can contain tensors, with its Role in the usual call and in the variant.
+  struct TensorArgument {
+    uint16_t position;
+    std::array<uint8_t, 2> roles;
+  };
+
+  auto tensor_positions() const {
+    return std::views::transform(tensor_arguments, &TensorArgument::position);
   }
 
   c10::OperatorHandle handle;
-  size_t number;     // Ops count from zero, as they are first seen.
-  std::string name;  // As in "aten.addmm.default".
-  Schema schema;
-  Description description;
-  size_t returns = 0;
-  // The positions of the arguments that can contain tensors, and of some others that matter.
-  std::vector<size_t> tensor_arguments;
-  std::optional<size_t> device_argument;
-  std::optional<size_t> layout_argument;
-  std::optional<size_t> sparse_argument;  // Whether the gradient that it makes is sparse.
-  std::optional<size_t> generator_argument;
-  std::optional<size_t> dropout_argument;
-  std::optional<size_t> async_argument;
+  uint32_t number;  // Ops count from zero, as they are first seen.
+  uint16_t arguments = 0;
+  uint16_t returns = 0;
+  c10::SmallVector<TensorArgument, 4> tensor_arguments;
+  Position device_argument;
+  Position layout_argument;
+  Position sparse_argument;  // Whether the gradient that it makes is sparse.
+  Position generator_argument;
+  Position dropout_argument;
+  Position async_argument;
   // The type of a tensor that it makes for its caller to fill.
-  std::optional<size_t> unset_type_argument;
+  Position unset_type_argument;
   // The right side of a product that may be with an expert. See experts.h.
-  std::optional<size_t> weights_argument;
+  Position weights_argument;
   bool multiplies_groups = false;
   bool is_aten = false;
   bool is_record_stream = false;
@@ -58,6 +63,15 @@ struct Operator {
   bool has_out = false;
   // It can make or resize a tensor.
   bool makes_tensors = false;
+  // Its calls can go straight to their kernels. The parts of PyTorch's own composite ops, and of
+  // those that delegate, come to the dispatcher one by one.
+  bool needs_no_care = false;
+  std::string name;  // As in "aten.addmm.default".
+  Description description;
+  Schema schema;
+
+ private:
+  void NoteArgument(uint16_t position);
 };
 
 }  // namespace spillway::pytorch

@@ -38,7 +38,7 @@ Repeat::Repeat(const Call& call, const OperandList& managed, c10::Device device,
     twins_.push_back({std::move(twin), operand.read, operand.written});
   }
   arguments_.assign(call.arguments().begin(), call.arguments().end());
-  for (const size_t position : op_.tensor_arguments) {
+  for (const size_t position : op_.tensor_positions()) {
     arguments_[position] = WithTensorsReplaced(arguments_[position], [&](const at::Tensor& tensor) {
       return TwinOf(tensor, call.traits().roles[position], managed);
     });

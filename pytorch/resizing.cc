@@ -14,15 +14,9 @@ bool DropMemory(c10::StorageImpl& storage) {
   if (block == nullptr || !storage.resizable()) return false;
   // The block may be the last thing that keeps its session alive.
   const std::shared_ptr<Session> session = Session::Of(*block).shared_from_this();
-  if (!session->inherited() && session->step() != nullptr) {
-    // The backlog would take the storage's next tensor for this one.
-    session->CatchUp();
-    if (const auto collective = session->step()->collectives().Using(&storage)) {
-      Step::Finish(*session, collective);
-      return DropMemory(storage);
-    }
-    block = Block::Of(storage);
-  }
+  // The backlog would take the storage's next tensor for this one.
+  if (!session->inherited() && !session->FinishWorkOn(storage)) return DropMemory(storage);
+  block = Block::Of(storage);
   if (block == nullptr || block->pinned()) return false;
   storage.set_nbytes(0);
   block->Detach({nullptr, storage.device()});

@@ -244,16 +244,16 @@ void RouteCall(const c10::OperatorHandle& handle, const Route& route, c10::Stack
     route.Run(handle, stack);
     return;
   }
-  const Call call(Operator::Of(handle), route, stack);
+  const Operator& op = Operator::Of(handle);
   // A kernel's helpers in a parallel region work on its operands, which are open.
-  if (call.op().needs_no_care() ||
-      (Session::OfThisThread() == nullptr && at::in_parallel_region())) {
-    call.Run();
+  if (op.needs_no_care || (Session::OfThisThread() == nullptr && at::in_parallel_region())) {
+    route.Run(handle, stack);
     return;
   }
+  const Call call(op, route, stack);
   const Standpoint standpoint = StandpointOf(call);
   try {
-    if (ConcernsParts(call)) LeavePartsAmong(call.arguments());
+    if (call.concerns_parts()) LeavePartsAmong(call.arguments());
     if (CapturedGraph::RunIfCaptured(call)) return;
     if (standpoint != Standpoint::kInside && RunIfBystander(call)) {
       if (standpoint == Standpoint::kBeside) NoteResultsBeside(call);

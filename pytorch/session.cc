@@ -180,6 +180,13 @@ void Session::TakeCut() {
   Check(failed.release());
 }
 
+bool Session::FinishWorkOn(const c10::StorageImpl& storage) {
+  CatchUp();
+  const auto collective = step_ ? step_->collectives().Using(&storage) : nullptr;
+  if (collective != nullptr) Step::Finish(*this, collective);
+  return collective == nullptr;
+}
+
 void Session::RelaxSeals() {
   step_->RelaxSeals();
   if (next_step_) next_step_->seals_strictly = false;

@@ -102,6 +102,9 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   void CatchUp() {
     if (step_) step_->backlog().CatchUp();
   }
+  // The same, and waits for a collective that uses the storage. False if there was one: the op lock
+  // was then let go of, and the caller must start again.
+  bool FinishWorkOn(const c10::StorageImpl& storage);
   // Whether this thread has entered the step of a session other than this one.
   bool ThisThreadIsAnothers() const {
     const Session* const entered = OfThisThread();

@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 
 namespace spillway::pytorch {
 namespace {
@@ -26,16 +25,24 @@ bool MayBeFilledDirectly(const Call& call) {
 
 }  // namespace
 
+Sites::Link* Sites::Extend(Calls& calls) {
+  if (calls.count == kMostSitesOfAnOp) return nullptr;
+  ++calls.count;
+  Link*& end = calls.last != nullptr ? calls.last->next : calls.first;
+  return end = calls.last = &links_.emplace_back();
+}
+
 Site& Sites::Next(const Call& call) {
   const size_t number = call.op().number;
   if (number >= current_->size()) current_->resize(number + 1);
-  std::unique_ptr<Calls>& calls = (*current_)[number];
-  if (calls == nullptr) calls = std::make_unique<Calls>();
-  if (calls->step != step_) calls->next = 0;
-  calls->step = step_;
-  if (calls->next == kMostSitesOfAnOp || MayBeFilledDirectly(call)) return forgetful_ = {};
-  if (calls->next == calls->sites.size()) calls->sites.emplace_back();
-  Site& site = calls->sites[calls->next++];
+  Calls& calls = (*current_)[number];
+  if (calls.step != step_) calls.next = calls.first;
+  calls.step = step_;
+  if (MayBeFilledDirectly(call)) return forgetful_ = {};
+  Link* const link = calls.next != nullptr ? calls.next : Extend(calls);
+  if (link == nullptr) return forgetful_ = {};
+  calls.next = link->next;
+  Site& site = link->site;
   if (const uint16_t signature = SignatureOf(call); signature != site.signature) {
     site = {.signature = signature};
   }

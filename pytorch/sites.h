@@ -11,7 +11,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <memory>
 #include <vector>
 
 #include "pytorch/call.h"
@@ -38,17 +37,29 @@ class Sites {
   Site& Next(const Call& call);
 
  private:
-  struct Calls {
-    std::deque<Site> sites;
-    size_t next = 0;
-    int64_t step = 0;
+  struct Link {
+    Site site;
+    Link* next = nullptr;
   };
-  using ByOperator = std::vector<std::unique_ptr<Calls>>;
+  // The sites of one op.
+  struct Calls {
+    Link* first = nullptr;
+    Link* last = nullptr;
+    size_t count = 0;
+    // Where they stand in this step. Null past the last.
+    int64_t step = 0;
+    Link* next = nullptr;
+  };
+  using ByOperator = std::vector<Calls>;
+
+  Link* Extend(Calls& calls);
 
   std::array<ByOperator, 251> by_kind_;
   ByOperator* current_ = by_kind_.data();
   int64_t step_ = 0;
   Site forgetful_;
+  // In the order of their first calls, which is the order in which later steps read them.
+  std::deque<Link> links_;
 };
 
 }  // namespace spillway::pytorch

@@ -177,7 +177,6 @@ void Attempt(Session& session, const Call& call, const Request& request,
           ? &session.step()->AddRepeat(op.given().op, call, request.operands, *request.site)
           : nullptr;
   if (request.options.allocates) op.ServeAllocations(shortage, *request.site);
-  const bool uses_onednn = at::globalContext().userEnabledMkldnn();
   try {
     std::optional<Loan> loan;
     if (!call.op().is_aten) loan.emplace(request.operands);
@@ -187,8 +186,6 @@ void Attempt(Session& session, const Call& call, const Request& request,
   } catch (const std::exception&) {
     // So that the op has kept nothing, and can be cancelled.
     call.Reset({});
-    // A matrix product takes a refusal of memory for a fault, and turns oneDNN off.
-    at::globalContext().setUserEnabledMkldnn(uses_onednn);
     op.Fail();
     throw;
   }
@@ -224,15 +221,12 @@ bool TryOutside(Session& session, const Call& call, Site& site) {
     session.platform().PrepareThread(*session.platform().CurrentStream(session.device()));
   const KernelScope scope(call.op());
   const OpMemory watch(session.MemoryOptions(OpMemory::Shortage::kTrial, &site.large_allocations));
-  const bool uses_onednn = at::globalContext().userEnabledMkldnn();
   try {
     call.Run();
   } catch (const std::exception&) {
     if (site.large_allocations == 0) throw;
   }
-  if (site.large_allocations == 0) return true;
-  at::globalContext().setUserEnabledMkldnn(uses_onednn);
-  return false;
+  return site.large_allocations == 0;
 }
 
 void RunWithRetry(Session& session, const Call& call, bool own) {
@@ -269,8 +263,10 @@ void RunWithRetry(Session& session, const Call& call, bool own) {
     // Handlers that halve the batch know such an error by PyTorch's words for it.
     const char* const usual_words =
         session.stream() ? "CUDA out of memory." : "DefaultCPUAllocator: can't allocate memory";
-    throw Failure(failure.code(), c10::str(call.op().name, " does not fit: ", failure.what(), " (",
-                                           usual_words, ")"));
+    const std::string& name = call.op().name;
+    throw Failure(failure.code(),
+                  c10::str(name, " does not fit: ", failure.what(), " (", usual_words, ")"),
+                  name.c_str());
   }
 }
 
@@ -370,7 +366,7 @@ void RunWithParts(Session& session, const Call& call) {
 void RunOwnOp(Session& session, const Call& call) {
   if (MakeInFileIfBucket(session, call)) return;
   if (call.op().weights_argument) LoadOnlyRoutedExperts(session, call);
-  if (ConcernsParts(call)) {
+  if (call.concerns_parts()) {
     RunWithParts(session, call);
   } else {
     Run(session, call, /*own=*/true);

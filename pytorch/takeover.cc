@@ -80,17 +80,12 @@ void WithBytesInReach(c10::StorageImpl& storage, c10::function_ref<void(Session&
     return;
   }
   session->TakeCut();
-  session->CatchUp();
-  if (session->step() == nullptr || Block::Of(storage) != block) {
+  if (!session->FinishWorkOn(storage) || session->step() == nullptr ||
+      Block::Of(storage) != block) {
     WithBytesInReach(storage, use);
     return;
   }
   session->OwnBlock(storage);
-  if (const auto collective = session->step()->collectives().Using(&storage)) {
-    Step::Finish(*session, collective);
-    WithBytesInReach(storage, use);
-    return;
-  }
   const OperandList operands = {{.storage = Retain(storage), .read = true}};
   OpenOp op(*session, {.name = "move out"}, operands);
   use(*session, *block);
@@ -224,13 +219,9 @@ bool BeginLease(c10::StorageImpl& storage) {
   if (block == nullptr || block->owner()->inherited()) return false;
   const std::shared_ptr<Session> session = Session::Of(*block).shared_from_this();
   session->TakeCut();
-  session->CatchUp();
+  if (!session->FinishWorkOn(storage)) return BeginLease(storage);
   Step* const step = session->step();
   if (step == nullptr || session->OwnBlock(storage) == nullptr) return false;
-  if (const auto collective = step->collectives().Using(&storage)) {
-    Step::Finish(*session, collective);
-    return BeginLease(storage);
-  }
   step->NoteOpsThread();
   return step->leases().Begin(storage);
 }

@@ -1,6 +1,7 @@
 #include "pytorch/transfers.h"
 
 #include <cstdint>
+#include <functional>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <utility>
 #include <vector>
@@ -16,7 +17,7 @@ namespace {
 
 // The references are weak, so that nothing lives longer than in the plain run.
 struct Transfer {
-  c10::weak_intrusive_ptr<c10d::Work> work;
+  std::function<bool()> has_ended;
   std::vector<WeakStorage> buffers;
 };
 
@@ -43,9 +44,11 @@ void StartTransfer(const Call& call) {
   ForgetEndedTransfers();
   GatherFromCopies(call);
   std::vector<WeakStorage> buffers;
+  bool on_cpu = true;
   call.ForEachStorage([&](c10::StorageImpl& storage, uint8_t /*role*/) {
     LeaveToPyTorch(storage, "it is being sent or received");
     buffers.emplace_back(Retain(storage));
+    on_cpu = on_cpu && storage.device().is_cpu();
   });
   {
     const OpLock::Pause may_block;
@@ -53,13 +56,13 @@ void StartTransfer(const Call& call) {
   }
   // Without a work nothing tells of its end, and the bars stay.
   if (const c10::intrusive_ptr<c10d::Work> work = WorkOf(call)) {
-    Transfers().push_back({c10::weak_intrusive_ptr<c10d::Work>(work), std::move(buffers)});
+    Transfers().push_back({WatchForEnd(work, on_cpu), std::move(buffers)});
   }
 }
 
 void ForgetEndedTransfers() {
   std::erase_if(Transfers(), [](const Transfer& transfer) {
-    if (const auto work = transfer.work.lock(); work && !work->isCompleted()) return false;
+    if (!transfer.has_ended()) return false;
     for (const WeakStorage& buffer : transfer.buffers) {
       if (const Storage storage = buffer.lock()) Unbar(*storage);
     }

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed as dist
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import spillway.torch
 
@@ -41,6 +43,20 @@ def test_fsdp2_dtensor_and_checkpoints_agree_with_the_plain_run(tmp_path):
 
 def test_three_data_parallel_ranks_need_no_room_for_their_first_bucket():
     assert_ranks_agree(3, "bucket_ranks.py")
+
+
+def test_a_collective_between_steps_keeps_no_tensor_alive(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    values = spillway.torch.offload(torch.neg, "1MiB")(torch.ones(4096))
+    storage = StorageWeakRef(values.untyped_storage())
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        dist.all_reduce(values, async_op=True).wait()
+    finally:
+        # This ends gloo's threads, which have the work for a moment longer.
+        dist.destroy_process_group()
+    del values
+    assert storage.expired()
 
 
 def test_the_first_fsdp_is_refused_by_name():

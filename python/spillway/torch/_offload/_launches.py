@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -82,7 +81,7 @@ def _run_in_or_outside(name: str, operands: Sequence[torch.Tensor], op: Callable
             return
         except OutOfBudgetError as lack:
             # That is said only before the kernel has begun, since its workspace may overflow.
-            if not re.match(r"spillway\.\S+ does not fit", str(lack)):
+            if not lack._op.startswith("spillway."):
                 raise
     managed = _managed_among(operands)
     budget, size = _budget_and_bytes_of(managed)

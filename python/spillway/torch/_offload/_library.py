@@ -21,6 +21,9 @@ from spillway.torch._offload._build import built_library
 class OutOfBudgetError(BudgetError, torch.OutOfMemoryError):
     """An op does not fit. Code that handles PyTorch's lack of memory handles this too."""
 
+    # Its name, as in "aten.mm.default". Empty unless the program's call of that op raises this.
+    _op = ""
+
 
 class SessionOptions(ctypes.Structure):
     _fields_ = (
@@ -74,7 +77,8 @@ class Library:
         step = c_void_p, c_size_t, c_int64, c_int64, c_bool
         self.enter = self._checked("enter", session, caller, *step)
         self.take_in_threads = self._checked("take_in_threads", session, caller)
-        self.leave = self._checked("leave", session, caller, c_bool)
+        self.leave = self._checked("leave", session, caller)
+        self.abort = self._checked("abort", session, caller)
         self.begin_limit = self._checked("begin_limit", session, caller, c_bool)
         self.end_limit = self._checked("end_limit", session)
         self.cut = self._checked("cut", session, *step)
@@ -127,7 +131,7 @@ class Library:
             after_in_child=self._plain("after_fork_in_child", None),
         )
         self._ops = torch.library.Library("spillway", "FRAGMENT")  # type: ignore[no-untyped-call]
-        self._ops.define("raise_error(int code, str message) -> ()")  # type: ignore[no-untyped-call]
+        self._ops.define("raise_error(int code, str message, str unfit_op) -> ()")  # type: ignore[no-untyped-call]
         self._ops.impl("raise_error", _raise_error, "CPU")  # type: ignore[no-untyped-call]
 
     def _plain(self, name: str, result: Any, *arguments: Any) -> Any:
@@ -149,9 +153,12 @@ def _check(error: int | None, *_: object) -> None:
         raise OutOfBudgetError(str(lack)) from None
 
 
-def _raise_error(code: int, message: str) -> NoReturn:
+def _raise_error(code: int, message: str, unfit_op: str) -> NoReturn:
     error = exception_for(code, message)
-    raise OutOfBudgetError(message) if isinstance(error, BudgetError) else error
+    if isinstance(error, BudgetError):
+        error = OutOfBudgetError(message)
+        error._op = unfit_op
+    raise error
 
 
 _loading = threading.Lock()

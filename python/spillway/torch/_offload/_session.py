@@ -181,12 +181,12 @@ class Session:
             try:
                 self._enter(caller, call)
                 result = body()
-                self._leave(caller, abort=False)
+                self._library.leave(self._handle, caller)
             except BaseException:
-                self._leave(caller, abort=True)
+                self._library.abort(self._handle, caller)
                 raise
         except BaseException:
-            self._leave(caller, abort=True)
+            self._library.abort(self._handle, caller)
             raise
         self.note_fallback()
         return result
@@ -215,14 +215,11 @@ class Session:
             self._library.take_in_threads(self._handle, caller)
             yield
         finally:
-            self._leave(caller, abort=True)
+            self._library.abort(self._handle, caller)
 
     def _enter(self, caller: int, call: Call) -> None:
         Session._stepping_threads.add(threading.get_ident())
         self._library.enter(self._handle, caller, *call.as_arguments())
-
-    def _leave(self, caller: int, abort: bool) -> None:
-        self._library.leave(self._handle, caller, abort)
 
     def begin_limit(self) -> None:
         self._library.begin_limit(self._handle, next(callers), _may_seal_strictly())
