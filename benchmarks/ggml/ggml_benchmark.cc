@@ -39,20 +39,30 @@ double Median(std::vector<double> values) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
-// Reads the whole file in order, past the page cache.
-double DiskBytesPerSecond(const std::string& path) {
+// A virtual disk is a copy by the host, which is faster while its target stays in the CPU's cache.
+// The weights of a model do not, so the disk is measured both ways.
+struct DiskSpeeds {
+  std::vector<double> into_one_chunk;
+  std::vector<double> into_memory;
+};
+constexpr size_t kChunksPastCache = 8;
+
+// Reads the whole file in order, past the page cache, into each of so many chunks in turn.
+double DiskBytesPerSecond(const std::string& path, size_t targets) {
   constexpr size_t kChunk = 16 << 20;
-  const std::unique_ptr<void, decltype(&std::free)> buffer(std::aligned_alloc(kChunk, kChunk),
-                                                           std::free);
+  const std::unique_ptr<void, decltype(&std::free)> buffer(
+      std::aligned_alloc(kChunk, targets * kChunk), std::free);
   // Huge pages let the disk take larger requests, and no page fault should be timed.
-  madvise(buffer.get(), kChunk, MADV_HUGEPAGE);
-  std::memset(buffer.get(), 1, kChunk);
+  madvise(buffer.get(), targets * kChunk, MADV_HUGEPAGE);
+  std::memset(buffer.get(), 1, targets * kChunk);
   const int file = open(path.c_str(), O_RDONLY | O_DIRECT | O_CLOEXEC);
   QCHECK_GE(file, 0) << "cannot open " << path << " for direct I/O";
   QCHECK_EQ(fsync(file), 0);
   const size_t chunks = std::filesystem::file_size(path) / kChunk;
   const auto start = std::chrono::steady_clock::now();
-  for (size_t i = 0; i < chunks; ++i) QCHECK(read(file, buffer.get(), kChunk) == kChunk);
+  for (size_t i = 0; i < chunks; ++i) {
+    QCHECK(read(file, static_cast<char*>(buffer.get()) + (i % targets * kChunk), kChunk) == kChunk);
+  }
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
   close(file);
   return static_cast<double>(chunks * kChunk) / time.count();
@@ -87,7 +97,7 @@ bool HaveSameBits(const Worker& a, const Worker& b) {
 // Plain ggml, planned and on demand.
 using Workers = std::array<Worker, 3>;
 
-void PrintTable(const Llama& llama, const Workers& workers, const std::vector<double>& speeds) {
+void PrintTable(const Llama& llama, const Workers& workers, const DiskSpeeds& speeds) {
   const Worker& plain = workers[0];
   const auto row = [&](const char* name, int digits, const auto& value, bool for_plain = true) {
     absl::PrintF("%-50s", name);
@@ -113,15 +123,17 @@ void PrintTable(const Llama& llama, const Workers& workers, const std::vector<do
   const double changed = llama.CacheBytesPerToken();
   const double filled = changed * MedianOver(kTokens, [](int i) { return kPromptTokens + i + 1; });
   const double unfit = llama.WeightBytesPerToken() + filled - budget;
-  const double speed = MedianOverTimedTokens([&](int i) { return speeds[i / kBurst]; });
+  const double speed = Median(speeds.into_memory);
+  const double cached_speed = Median(speeds.into_one_chunk);
 
   absl::PrintF("The budget is %.0f MB, and a prompt has %d tokens. A token changes %.0f kB.\n",
                budget / 1e6, kPromptTokens, changed / 1e3);
   absl::PrintF("It uses %.0f MB of weights and %.0f MB of cache, of which %.0f MB do not fit.\n",
                llama.WeightBytesPerToken() / 1e6, filled / 1e6, unfit / 1e6);
-  absl::PrintF("The disk reads %.2f GB/s (from %.2f to %.2f), and so those in %.0f ms.\n\n",
-               speed / 1e9, std::ranges::min(speeds) / 1e9, std::ranges::max(speeds) / 1e9,
-               unfit / speed * 1e3);
+  absl::PrintF("The disk reads %.2f GB/s (from %.2f to %.2f), and so those in %.0f ms.\n",
+               speed / 1e9, std::ranges::min(speeds.into_memory) / 1e9,
+               std::ranges::max(speeds.into_memory) / 1e9, unfit / speed * 1e3);
+  absl::PrintF("Into one buffer of 16 MiB it reads %.2f GB/s.\n\n", cached_speed / 1e9);
   absl::PrintF("%-50s%11s%11s%11s\n", "", "plain", "planned", "on demand");
   absl::PrintF("%-50s%11s%11s%11s\n", "The same bits", "",
                HaveSameBits(plain, workers[1]) ? "yes" : "NO",
@@ -144,6 +156,9 @@ void PrintTable(const Llama& llama, const Workers& workers, const std::vector<do
   row(
       "  over the time to read what does not fit", 2,
       [&](auto& w) { return token_seconds(w) / (unfit / speed); }, false);
+  row(
+      "  at the speed of reads into one buffer", 2,
+      [&](auto& w) { return token_seconds(w) / (unfit / cached_speed); }, false);
   row("  read, MB", 0, [](auto& w) {
     return MedianOverTimedTokens([&](int i) { return Token(w, i).read_bytes / 1e6; });
   });
@@ -158,15 +173,16 @@ bool Compare(const std::string& path) {
   absl::PrintF("The file has %.0f MB, and the whole cache %.0f MB.\n",
                std::filesystem::file_size(path) / 1e6,
                llama.CacheBytesPerToken() * llama.shape().context / 1e6);
-  DiskBytesPerSecond(path);  // Also flushes the new file.
+  DiskBytesPerSecond(path, 1);  // Also flushes the new file.
   Workers workers = {{{"plain", path}, {"planned", path}, {"on-demand", path}}};
   for (int i = 0; i < kPrompts; ++i) {
     for (Worker& worker : workers) worker.Run(kPromptTokens, 0);
   }
   // A disk's speed can drift, so it is measured beside each burst.
-  std::vector<double> speeds;
+  DiskSpeeds speeds;
   for (int first = 0; first < kTokens; first += kBurst) {
-    speeds.push_back(DiskBytesPerSecond(path));
+    speeds.into_one_chunk.push_back(DiskBytesPerSecond(path, 1));
+    speeds.into_memory.push_back(DiskBytesPerSecond(path, kChunksPastCache));
     for (Worker& worker : workers) {
       for (int i = first; i < first + kBurst; ++i) worker.Run(1, kPromptTokens + i);
     }
