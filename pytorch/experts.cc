@@ -85,7 +85,6 @@ at::Tensor Load(Session& session, const Block& stack, const at::Tensor& weights,
   for (const auto [begin, end] : routed) {
     Check(spillway_tensor_read(stack.tensor(), lead + begin,
                                PastLead(address, lead + begin - kept.begin), end - begin));
-    session.NoteRoutedBytes(end - begin);
   }
   spillway_tensor* tensor = nullptr;
   Check(spillway_eager_keep(session.eager(), address, /*in_place=*/false, &tensor));

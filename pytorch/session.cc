@@ -253,7 +253,7 @@ Usage Session::usage() {
           .disk_bytes = all.disk_bytes,
           .checkpoint_bytes = all.file_bytes,
           .swapped_out_bytes = all.to_host.bytes + all.to_disk.bytes,
-          .swapped_in_bytes = all.from_host.bytes + all.from_disk.bytes + routed_bytes_,
+          .swapped_in_bytes = all.from_host.bytes + all.from_disk.bytes,
           .unmanaged_bytes = static_cast<int64_t>(outsiders_.bytes()),
           .peak_unmanaged_bytes = static_cast<int64_t>(outsiders_.peak_bytes()),
           .overflow_bytes = overflow_bytes_,

@@ -158,7 +158,6 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   }
 
   void NoteOverflow(int64_t bytes) { overflow_bytes_ += bytes; }
-  void NoteRoutedBytes(int64_t bytes) { routed_bytes_ += bytes; }
   void NoteDeferredOp() { ++deferred_ops_; }
   void NoteSlicedOps(int64_t count) { sliced_ops_ += count; }
   bool has_deferred() const { return deferred_ops_ > 0; }
@@ -202,7 +201,6 @@ class Session : public BlockOwner, public std::enable_shared_from_this<Session> 
   std::unordered_set<size_t> bucket_sizes_;
   std::string fallback_;
   int64_t overflow_bytes_ = 0;
-  int64_t routed_bytes_ = 0;
   int64_t disturbed_steps_ = 0;
   Sites sites_;
   Deferral deferral_{*this};

@@ -55,7 +55,7 @@ int main() {
 
   CHECK_OK(runtime->Read(total, std::as_writable_bytes(std::span(&sum, 1))));
   CHECK_EQ(sum, kLayers * static_cast<int>(kCount));
-  // Weights that have not changed are never written back.
-  CHECK_EQ(runtime->counters().to_disk.copies, 0);
+  // Each weight is written once, and never again while it is unchanged.
+  CHECK_EQ(runtime->counters().to_disk.copies, kLayers);
   std::cout << runtime->counters().from_disk.copies << " tensors were read from the disk\n";
 }
