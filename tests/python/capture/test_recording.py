@@ -237,9 +237,13 @@ def test_a_collective_pins_its_operands_until_they_are_used(capture):
             work.wait()
         return y.cos()
 
-    for async_op, last_op in ((True, 3), (False, 1)):
-        pins = capture(step, torch.ones(4), async_op).pins
-        assert pins == [{"tensor": 1, "first_op": 1, "last_op": last_op}]
+    for async_op, length in ((True, 2), (False, 0)):
+        # Gloo's thread may still hold the warm-up's buffer, which then comes first in the graph.
+        captured = capture(step, torch.ones(4), async_op)
+        (pin,) = captured.pins
+        assert captured.tensors[pin["tensor"]] is captured.op("exp").writes[0]
+        assert pin["first_op"] == captured.kernels.index("exp") + 1
+        assert pin["last_op"] == pin["first_op"] + length
 
 
 @pytest.mark.usefixtures("one_rank")
@@ -249,8 +253,10 @@ def test_the_pins_of_collectives_may_overlap(capture):
         dist.all_reduce(y, async_op=True).wait()
         dist.all_reduce(y)
 
-    pins = capture(step, torch.ones(4)).pins
-    assert [(pin["first_op"], pin["last_op"]) for pin in pins] == [(1, 2), (2, 2)]
+    captured = capture(step, torch.ones(4))
+    start = captured.kernels.index("exp")
+    spans = [(pin["first_op"] - start, pin["last_op"] - start) for pin in captured.pins]
+    assert spans == [(1, 2), (2, 2)]
 
 
 @pytest.mark.usefixtures("one_rank")
