@@ -28,8 +28,9 @@ absl::StatusOr<std::unique_ptr<GraphStepper>> GraphStepper::Create(
   SPILLWAY_ASSIGN_OR_RETURN(Entries entries, shared->Join(*translation.running()));
   stepper = absl::WrapUnique(new GraphStepper(std::move(shared), std::move(translation),
                                               std::move(entries), std::move(recompute)));
-  if (plan) stepper->plan_.Set(*std::move(plan));
-  if (plan && stepper->shared_->graphs() == 1) {
+  if (!plan) return stepper;
+  stepper->plan_.Set(*std::move(plan));
+  if (stepper->shared_->graphs() == 1) {
     SPILLWAY_RETURN_IF_ERROR(
         engine.Follow(stepper->plan_.ProgramFor(engine.table(), stepper->entries_),
                       stepper->entries_, /*ahead=*/true));

@@ -31,7 +31,8 @@ constexpr int64_t kAmple = 200 * kWeightBytes;
 constexpr int64_t kHeader = 32;  // So that nothing in the file is aligned to a block.
 
 // The tensors, in the order of their numbers.
-enum : int32_t { kTable, kToken, kRowOfTable, kOutput, kWeights, kCaches = kWeights + kLayers };
+enum : int32_t { kTable, kToken, kRowOfTable, kOutput, kWeights };
+constexpr int32_t kCaches = kWeights + kLayers;
 
 std::string Noise(int64_t bytes, uint64_t seed) {
   std::string noise(bytes, '\0');
@@ -46,7 +47,7 @@ std::string Noise(int64_t bytes, uint64_t seed) {
 // A layer mixes its weights and the last row of its cache into the state, which is the next row.
 void Layer(const char* weights, char* cache, int64_t rows, char* state) {
   for (int64_t at = 0; at < kRow; ++at) {
-    const char cached = rows > 0 ? cache[((rows - 1) * kRow) + at] ^ cache[at] : '\0';
+    const int cached = rows > 0 ? cache[((rows - 1) * kRow) + at] ^ cache[at] : 0;
     state[at] = static_cast<char>((state[at] * 3) + weights[at * (kWeightBytes / kRow)] + cached);
   }
   std::memcpy(cache + (rows * kRow), state, kRow);

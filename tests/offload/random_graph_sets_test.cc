@@ -265,6 +265,8 @@ class Trial {
     const Touched& touched = touched_[operands.op];
     std::vector<AccessedBytes> reads;
     std::vector<AccessedBytes> writes;
+    reads.reserve(touched.reads.size());
+    writes.reserve(touched.writes.size());
     for (size_t read = 0; read < touched.reads.size(); ++read) {
       reads.push_back({operands.reads[read], touched.reads[read].end});
     }
