@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -40,7 +39,7 @@ enum class Quirk : uint8_t {
 class Allocating : public testing::TestWithParam<uint64_t> {
  protected:
   // With a slow link the plan recomputes, and with a host budget of zero it uses the disk.
-  void Open(bool recompute, std::optional<Bytes> host_budget = std::nullopt) {
+  void Open(bool recompute, Bytes host_budget = kMaxBytes) {
     EagerOptions options = {
         .memory = {.budget_bytes = 8 * kUnit,
                    .host_budget_bytes = host_budget,
@@ -187,8 +186,7 @@ TEST_P(Allocating, AKernelMayDepartFromThePlanHalfwayThrough) {
     for (const int layer : {0, kLayers / 2, kLayers - 1}) {
       SCOPED_TRACE(testing::Message() << "quirk " << static_cast<int>(quirk) << " at " << layer);
       extra = {};
-      Open(/*recompute=*/GetParam() % 2 == 0,
-           GetParam() % 4 == 1 ? std::optional(0) : std::nullopt);
+      Open(/*recompute=*/GetParam() % 2 == 0, GetParam() % 4 == 1 ? 0 : kMaxBytes);
       Step();
       Step();
       Step(layer, quirk);
@@ -233,7 +231,7 @@ TEST_P(Allocating, HintsChooseAmongRecordings) {
 }
 
 TEST_P(Allocating, ExposedTensorsShowTheirValuesAndKeepWrites) {
-  for (const std::optional<Bytes> host_budget : {std::optional<Bytes>(), std::optional<Bytes>(0)}) {
+  for (const Bytes host_budget : {kMaxBytes, Bytes{0}}) {
     Open(/*recompute=*/false, host_budget);
     std::vector<Value> values(12);
     std::vector<ManagedTensor> tensors;
