@@ -47,36 +47,6 @@ absl::Status ValidateInFiles(const Graph& graph, std::span<const TensorId> in_fi
   return absl::OkStatus();
 }
 
-absl::Status ValidateOptions(const Graph& graph, const PlanOptions& options) {
-  SPILLWAY_RETURN_IF_ERROR(ValidateHardware(options.hardware));
-  for (const Bytes budget : {options.budget_bytes, options.host_budget_bytes.value_or(0)}) {
-    if (budget < 0 || budget > kMaxBytes) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("a budget of ", budget, " bytes is not between 0 and ", kMaxBytes));
-    }
-  }
-  const bool effort_in_range = options.effort >= 0 && options.effort <= kMaxEffort;
-  if (!effort_in_range) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("an effort of ", options.effort, " is not between 0 and ", kMaxEffort));
-  }
-  for (const auto* tensors : {&options.always_offload, &options.never_offload}) {
-    for (const TensorId tensor : *tensors) {
-      if (graph.tensors.contains(tensor)) continue;
-      return absl::InvalidArgumentError(absl::StrCat("an offload rule names tensor ", tensor,
-                                                     ", but the graph has ", graph.tensors.size()));
-    }
-  }
-  std::vector<TensorId> never = options.never_offload;
-  std::ranges::sort(never);
-  for (const TensorId tensor : options.always_offload) {
-    if (!std::ranges::binary_search(never, tensor)) continue;
-    return absl::InvalidArgumentError(
-        absl::StrCat(Describe(graph, tensor), " cannot be both always and never offloaded"));
-  }
-  return ValidateInFiles(graph, options.in_files);
-}
-
 absl::Status CheckOwnPlan(const Graph& graph, const Plan& plan) {
   absl::Status verdict = VerifyPlan(graph, plan);
   if (verdict.ok()) return verdict;
@@ -173,13 +143,39 @@ bool Swaps(const Graph& graph, const PlanEvent& event) {
 }  // namespace
 
 absl::Status ValidatePlanOptions(const Graph& graph, const PlanOptions& options) {
-  return ValidateOptions(graph, options);
+  SPILLWAY_RETURN_IF_ERROR(ValidateHardware(options.hardware));
+  for (const Bytes budget : {options.budget_bytes, options.host_budget_bytes.value_or(0)}) {
+    if (budget < 0 || budget > kMaxBytes) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("a budget of ", budget, " bytes is not between 0 and ", kMaxBytes));
+    }
+  }
+  const bool effort_in_range = options.effort >= 0 && options.effort <= kMaxEffort;
+  if (!effort_in_range) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("an effort of ", options.effort, " is not between 0 and ", kMaxEffort));
+  }
+  for (const auto* tensors : {&options.always_offload, &options.never_offload}) {
+    for (const TensorId tensor : *tensors) {
+      if (graph.tensors.contains(tensor)) continue;
+      return absl::InvalidArgumentError(absl::StrCat("an offload rule names tensor ", tensor,
+                                                     ", but the graph has ", graph.tensors.size()));
+    }
+  }
+  std::vector<TensorId> never = options.never_offload;
+  std::ranges::sort(never);
+  for (const TensorId tensor : options.always_offload) {
+    if (!std::ranges::binary_search(never, tensor)) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(Describe(graph, tensor), " cannot be both always and never offloaded"));
+  }
+  return ValidateInFiles(graph, options.in_files);
 }
 
 absl::StatusOr<MemOffloadStrategy> MemOffloadStrategy::Create(const Graph& graph,
                                                               const PlanOptions& options) {
   SPILLWAY_RETURN_IF_ERROR(ValidateGraph(graph));
-  SPILLWAY_RETURN_IF_ERROR(ValidateOptions(graph, options));
+  SPILLWAY_RETURN_IF_ERROR(ValidatePlanOptions(graph, options));
   SPILLWAY_ASSIGN_OR_RETURN(Plan plan, Search(graph, options));
   plan.graph_fingerprint = Fingerprint(graph);
   return MemOffloadStrategy(graph, std::move(plan), options);

@@ -9,6 +9,7 @@
 
 #include "base/index.h"
 #include "offload/plan/input_arrival.h"
+#include "offload/plan/placed_range.h"
 #include "proto/liveness.h"
 
 namespace spillway::offload {
@@ -41,12 +42,9 @@ void SendToDisk(const Graph& graph, const Flags& sent, Plan& plan) {
 
 Bytes EndOfUsedRoom(const Graph& graph, const Plan& plan) {
   Bytes end = 0;
-  const auto note = [&](const auto& placed) {
-    end = std::max(end, placed.offset + RoomFor(graph.tensors[placed.tensor], placed.packed_bytes));
-  };
-  for (const Resident& resident : plan.resident) note(resident);
+  for (const Resident& resident : plan.resident) end = std::max(end, RangeOf(graph, resident).end);
   for (const PlanEvent& event : plan.events) {
-    if (event.type == EventType::kMalloc || event.type == EventType::kMove) note(event);
+    if (Places(event)) end = std::max(end, RangeOf(graph, event).end);
   }
   return AlignUp(end);
 }

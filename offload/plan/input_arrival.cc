@@ -8,20 +8,12 @@
 
 #include "base/byte_range.h"
 #include "base/index.h"
+#include "offload/plan/placed_range.h"
 
 namespace spillway::offload {
 namespace {
 
 using Ranges = std::vector<ByteRange>;
-
-bool Places(const PlanEvent& event) {
-  return event.type == EventType::kMalloc || event.type == EventType::kMove;
-}
-
-template <typename Placed>
-ByteRange RangeOf(const Graph& graph, const Placed& placed) {
-  return ByteRange::At(placed.offset, RoomFor(graph.tensors[placed.tensor], placed.packed_bytes));
-}
 
 bool IsClear(ByteRange range, const Ranges& taken) {
   return std::ranges::none_of(taken, [&](ByteRange other) { return other.Overlaps(range); });

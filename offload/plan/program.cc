@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/byte_range.h"
+#include "offload/plan/placed_range.h"
 #include "proto/liveness.h"
 #include "proto/memory_space.h"
 
@@ -30,8 +31,7 @@ void AddInstructions(const Plan& plan, Program& program) {
       program.repeated[event.op] = event.repeat;
       program.recomputes |= event.repeat;
     } else if (event.type == EventType::kMalloc || event.type == EventType::kMove) {
-      instruction.range =
-          ByteRange::At(event.offset, RoomFor(graph.tensors[event.tensor], event.packed_bytes));
+      instruction.range = RangeOf(graph, event);
       program.arena_bytes = std::max(program.arena_bytes, instruction.range.end);
     } else if (event.type == EventType::kSwapIn && program.start[event.tensor].resident &&
                graph.tensors[event.tensor].kind == TensorKind::kInput) {
@@ -108,8 +108,7 @@ Program Compile(std::shared_ptr<const Graph> graph, const Plan& plan) {
   const IndexedVector<TensorId, Tensor>& tensors = program.graph->tensors;
   program.start.resize(tensors.size());
   for (const Resident& resident : plan.resident) {
-    const ByteRange range =
-        ByteRange::At(resident.offset, RoomFor(tensors[resident.tensor], resident.packed_bytes));
+    const ByteRange range = RangeOf(*program.graph, resident);
     program.start[resident.tensor].resident = range;
     program.arena_bytes = std::max(program.arena_bytes, range.end);
   }
