@@ -128,7 +128,7 @@ void Backlog::Append(const Call& call, std::span<const c10::IValue> models, cons
   }
   ops_.push_back(std::move(op));
   session_.NoteDeferredOp();
-  call.Reset(results);
+  call.SetResults(results);
 }
 
 bool Backlog::Add(const Call& call, const Outcome& outcome, const Terms& terms) {

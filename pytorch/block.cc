@@ -42,7 +42,7 @@ struct Registry {
     return *registry;
   }
 
-  Registry() {
+  [[gnu::cold, gnu::noinline]] Registry() {
     pthread_atfork([] { Get().mutex.lock(); }, [] { Get().mutex.unlock(); },
                    [] {
                      ++Get().forks;
@@ -172,7 +172,12 @@ Block* Block::InStep(c10::StorageImpl& storage) {
 
 Block* Block::Of(c10::StorageImpl& storage) {
   if (!MayHaveOne(storage)) return nullptr;
-  if (Block* const block = InStep(storage)) return block;
+  if (Block* const block = InStep(storage)) [[likely]]
+    return block;
+  return Exposed(storage);
+}
+
+[[gnu::noinline]] Block* Block::Exposed(c10::StorageImpl& storage) {
   Registry& registry = Registry::Get();
   const std::lock_guard lock(registry.mutex);
   const auto found = registry.exposed.find(MemoryOf(storage).get());
@@ -226,21 +231,24 @@ void Block::Detach(c10::DataPtr memory) {
 }
 
 void Block::Point(void* address, Guarded guarded) {
-  // The pointer that is replaced must not take the block with it.
-  if (exposed_at() == nullptr) {
-    MemoryOf(storage_).release_context();
-  } else {
-    Registry::Get().TakeExposed(std::exchange(exposed_copy_, {}).address);
-  }
-  SetMemory(storage_, {address, this, &Destroy, storage_.device()}, guarded);
+  if (exposed_at() != nullptr) [[unlikely]]
+    EndExposure();
+  SetAddress(storage_, address, guarded);
 }
 
-void Block::Destroy(void* context) {
+[[gnu::noinline]] void Block::EndExposure() {
+  // The pointer that is replaced must not take the block with it.
+  Registry::Get().TakeExposed(std::exchange(exposed_copy_, {}).address);
+  SetMemory(storage_, {nullptr, this, &Destroy, storage_.device()}, Guarded::kEverything);
+}
+
+[[gnu::hot, gnu::flatten]] void Block::Destroy(void* context) {
   if (static_cast<Block*>(context)->owner_->inherited()) return;
   const std::unique_ptr<Block> block(static_cast<Block*>(context));
   const std::lock_guard lock(Registry::Get().mutex);
   block->Unlist();
-  if (block->own_exposure_) block->owner_->orphaned_.push_back(std::move(block->own_exposure_));
+  if (block->own_exposure_) [[unlikely]]
+    block->owner_->orphaned_.push_back(std::move(block->own_exposure_));
 }
 
 void Block::DestroyExposed(void* address) {

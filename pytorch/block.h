@@ -151,9 +151,11 @@ class Block {
   Block(std::shared_ptr<BlockOwner> owner, const Storage& storage, c10::Allocator* own_allocator,
         TensorHandle tensor, size_t lead);
 
+  static Block* Exposed(c10::StorageImpl& storage);
   static void Destroy(void* context);
   static void DestroyExposed(void* address);
   void Point(void* address, Guarded guarded);
+  void EndExposure();
   // These two need the mutex in block.cc.
   void List(bool resting);
   void Unlist();

@@ -80,7 +80,7 @@ void WaitForBystanders() {
   pthread_rwlock_unlock(&gate_of_all);
 }
 
-Solitude::Solitude(From from) {
+[[gnu::noinline]] Solitude::Solitude(From from) {
   if (alone_with_all_ops) return;
   alone_with_all_ops = from == From::kAllOps;
   gate_ = alone_with_all_ops ? &gate_of_all : &gate_of_random;
@@ -88,7 +88,7 @@ Solitude::Solitude(From from) {
   in_python_.emplace();
 }
 
-Solitude::~Solitude() {
+[[gnu::noinline]] Solitude::~Solitude() {
   if (gate_ == nullptr) return;
   alone_with_all_ops = false;
   pthread_rwlock_unlock(gate_);

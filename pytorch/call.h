@@ -9,6 +9,7 @@
 #include <ATen/core/stack.h>
 #include <c10/core/DispatchKeySet.h>
 #include <c10/util/FunctionRef.h>
+#include <c10/util/SmallVector.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -27,7 +28,7 @@ template <typename Visit>
 inline void ForEachTensor(const c10::IValue& value, const Visit& visit) {
   if (value.isTensor()) {
     if (value.toTensor().defined()) visit(value.toTensor());
-  } else if (value.isList()) {
+  } else if (value.isList()) [[unlikely]] {
     ForEachTensorInList(value, [&](const at::Tensor& tensor) { visit(tensor); });
   }
 }
@@ -48,7 +49,7 @@ struct Route {
                                                  c10::DispatchKey::BackendSelect};
 
   void Run(const c10::OperatorHandle& op, c10::Stack& stack) const {
-    if (selector != nullptr) {
+    if (selector != nullptr) [[unlikely]] {
       selector->callBoxed(op, keys, &stack);
     } else {
       op.redispatchBoxed(keys & kBelow, &stack);
@@ -60,10 +61,11 @@ struct Route {
   const c10::SafeKernelFunction* selector = nullptr;
 };
 
+// Its arguments last as long as it does, so it can run again after a failure.
 class Call {
  public:
-  // The op's arguments are the last of the stack.
-  Call(const Operator& op, Route route, c10::Stack& stack);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
 
   const Operator& op() const { return op_; }
   const Route& route() const { return route_; }
@@ -87,19 +89,24 @@ class Call {
     return async == nullptr || async->toBool();
   }
 
-  // Until the call has run.
-  std::span<c10::IValue> arguments() const { return std::span(stack_).subspan(first_); }
+  std::span<const c10::IValue> arguments() const { return arguments_; }
   const c10::IValue* Argument(Operator::Position position) const {
-    return position ? &arguments()[*position] : nullptr;
+    return position ? &arguments_[*position] : nullptr;
   }
   // Visits each tensor among the arguments, with its Role.
   template <typename Visit>
   void ForEachOperand(const Visit& visit) const {
-    for (const auto& [position, roles] : op_.tensor_arguments) {
-      const uint8_t role = roles[is_variant_ ? 1 : 0];
-      ForEachTensor(arguments()[position], [&](const at::Tensor& tensor) { visit(tensor, role); });
-    }
+    for (const auto& [tensor, role] : operands_) visit(*tensor, role);
   }
+
+  template <typename Test>
+  bool AnyOperand(const Test& test) const {
+    for (const TensorWithRole& operand : operands_) {
+      if (test(*operand.tensor)) return true;
+    }
+    return false;
+  }
+  bool has_operands() const { return !operands_.empty(); }
 
   // Visits the storage of each operand whose bytes the op may use, with its Role.
   template <typename Visit>
@@ -110,23 +117,53 @@ class Call {
     });
   }
 
-  // Replaces the arguments by the results.
-  void Run() const { route_.Run(op_.handle, stack_); }
-  std::span<c10::IValue> results() const { return arguments(); }
-  // Puts these in the place of the arguments, the results or whatever a failure has left.
-  void Reset(std::span<const c10::IValue> values) const {
-    stack_.resize(first_);
-    stack_.insert(stack_.end(), values.begin(), values.end());
-  }
+  virtual void Run() const = 0;
+  std::span<const c10::IValue> results() const { return results_; }
+  // Puts these in the place of the results, or of whatever a failure has left.
+  virtual void SetResults(std::span<const c10::IValue> values) const = 0;
+  // Has `run` run a call that differs from this in one argument, and takes its results.
+  void RunWithArgument(size_t position, c10::IValue value,
+                       c10::function_ref<void(const Call&)> run) const;
+
+ protected:
+  Call(const Operator& op, Route route) : op_(op), route_(route) {}
+  ~Call() = default;
+
+  // For the constructor of a subclass, which owns what these two point at.
+  void NoteArguments(std::span<const c10::IValue> arguments);
+  void NoteResults(std::span<const c10::IValue> results) const { results_ = results; }
 
  private:
+  struct TensorWithRole {
+    const at::Tensor* tensor;
+    uint8_t role;
+  };
+
+  void AddOperand(const at::Tensor& tensor, uint8_t role);
+
   const Operator& op_;
   const Route route_;
+  const Traits* traits_ = &op_.description.usual;
+  std::span<const c10::IValue> arguments_;
+  mutable std::span<const c10::IValue> results_;
+  bool concerns_parts_ = false;
+  c10::SmallVector<TensorWithRole, 6> operands_;
+};
+
+// Any op can be called so. The arguments are the last of the stack, and the results replace them.
+class BoxedCall final : public Call {
+ public:
+  BoxedCall(const Operator& op, Route route, c10::Stack& stack);
+
+  void Run() const override;
+  void SetResults(std::span<const c10::IValue> values) const override;
+
+ private:
   c10::Stack& stack_;
   const size_t first_;
-  const Traits* traits_;
-  bool is_variant_ = false;
-  bool concerns_parts_ = false;
+  // A kernel consumes those on the stack.
+  const c10::SmallVector<c10::IValue, 8> kept_arguments_;
+  mutable bool stack_has_arguments_ = true;
 };
 
 }  // namespace spillway::pytorch

@@ -24,7 +24,7 @@ constexpr std::chrono::milliseconds kLookEvery(10);
 
 thread_local Callers::Seat seat_of_this_thread;
 
-void LeaveSeat() {
+[[gnu::cold, gnu::noinline]] void LeaveSeat() {
   seat_of_this_thread.reset();
   SetThreadMark(false);
 }

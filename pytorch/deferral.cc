@@ -34,14 +34,6 @@ constexpr int64_t kMarkOfMovedOrder = int64_t{1} << 62;
 // No op whose operands all have less than this part of the budget is worth a chain.
 constexpr size_t kLargeOperandsInBudget = 16;
 
-template <typename Test>
-bool AnyOperand(const Call& call, const Test& test) {
-  bool any = false;
-  call.ForEachOperand(
-      [&](const at::Tensor& operand, uint8_t /*role*/) { any = any || test(operand); });
-  return any;
-}
-
 bool MayHaveBlock(const at::Tensor& operand) {
   const c10::StorageImpl* const storage = StorageOf(operand);
   return storage != nullptr && Block::MayHaveOne(*storage);
@@ -137,21 +129,21 @@ void Deferral::NoteUpdate(const Call& call) {
   });
 }
 
-bool Deferral::CouldWait(const Call& call, Phase phase) const {
+[[gnu::noinline]] bool Deferral::CouldWait(const Call& call, Phase phase) const {
   const bool is_gradient = call.traits().has(kGradientKernel) && phase == Phase::kBackward;
   if (call.op().has_out ||
-      AnyOperand(call, [](const at::Tensor& operand) { return !IsPlain(operand); })) {
+      call.AnyOperand([](const at::Tensor& operand) { return !IsPlain(operand); })) {
     return false;
   }
   if (!is_gradient && (call.traits().has(kGradientKernel) || call.draws_numbers() ||
-                       AnyOperand(call, IsIntegerData))) {
+                       call.AnyOperand(IsIntegerData))) {
     return false;
   }
   // A copy from pinned memory reads it in the stream's order, and not when it is called.
   const auto is_elsewhere = [&](const at::Tensor& each) {
     return each.device() != session_.device();
   };
-  if ((call.traits().roles.front() & kOverwritten) != 0 && AnyOperand(call, is_elsewhere))
+  if ((call.traits().roles.front() & kOverwritten) != 0 && call.AnyOperand(is_elsewhere))
     return false;
   // Waiting for a collective lets go of the op lock, which catching up must not.
   // A kernel that has a lease may run at any moment.
@@ -165,7 +157,7 @@ bool Deferral::WaitsForOrder(const Call& call, Phase phase) const {
   if (phase == Phase::kBackward) return step_.defers_backward && !step_.has_new_shapes;
   // Clipping joins the gradients' norms.
   const auto is_large = [&](const at::Tensor& each) { return session_.IsLarge(*StorageOf(each)); };
-  return phase == Phase::kUpdate && (call.traits().has(kMovable) || !AnyOperand(call, is_large));
+  return phase == Phase::kUpdate && (call.traits().has(kMovable) || !call.AnyOperand(is_large));
 }
 
 // Fills in the bytes, and takes back the rows of a call that would not fit even in slices.
@@ -190,12 +182,12 @@ bool Deferral::WaitsForSlices(const Call& call, const Outcome& outcome, Terms& t
   return CallsForSlices(session_, terms.bytes) || !session_.step()->backlog().empty();
 }
 
-void Deferral::Consider(const Call& call, Phase phase, bool is_large) {
+[[gnu::noinline]] void Deferral::Consider(const Call& call, Phase phase, bool is_large) {
   Terms terms = {.movable = phase == Phase::kUpdate && call.traits().has(kMovable) && reorders_};
   KnownCalls::Key key = KnownCalls::KeyOf(call, terms.settings);
   const Outcome* outcome = known_.Find(key);
   // One without is still learnt, since its small operands may be promises next time.
-  const bool has_block = AnyOperand(call, MayHaveBlock);
+  const bool has_block = call.AnyOperand(MayHaveBlock);
   if (outcome == nullptr && has_block && phase == Phase::kBackward) step_.has_new_shapes = true;
   if (is_large && has_block) terms.rows = RowsOf(call);
   if (outcome == nullptr && terms.rows) {
@@ -219,38 +211,40 @@ void Deferral::Consider(const Call& call, Phase phase, bool is_large) {
   RunNow(call);
 }
 
-void Deferral::RunNow(const Call& call) {
-  if (session_.has_deferred() || Session::Running().size() > 1) {
-    // Another library's kernel may use tensors that are not its operands.
-    if (!call.op().is_aten) session_.CatchUp();
-    CatchUpFor(call);
-  }
+[[gnu::noinline]] void Deferral::OrderAfterDeferredOps(const Call& call) {
+  // Another library's kernel may use tensors that are not its operands.
+  if (!call.op().is_aten) session_.CatchUp();
+  CatchUpFor(call);
   // The program ordered its stream after a point that deferred ops had not reached. Managed
   // operands take the op to the step's stream anyway.
-  if (session_.has_deferred() && session_.stream()) {
-    const c10::Stream current = *session_.platform().CurrentStream(session_.device());
-    const auto is_small = [&](const at::Tensor& operand) {
-      return operand.device() == session_.device() && operand.has_storage() &&
-             !session_.IsLarge(*StorageOf(operand));
-    };
-    if (current != *session_.stream() && AnyOperand(call, is_small) &&
-        !session_.platform().IsCapturingGraph(current)) {
-      OrderAfter(current, *session_.stream());
-    }
+  if (!session_.has_deferred() || !session_.stream()) return;
+  const c10::Stream current = *session_.platform().CurrentStream(session_.device());
+  const auto is_small = [&](const at::Tensor& operand) {
+    return operand.device() == session_.device() && operand.has_storage() &&
+           !session_.IsLarge(*StorageOf(operand));
+  };
+  if (current != *session_.stream() && call.AnyOperand(is_small) &&
+      !session_.platform().IsCapturingGraph(current)) {
+    OrderAfter(current, *session_.stream());
   }
+}
+
+void Deferral::RunNow(const Call& call) {
+  if (session_.has_deferred() || Session::Running().size() > 1) [[unlikely]]
+    OrderAfterDeferredOps(call);
   RunOwnOp(session_, call);
 }
 
 void Deferral::RunOrDefer(const Call& call) {
   const Phase phase = PhaseOf(call);
   const bool is_large =
-      call.traits().has(kRowWise) && AnyOperand(call, [&](const at::Tensor& operand) {
+      call.traits().has(kRowWise) && call.AnyOperand([&](const at::Tensor& operand) {
         return static_cast<size_t>(operand.numel()) * operand.itemsize() >
                session_.budget_bytes() / kLargeOperandsInBudget;
       });
   if (phase == Phase::kUpdate) NoteUpdate(call);
   const bool may_gain = is_large || (phase != Phase::kOther && step_.learns);
-  if (may_gain && call.traits().has(kDeferrable) && CouldWait(call, phase)) {
+  if (may_gain && call.traits().has(kDeferrable) && CouldWait(call, phase)) [[unlikely]] {
     Consider(call, phase, is_large);
   } else {
     RunNow(call);

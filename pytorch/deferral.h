@@ -61,6 +61,7 @@ class Deferral {
   bool WaitsForOrder(const Call& call, Phase phase) const;
   bool WaitsForSlices(const Call& call, const Outcome& outcome, Terms& terms) const;
   void Consider(const Call& call, Phase phase, bool is_large);
+  void OrderAfterDeferredOps(const Call& call);
   void RunNow(const Call& call);
 
   Session& session_;

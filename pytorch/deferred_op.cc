@@ -27,7 +27,7 @@ void DeferredOp::RunOn(Session& session, c10::Stack& stack) const {
   std::optional<Solitude> alone;
   if (!terms.settings.AgreesWithProcess()) alone.emplace(Solitude::From::kAllOps);
   const Settings::Scope as_when_called(terms.settings);
-  RunDeferredOp(session, Call(*op, route, stack));
+  RunDeferredOp(session, BoxedCall(*op, route, stack));
 }
 
 void DeferredOp::Run(Session& session) const {

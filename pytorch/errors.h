@@ -52,9 +52,14 @@ class Failure : public std::exception {
   throw Failure(SPILLWAY_UNIMPLEMENTED, std::move(message));
 }
 
+inline Failure FailureOf(const spillway_error& error) {
+  return {spillway_error_code(&error), spillway_error_message(&error)};
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void Throw(Error error) { throw FailureOf(*error); }
+
 inline void Check(spillway_error* result) {
-  const Error error(result);
-  if (error) throw Failure(spillway_error_code(result), spillway_error_message(result));
+  if (result != nullptr) Throw(Error(result));
 }
 
 template <typename Body>

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -101,37 +102,38 @@ at::Tensor Load(Session& session, const Block& stack, const at::Tensor& weights,
 
 }  // namespace
 
-void LoadOnlyRoutedExperts(Session& session, const Call& call) {
+[[gnu::noinline]] std::optional<at::Tensor> LoadOnlyRoutedExperts(Session& session,
+                                                                  const Call& call) {
   // An update uses the whole stack anyway.
-  if (c10::GradMode::is_enabled() || IsInBackward()) return;
-  c10::IValue& argument = call.arguments()[*call.op().weights_argument];
-  const at::Tensor weights = argument.toTensor();
+  if (c10::GradMode::is_enabled() || IsInBackward()) return std::nullopt;
+  const at::Tensor& weights = call.Argument(call.op().weights_argument)->toTensor();
   const at::TensorBase& base = weights.is_view() ? weights._base() : weights;
   if (base.dim() != 3 || !session.device().is_cpu() || !CanHaveTwin(weights) ||
       weights.numel() == 0 || !IsParameter(*base.unsafeGetTensorImpl())) {
-    return;
+    return std::nullopt;
   }
   c10::StorageImpl& storage = *StorageOf(weights);
   const Block* const stack = session.OwnBlock(storage);
-  if (stack == nullptr || !stack->has_outlived_a_step()) return;
-  if (!IsWorthReadingInParts(session, *stack)) return;
+  if (stack == nullptr || !stack->has_outlived_a_step()) return std::nullopt;
+  if (!IsWorthReadingInParts(session, *stack)) return std::nullopt;
   const std::vector<ExpertBytes> routed = RoutedIn(call, weights);
-  if (routed.empty()) return;
+  if (routed.empty()) return std::nullopt;
   const int64_t each = routed.front().end - routed.front().begin;
   const auto whole = static_cast<int64_t>(storage.nbytes());
   // By shapes and not by the routing, so that steps have the same ops and can be planned.
   const int64_t most_routed =
       call.op().multiplies_groups ? call.arguments()[0].toTensor().size(0) : 1;
-  if (each < kLeastExpertBytes || each * most_routed >= whole) return;
+  if (each < kLeastExpertBytes || each * most_routed >= whole) return std::nullopt;
   const ExpertBytes kept =
       call.op().multiplies_groups
           ? ExpertBytes{0, whole}
           : ExpertBytes{routed.front().begin / kPageBytes * kPageBytes, routed.front().end};
   try {
-    argument = Load(session, *stack, weights, routed, kept);
+    return Load(session, *stack, weights, routed, kept);
   } catch (const Failure& failure) {
     // The op itself knows how to make room, and what to say if there is none.
     if (failure.code() != SPILLWAY_RESOURCE_EXHAUSTED) throw;
+    return std::nullopt;
   }
 }
 

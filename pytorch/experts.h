@@ -4,14 +4,17 @@
 #ifndef SPILLWAY_PYTORCH_EXPERTS_H_
 #define SPILLWAY_PYTORCH_EXPERTS_H_
 
+#include <optional>
+
 #include "pytorch/call.h"
 #include "pytorch/session.h"
 
 namespace spillway::pytorch {
 
 // For a product of inference on the CPU with too few tokens to use all of an evicted stack.
-// Puts a tensor in its place that has the same shape and alignment, but only those experts' bytes.
-void LoadOnlyRoutedExperts(Session& session, const Call& call);
+// Returns a tensor for its place, which has the same shape and alignment but only those experts'
+// bytes. Any other product gets none.
+std::optional<at::Tensor> LoadOnlyRoutedExperts(Session& session, const Call& call);
 
 }  // namespace spillway::pytorch
 

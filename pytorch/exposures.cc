@@ -98,7 +98,7 @@ void Exposures::SealAll(bool strictly) {
   Check(failed.release());
 }
 
-void Exposures::Seal(Block& block, bool strictly) {
+[[gnu::cold, gnu::noinline]] void Exposures::Seal(Block& block, bool strictly) {
   CheckNotTakenAway(block);
   JoinStreams();
   block.Wake();

@@ -30,16 +30,17 @@ c10::DataPtr MemoryForBucket(const Session& session, size_t bytes) {
 
 void SetMakingBuckets(bool making) { making_buckets = making; }
 
-bool MakeInFileIfBucket(Session& session, const Call& call) {
-  if (!making_buckets || call.op().name != "aten.empty.memory_format") return false;
+bool IsMakingBuckets() { return making_buckets; }
+
+[[gnu::cold, gnu::noinline]] bool MakeInFileIfBucket(Session& session, const Call& call) {
+  if (call.op().name != "aten.empty.memory_format") return false;
   const c10::DimVector sizes = call.arguments()[0].toDimVector();
   const c10::IValue* const type = call.Argument(call.op().unset_type_argument);
   if (sizes.size() != 1 || !type->isInt()) return false;
   const size_t bytes = static_cast<size_t>(sizes[0]) * c10::elementSize(type->toScalarType());
   c10::DataPtr memory = MemoryForBucket(session, bytes);
   if (!memory) return false;
-  call.arguments()[0] = c10::List<int64_t>({0});
-  call.Run();
+  call.RunWithArgument(0, c10::List<int64_t>({0}), [](const Call& empty) { empty.Run(); });
   c10::TensorImpl& bucket = *call.results()[0].toTensor().unsafeGetTensorImpl();
   bucket.set_storage_keep_dtype(c10::Storage(StorageOver(std::move(memory), bytes)));
   bucket.set_sizes_contiguous(sizes);

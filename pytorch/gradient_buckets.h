@@ -16,10 +16,11 @@ namespace spillway::pytorch {
 
 // While this is set, what this thread's calls of `empty` make are buckets.
 void SetMakingBuckets(bool making);
+bool IsMakingBuckets();
 
 // These need the op lock.
 
-// For a step's own op. True if it makes such a bucket, and has now run.
+// For a step's own op meanwhile. True if it makes such a bucket, and has now run.
 bool MakeInFileIfBucket(Session& session, const Call& call);
 // For a large operand that has no block of the session's. True if it lies in such a file now.
 // Python cannot reach a bucket that was made before the step, so that is known by having one of the

@@ -115,7 +115,11 @@ CapturedGraph::~CapturedGraph() {
 }
 
 bool CapturedGraph::RunIfCaptured(const Call& call) {
-  if (!CapturesUnderWay::any || !MayLaunchKernels(call)) return false;
+  return CapturesUnderWay::any && RunIfOnCapturingStream(call);
+}
+
+[[gnu::cold, gnu::noinline]] bool CapturedGraph::RunIfOnCapturingStream(const Call& call) {
+  if (!MayLaunchKernels(call)) return false;
   const std::shared_ptr<CapturedGraph> graph = GraphOfCurrentStream();
   if (graph != nullptr) graph->Run(call);
   return graph != nullptr;

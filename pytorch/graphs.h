@@ -53,6 +53,7 @@ class CapturedGraph {
   bool End();
 
  private:
+  static bool RunIfOnCapturingStream(const Call& call);
   void Run(const Call& call);
   void Keep(const at::Tensor& tensor);
   // Work since the last count is unseen, unless it was `by_op`.

@@ -5,12 +5,11 @@
 #include <ATen/core/boxing/OperatorKernel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_to_copy_ops.h>
-#include <ATen/ops/copy_ops.h>
 #include <ATen/ops/empty_ops.h>
 #include <ATen/ops/empty_strided_ops.h>
-#include <ATen/ops/fill_ops.h>
 #include <c10/util/Exception.h>
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -31,14 +30,25 @@
 #include "pytorch/operator.h"
 #include "pytorch/routing.h"
 #include "pytorch/session.h"
+#include "pytorch/typed_call.h"
 
 namespace spillway::pytorch {
 namespace {
 
 constexpr c10::DispatchKey kKey = c10::DispatchKey::BackendSelect;
 
+[[gnu::hot]] void RouteBoxed(const c10::OperatorHandle& handle, const Route& route,
+                             c10::Stack& stack) {
+  const Operator* const op = CallsGoStraightOn() ? nullptr : &Operator::Of(handle);
+  if (op == nullptr || op->needs_no_care) {
+    route.Run(handle, stack);
+  } else {
+    RouteCall(BoxedCall(*op, route, stack));
+  }
+}
+
 void Intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
-  RouteCall(op, {keys}, *stack);
+  RouteBoxed(op, {keys}, *stack);
 }
 
 // A factory has a kernel of its own at the key, which hides the fallback.
@@ -47,49 +57,73 @@ class FactoryInterceptor final : public c10::OperatorKernel {
   explicit FactoryInterceptor(c10::SafeKernelFunction selector) : selector_(std::move(selector)) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
-    RouteCall(op, {keys, &selector_}, *stack);
+    RouteBoxed(op, {keys, &selector_}, *stack);
   }
 
  private:
   const c10::SafeKernelFunction selector_;
 };
 
-c10::BoxedKernel InterceptorOf(const c10::OperatorHandle& op) {
-  if (!op.hasKernelForDispatchKey(kKey)) return c10::BoxedKernel::makeFromFunction<&Intercept>();
+c10::BoxedKernel FactoryInterceptorOf(const c10::OperatorHandle& op) {
   return c10::BoxedKernel::makeFromFunctor(
       std::make_unique<FactoryInterceptor>(op.getComputedKernelForDispatchKey(kKey)));
 }
 
-// Kernels call a few ops so often that boxing their arguments, only to pass them on, would cost as
-// much as the rest of a step's bookkeeping. Those have a typed way through.
-// NOLINTNEXTLINE(readability-redundant-typename): Clang before 16 needs it.
-template <typename Op, typename Signature = typename Op::schema>
-class Shortcut;
+// For all ops of one signature.
+template <typename Signature>
+class TypedInterceptor;
 
-template <typename Op, typename Result, typename... Arguments>
-class Shortcut<Op, Result(Arguments...)> final : public c10::OperatorKernel {
+template <typename Result, typename... Arguments>
+class TypedInterceptor<Result(Arguments...)> final : public c10::OperatorKernel {
  public:
-  explicit Shortcut(const c10::OperatorHandle& op)
-      : op_(Operator::Of(op)), boxed_(InterceptorOf(op)) {}
+  explicit TypedInterceptor(const c10::OperatorHandle& op)
+      : handle_(op.typed<Result(Arguments...)>()) {}
 
-  Result operator()(c10::DispatchKeySet keys, Arguments... arguments) {
-    // The compiler traces with Python's dispatcher, which a factory's own kernel leaves behind.
-    if (IsInKernel() && !keys.has(c10::DispatchKey::PythonDispatcher)) {
-      c10::DispatchKeySet below = keys & Route::kBelow;
-      if constexpr (kIsFactory) {
-        c10::TensorOptions options;
-        (Note(arguments, options), ...);
-        below = below.add(options.computeDispatchKey());
-      }
-      return Op::redispatch(below, std::forward<Arguments>(arguments)...);
-    }
-    return c10::impl::BoxedKernelWrapper<Result(Arguments...)>::call(
-        boxed_, op_.handle, keys, std::forward<Arguments>(arguments)...);
+  [[gnu::hot]] Result operator()(c10::DispatchKeySet keys, Arguments... arguments) {
+    if (CallsGoStraightOn()) return handle_.redispatch(keys & Route::kBelow, arguments...);
+    TypedCall<Result, Arguments...> call(op(), handle_, keys, arguments...);
+    RouteCall(call);
+    return call.TakeResult();
   }
 
  private:
-  static constexpr bool kIsFactory = (std::is_same_v<Arguments, std::optional<c10::Device>> || ...);
+  const Operator& op() {
+    const Operator* known = op_.load(std::memory_order_acquire);
+    if (known == nullptr) [[unlikely]]
+      op_ = known = &Operator::Of(handle_);
+    return *known;
+  }
 
+  const c10::TypedOperatorHandle<Result(Arguments...)> handle_;
+  // Only the ops that are called are worth remembering.
+  std::atomic<const Operator*> op_ = nullptr;
+};
+
+// Kernels call a few factories so often that boxing their arguments, only to pass them on, would
+// cost as much as the rest of a step's bookkeeping. Those have a typed way through.
+// NOLINTNEXTLINE(readability-redundant-typename): Clang before 16 needs it.
+template <typename Op, typename Signature = typename Op::schema>
+class FactoryShortcut;
+
+template <typename Op, typename... Arguments>
+class FactoryShortcut<Op, at::Tensor(Arguments...)> final : public c10::OperatorKernel {
+ public:
+  explicit FactoryShortcut(const c10::OperatorHandle& op)
+      : op_(op), boxed_(FactoryInterceptorOf(op)) {}
+
+  [[gnu::hot]] at::Tensor operator()(c10::DispatchKeySet keys, Arguments... arguments) {
+    // The compiler traces with Python's dispatcher, which a factory's own kernel leaves behind.
+    if (IsInKernel() && !keys.has(c10::DispatchKey::PythonDispatcher)) [[likely]] {
+      c10::TensorOptions options;
+      (Note(arguments, options), ...);
+      return Op::redispatch((keys & Route::kBelow).add(options.computeDispatchKey()),
+                            std::forward<Arguments>(arguments)...);
+    }
+    return c10::impl::BoxedKernelWrapper<at::Tensor(Arguments...)>::call(
+        boxed_, op_, keys, std::forward<Arguments>(arguments)...);
+  }
+
+ private:
   // What a factory chooses its back end by.
   template <typename Argument>
   static void Note(const Argument& argument, c10::TensorOptions& options) {
@@ -102,7 +136,7 @@ class Shortcut<Op, Result(Arguments...)> final : public c10::OperatorKernel {
     }
   }
 
-  const Operator& op_;
+  const c10::OperatorHandle op_;
   const c10::BoxedKernel boxed_;
 };
 
@@ -195,9 +229,37 @@ c10::OperatorName RegisterShortcut() {
   const c10::OperatorHandle op =
       c10::Dispatcher::singleton().findSchemaOrThrow(Op::name, Op::overload_name);
   Register(op, kKey,
-           c10::KernelFunction::makeFromUnboxedFunctor<false, Shortcut<Op>>(
-               std::make_unique<Shortcut<Op>>(op)));
+           c10::KernelFunction::makeFromUnboxedFunctor<false, FactoryShortcut<Op>>(
+               std::make_unique<FactoryShortcut<Op>>(op)));
   return op.operator_name();
+}
+
+template <typename Signature>
+void RegisterTypedIfItFits(const c10::OperatorHandle& op) {
+  if (!HasSignature(op, c10::impl::CppSignature::make<Signature>())) return;
+  using Interceptor = TypedInterceptor<Signature>;
+  Register(op, kKey,
+           c10::KernelFunction::makeFromUnboxedFunctor<false, Interceptor>(
+               std::make_unique<Interceptor>(op)));
+}
+
+// Those of elementwise ops, products and copies, which are most of any step.
+void RegisterTypedIfUsual(const c10::OperatorHandle& op) {
+  using In = const at::Tensor&;
+  using InOut = at::Tensor&;
+  using Number = const c10::Scalar&;
+  RegisterTypedIfItFits<at::Tensor(In)>(op);
+  RegisterTypedIfItFits<at::Tensor(In, In)>(op);
+  RegisterTypedIfItFits<at::Tensor(In, Number)>(op);
+  RegisterTypedIfItFits<at::Tensor(In, In, Number)>(op);
+  RegisterTypedIfItFits<at::Tensor(In, In, In, Number, Number)>(op);
+  RegisterTypedIfItFits<InOut(InOut)>(op);
+  RegisterTypedIfItFits<InOut(InOut, In)>(op);
+  RegisterTypedIfItFits<InOut(InOut, Number)>(op);
+  RegisterTypedIfItFits<InOut(InOut, In, bool)>(op);
+  RegisterTypedIfItFits<InOut(InOut, In, Number)>(op);
+  RegisterTypedIfItFits<InOut(InOut, In, In, Number)>(op);
+  RegisterTypedIfItFits<c10::Scalar(In)>(op);
 }
 
 void WrapRecurrentAutocast() {
@@ -238,22 +300,21 @@ void Install() {
   Silence silence;
   const c10::WarningUtils::WarningHandlerGuard silenced(&silence);
   const std::unordered_set<c10::OperatorName> shortcuts = {
-      RegisterShortcut<at::_ops::copy_>(), RegisterShortcut<at::_ops::_to_copy>(),
-      RegisterShortcut<at::_ops::empty_strided>(),
-      RegisterShortcut<at::_ops::empty_memory_format>(),
-      RegisterShortcut<at::_ops::fill__Scalar>()};
+      RegisterShortcut<at::_ops::_to_copy>(), RegisterShortcut<at::_ops::empty_strided>(),
+      RegisterShortcut<at::_ops::empty_memory_format>()};
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     // Other libraries' ops come and go.
     const auto op = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
     if (!op || shortcuts.contains(name)) continue;
     const bool is_factory = op->hasKernelForDispatchKey(kKey);
-    // Only the ops that are called are worth remembering.
     if (Operator(*op, /*number=*/0).needs_no_care) {
       if (!is_factory) Register(*op, kKey, c10::KernelFunction::makeFallthrough());
       WrapNestedKernels(*op);
     } else if (is_factory) {
-      Register(*op, kKey, c10::KernelFunction::makeFromBoxedKernel(InterceptorOf(*op)));
+      Register(*op, kKey, c10::KernelFunction::makeFromBoxedKernel(FactoryInterceptorOf(*op)));
+    } else {
+      RegisterTypedIfUsual(*op);
     }
   }
   WrapRecurrentAutocast();

@@ -54,6 +54,11 @@ void SetMemory(c10::StorageImpl& storage, c10::DataPtr memory, Guarded guarded) 
   storage.set_data_ptr_noswap(std::move(memory));
 }
 
+void SetAddress(c10::StorageImpl& storage, void* address, Guarded guarded) {
+  MemoryOf(storage).ptr_.data_ = address;
+  SetGuard(storage, guarded);
+}
+
 void SetGuardMessage(c10::StorageImpl& storage, const char* message) {
   storage.get_extra_meta().custom_data_ptr_error_msg_ = message;
 }
@@ -86,6 +91,15 @@ PyObject* PythonObjectOf(const c10::TensorImpl& tensor) {
   return tensor.pyobj_slot()->load_pyobj();
 }
 
+c10::IValue Borrow(const at::Tensor& tensor) {
+  return at::Tensor(at::Tensor::unsafe_borrow_t(), tensor);
+}
+
+void EndBorrowing(c10::IValue& value) {
+  value.payload.as_tensor.unsafeReleaseTensorImpl();
+  value.clearToNone();
+}
+
 // A subclass may have the keys of such a tensor without being one.
 std::vector<TensorPart> PartsOf(const at::TensorBase& tensor) {
   std::vector<TensorPart> parts;
@@ -112,7 +126,7 @@ std::vector<TensorPart> PartsOf(const at::TensorBase& tensor) {
 
 void SetThreadMark(bool marked) { c10::impl::tls_set_dispatch_key_excluded(kThreadMark, marked); }
 
-bool HasThreadMark() { return c10::impl::tls_is_dispatch_key_excluded(kThreadMark); }
+bool HasThreadMark() { return c10::impl::tls_local_dispatch_key_set().excluded_.has(kThreadMark); }
 
 bool IsInBackward() { return torch::autograd::get_current_graph_task_id() != -1; }
 
@@ -120,6 +134,11 @@ bool ProfilerReadsAddresses() {
   namespace profiler = torch::profiler::impl;
   return at::getStepCallbacks(at::RecordScope::FUNCTION).needs_inputs_ ||
          (profiler::profilerEnabled() && profiler::getProfilerConfig().with_stack);
+}
+
+bool HasSignature(const c10::OperatorHandle& op, const c10::impl::CppSignature& signature) {
+  const auto& known = op.operatorDef_->op.cpp_signature_;
+  return known && known->signature == signature;
 }
 
 // Deregistering the old one first would leave other threads' ops without any for a moment.

@@ -44,6 +44,8 @@ void SetGuard(c10::StorageImpl& storage, Guarded guarded);
 
 // Replaces the storage's memory, and so runs the old one's deleter. This also ends a watch.
 void SetMemory(c10::StorageImpl& storage, c10::DataPtr memory, Guarded guarded = Guarded::kNothing);
+// The same for memory that keeps its owner, and is not watched.
+void SetAddress(c10::StorageImpl& storage, void* address, Guarded guarded);
 // What PyTorch says when it throws for Guarded::kEverything.
 void SetGuardMessage(c10::StorageImpl& storage, const char* message);
 
@@ -56,6 +58,11 @@ bool IsStillWatched(c10::StorageImpl& storage);
 
 // The tensor's Python object, if it has one. Needs no GIL.
 PyObject* PythonObjectOf(const c10::TensorImpl& tensor);
+
+// A value that does not count as an owner of its tensor. It must not be destroyed before it has
+// been given to EndBorrowing.
+c10::IValue Borrow(const at::Tensor& tensor);
+void EndBorrowing(c10::IValue& value);
 
 // The storages that a sparse or nested tensor is made of. Any other tensor has none.
 struct TensorPart {
@@ -76,6 +83,9 @@ bool IsInBackward();
 bool ProfilerReadsAddresses();
 
 // ---- The dispatcher
+
+// Whether C++ calls the op with this signature.
+bool HasSignature(const c10::OperatorHandle& op, const c10::impl::CppSignature& signature);
 
 // Puts `kernel` in the place of the fallthrough of the BackendSelect key, for good. That key is
 // on for every thread, and lies just above the devices' kernels: below autograd, autocast, modes

@@ -28,11 +28,11 @@ size_t offset_of_type = 0;
 
 }  // namespace
 
-WithoutGil::WithoutGil() {
+[[gnu::noinline]] WithoutGil::WithoutGil() {
   if (&PyGILState_Check != nullptr && PyGILState_Check() != 0) state_ = PyEval_SaveThread();
 }
 
-WithoutGil::~WithoutGil() noexcept(false) {
+[[gnu::noinline]] WithoutGil::~WithoutGil() noexcept(false) {
   if (state_ != nullptr) PyEval_RestoreThread(state_);
 }
 
@@ -44,7 +44,7 @@ WithGil::~WithGil() {
   if (&PyGILState_Release != nullptr) PyGILState_Release(state_);
 }
 
-bool IsPythonThread() {
+[[gnu::noinline]] bool IsPythonThread() {
   return &PyGILState_GetThisThreadState == nullptr || PyGILState_GetThisThreadState() != nullptr;
 }
 
@@ -71,7 +71,7 @@ bool IsParameter(const c10::TensorImpl& tensor) {
 }
 
 // An exception of an op that is written in Python passes through PyTorch with its type intact.
-void Raise(const Failure& failure) {
+[[gnu::cold, gnu::noinline]] void Raise(const Failure& failure) {
   if (const auto op = c10::Dispatcher::singleton().findSchema({"spillway::raise_error", ""})) {
     c10::Stack arguments = {static_cast<int64_t>(failure.code()), failure.what(),
                             failure.unfit_op()};

@@ -34,7 +34,7 @@ std::string NameOfPart(const TensorPart& part, const at::Tensor& whole) {
 
 }  // namespace
 
-void LeavePartsAmong(std::span<const c10::IValue> arguments) {
+[[gnu::cold, gnu::noinline]] void LeavePartsAmong(std::span<const c10::IValue> arguments) {
   const auto leave = [](const at::Tensor& tensor) {
     if (!HasParts(tensor)) return;
     for (const TensorPart& part : PartsOf(tensor)) LeavePart(*part.storage, ReasonToLeave(tensor));

@@ -86,7 +86,7 @@ void Leases::Unpin(std::vector<Lease>::iterator place) {
   OpenOp(session_, {.name = "end of lease", .pinning = OpenOp::Pinning::kUnpin}, operands).End();
 }
 
-void Leases::Strand(c10::StorageImpl& storage) {
+[[gnu::noinline]] void Leases::Strand(c10::StorageImpl& storage) {
   const auto lease = Find(storage);
   if (lease == leases_.end()) return;
   const Storage kept = lease->storage;

@@ -51,7 +51,7 @@ class OpLock {
 
  private:
   static void Lock() {
-    if (!mutex.try_lock()) {
+    if (!mutex.try_lock()) [[unlikely]] {
       const WithoutGil waiting;
       mutex.lock();
     }

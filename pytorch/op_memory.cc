@@ -25,7 +25,7 @@ struct OutstandingMemory {
     return *outstanding;
   }
 
-  OutstandingMemory() {
+  [[gnu::cold, gnu::noinline]] OutstandingMemory() {
     const auto unlock = [] { Get().mutex.unlock(); };
     pthread_atfork([] { Get().mutex.lock(); }, unlock, unlock);
   }
@@ -51,8 +51,12 @@ OpMemory::OpMemory(const Options& options) : options_(options) { memory_of_this_
 
 OpMemory::~OpMemory() {
   memory_of_this_thread = nullptr;
-  if (restores_onednn_) at::globalContext().setUserEnabledMkldnn(true);
-  if (!published_) return;
+  if (restores_onednn_) [[unlikely]]
+    at::globalContext().setUserEnabledMkldnn(true);
+  if (published_) Withdraw();
+}
+
+[[gnu::noinline]] void OpMemory::Withdraw() {
   OutstandingMemory& outstanding = OutstandingMemory::Get();
   const std::lock_guard lock(outstanding.mutex);
   outstanding.open = nullptr;
@@ -61,7 +65,7 @@ OpMemory::~OpMemory() {
 
 bool OpMemory::IsOpenOnThisThread() { return memory_of_this_thread != nullptr; }
 
-void* OpMemory::AllocateIfInOp(c10::Device device, size_t bytes) {
+[[gnu::hot, gnu::flatten]] void* OpMemory::AllocateIfInOp(c10::Device device, size_t bytes) {
   OpMemory* const memory = memory_of_this_thread;
   const bool ours =
       memory != nullptr && device == memory->options_.device && memory->IsToServe(bytes);
@@ -79,26 +83,34 @@ bool OpMemory::IsToServe(size_t bytes) {
 // A matrix product takes a refusal of memory for a fault, and turns oneDNN off.
 void OpMemory::NoteRefusal() { restores_onednn_ |= at::globalContext().userEnabledMkldnn(); }
 
+// Some kernels complain of a refusal, so a trial is stopped only if it would take much.
+[[gnu::cold, gnu::noinline]] void OpMemory::StopTrialIfLarge(size_t bytes) {
+  if (bytes <= kMostTrialBytes) return;
+  NoteRefusal();
+  TORCH_CHECK(false, "the op needs room in the budget");
+}
+
+[[gnu::cold, gnu::noinline]] void OpMemory::OverflowOrRefuse(size_t bytes, Error refusal) {
+  if (options_.shortage == Shortage::kOverflow) {
+    overflow_bytes_ += static_cast<int64_t>(bytes);
+    return;
+  }
+  failure_ = FailureOf(*refusal);
+  NoteRefusal();
+  TORCH_CHECK(options_.shortage == Shortage::kOutOfMemory, failure_->what());
+  TORCH_CHECK_WITH(OutOfMemoryError, false, failure_->what());
+}
+
 void* OpMemory::Allocate(size_t bytes) {
   if (options_.shortage == Shortage::kTrial) {
-    // Some kernels complain of a refusal, so a trial is stopped only if it would take much.
-    if (bytes <= kMostTrialBytes) return nullptr;
-    NoteRefusal();
-    TORCH_CHECK(false, "the op needs room in the budget");
+    StopTrialIfLarge(bytes);
+    return nullptr;
   }
   FlushFrees();
   void* address = nullptr;
-  try {
-    Check(spillway_eager_allocate(options_.eager, RoomFor(bytes), &address));
-  } catch (const Failure& failure) {
-    if (options_.shortage == Shortage::kOverflow) {
-      overflow_bytes_ += static_cast<int64_t>(bytes);
-      return nullptr;
-    }
-    failure_ = failure;
-    NoteRefusal();
-    TORCH_CHECK(options_.shortage == Shortage::kOutOfMemory, failure.what());
-    TORCH_CHECK_WITH(OutOfMemoryError, false, failure.what());
+  if (Error refusal{spillway_eager_allocate(options_.eager, RoomFor(bytes), &address)}) {
+    OverflowOrRefuse(bytes, std::move(refusal));
+    return nullptr;
   }
   OutstandingMemory& outstanding = OutstandingMemory::Get();
   const std::lock_guard lock(outstanding.mutex);
@@ -123,7 +135,11 @@ bool OpMemory::FreeIfOurs(void* address) {
 }
 
 void OpMemory::FlushFrees() {
-  if (!any_freed_.load(std::memory_order_acquire)) return;
+  if (any_freed_.load(std::memory_order_acquire)) [[unlikely]]
+    ReportFrees();
+}
+
+[[gnu::noinline]] void OpMemory::ReportFrees() {
   std::unique_lock lock(OutstandingMemory::Get().mutex);
   any_freed_ = false;
   const Addresses freed = std::exchange(freed_, {});
@@ -151,7 +167,7 @@ TensorHandle OpMemory::Keep(void* address) {
   return TensorHandle(tensor);
 }
 
-void OpMemory::KeepAsStray(void* address) {
+[[gnu::cold, gnu::noinline]] void OpMemory::KeepAsStray(void* address) {
   spillway_tensor* tensor = nullptr;
   Check(spillway_eager_keep(options_.eager, address, /*in_place=*/true, &tensor));
   TensorHandle handle(tensor);

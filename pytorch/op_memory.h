@@ -82,9 +82,13 @@ class OpMemory {
  private:
   bool IsToServe(size_t bytes);
   void* Allocate(size_t bytes);
+  void StopTrialIfLarge(size_t bytes);
+  void OverflowOrRefuse(size_t bytes, Error refusal);
   void NoteRefusal();
+  void Withdraw();
   // The runtime hears of frees on the op's own thread.
   void FlushFrees();
+  void ReportFrees();
 
   const Options options_;
   // Guarded by the mutex in op_memory.cc, since any thread may free.

@@ -29,15 +29,9 @@ Step& StepOf(Session& session) {
 OpenOp::OpenOp(Session& session, const Options& options, const OperandList& operands)
     : session_(session), step_(StepOf(session)), operands_(operands), pinning_(options.pinning) {
   if (const std::optional<c10::Stream>& stream = session.stream()) {
-    Platform& platform = session.platform();
-    const c10::Stream current = *platform.CurrentStream(session.device());
-    if (current != *stream) {
-      if (platform.IsCapturingGraph(current)) {
-        RefuseGraph(std::string(options.name) + " needs the budget while a CUDA graph is captured");
-      }
-      detour_.emplace(current, *stream);
-    }
-    platform.PrepareThread(*stream);
+    const c10::Stream current = *session.platform().CurrentStream(session.device());
+    if (current != *stream) BeginDetour(current, options.name);
+    session.platform().PrepareThread(*stream);
   }
   c10::SmallVector<spillway_tensor*, 6> reads;
   c10::SmallVector<spillway_tensor*, 6> writes;
@@ -54,7 +48,7 @@ OpenOp::OpenOp(Session& session, const Options& options, const OperandList& oper
                           .allocates = options.allocates};
   if (pinning_ == Pinning::kPin) op.pins = op.reads;
   if (pinning_ == Pinning::kUnpin) op.unpins = op.reads;
-  given_ = step_.BeginOp(op);
+  step_.BeginOp(op, given_);
   open_ = true;
   ForEachAddress(operands, given_, [](c10::StorageImpl& storage, void* address) {
     Block& block = *Block::InStep(storage);
@@ -63,7 +57,26 @@ OpenOp::OpenOp(Session& session, const Options& options, const OperandList& oper
 }
 
 OpenOp::~OpenOp() {
-  if (open_) spillway_error_destroy(Guard([&] { Close({}, nullptr, /*failed=*/true); }));
+  if (open_) Cancel();
+}
+
+[[gnu::cold, gnu::noinline]] void OpenOp::Cancel() {
+  spillway_error_destroy(Guard([&] { Close({}, nullptr, /*failed=*/true); }));
+}
+
+[[gnu::cold, gnu::noinline]] void OpenOp::BeginDetour(c10::Stream meant, const char* name) {
+  if (session_.platform().IsCapturingGraph(meant)) {
+    RefuseGraph(std::string(name) + " needs the budget while a CUDA graph is captured");
+  }
+  detour_.emplace(meant, *session_.stream());
+}
+
+// The program takes what PyTorch allocated for the other stream's, and will use it there.
+[[gnu::cold, gnu::noinline]] void OpenOp::NoteUsesAfterDetour(const Storages& results) {
+  for (c10::StorageImpl* const storage : results) {
+    if (storage == nullptr || storage->device() != session_.device()) continue;
+    session_.platform().RecordUse(MemoryOf(*storage), detour_->meant());
+  }
 }
 
 void OpenOp::ServeAllocations(OpMemory::Shortage shortage, Site& site) {
@@ -78,7 +91,7 @@ void OpenOp::End(std::span<const c10::IValue> results, Repeat* repeat) {
   Close(results, repeat, /*failed=*/false);
 }
 
-void OpenOp::Fail() {
+[[gnu::cold, gnu::noinline]] void OpenOp::Fail() {
   const std::optional<Failure> refusal = memory_ ? memory_->failure() : std::nullopt;
   Close({}, nullptr, /*failed=*/true);
   if (refusal) throw Failure(*refusal);
@@ -103,12 +116,7 @@ void OpenOp::Close(std::span<const c10::IValue> results, Repeat* repeat, bool fa
   Check(failed && kept_ == 0 ? spillway_eager_cancel_op(session_.eager())
                              : spillway_eager_end_op(session_.eager()));
   Check(error.release());
-  if (!detour_) return;
-  // The program takes what PyTorch allocated for the other stream's, and will use it there.
-  for (c10::StorageImpl* const storage : returned) {
-    if (storage == nullptr || storage->device() != session_.device()) continue;
-    session_.platform().RecordUse(MemoryOf(*storage), detour_->meant());
-  }
+  if (detour_) NoteUsesAfterDetour(returned);
 }
 
 c10::StorageImpl* OpenOp::OwnerOf(const void* address, const Storages& results) const {
@@ -140,7 +148,7 @@ void OpenOp::KeepAllocations(const Storages& results, Repeat* repeat) {
       Block::Attach(session_.shared_from_this(), Retain(*owner), Block::Mark(*owner),
                     std::move(tensor), address)
           .Seal(step_.seals_strictly());
-      if (repeat != nullptr) {
+      if (repeat != nullptr) [[unlikely]] {
         const auto position = std::ranges::find(results, owner) - results.begin();
         repeat->NoteResult(static_cast<size_t>(position), place, owner->nbytes());
       }

@@ -60,6 +60,9 @@ class OpenOp {
  private:
   using Storages = c10::SmallVector<c10::StorageImpl*, 6>;
 
+  void BeginDetour(c10::Stream meant, const char* name);
+  void NoteUsesAfterDetour(const Storages& results);
+  void Cancel();
   void Close(std::span<const c10::IValue> results, Repeat* repeat, bool failed);
   void KeepAllocations(const Storages& results, Repeat* repeat);
   c10::StorageImpl* OwnerOf(const void* address, const Storages& results) const;

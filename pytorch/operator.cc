@@ -106,7 +106,7 @@ class OperatorCache {
 
   static constexpr size_t kHashes = 509;  // A prime, since the hash is an address.
 
-  OperatorCache()
+  [[gnu::cold, gnu::noinline]] OperatorCache()
       : listening_(c10::Dispatcher::singleton().addRegistrationListener(
             std::make_unique<Forgetter>(*this))) {
     const auto unlock = [] { Get().mutex_.unlock(); };
@@ -117,7 +117,7 @@ class OperatorCache {
     return recent_[std::hash<c10::OperatorHandle>()(handle) % kHashes];
   }
 
-  [[gnu::cold]] const Operator& FindUnderLock(const c10::OperatorHandle& handle) {
+  [[gnu::cold, gnu::noinline]] const Operator& FindUnderLock(const c10::OperatorHandle& handle) {
     const std::lock_guard lock(mutex_);
     const Operator*& known = all_[handle];
     if (known == nullptr) known = &made_.emplace_back(handle, made_.size());
@@ -137,7 +137,7 @@ class OperatorCache {
 
 }  // namespace
 
-const Operator& Operator::Of(const c10::OperatorHandle& handle) {
+[[gnu::hot, gnu::noinline]] const Operator& Operator::Of(const c10::OperatorHandle& handle) {
   return OperatorCache::Get().Find(handle);
 }
 

@@ -87,7 +87,8 @@ bool LoopsOverPositions(const Call& call) {
 
 }  // namespace
 
-void RunInPieces(const Call& call, size_t most_bytes, c10::function_ref<void(const Call&)> run) {
+[[gnu::noinline]] void RunInPieces(const Call& call, size_t most_bytes,
+                                   c10::function_ref<void(const Call&)> run) {
   const std::vector<size_t> bytes = BytesByPosition(call);
   std::vector<size_t> ends;
   size_t total = 0;
@@ -115,12 +116,12 @@ void RunInPieces(const Call& call, size_t most_bytes, c10::function_ref<void(con
     for (size_t argument = 0; argument < call.arguments().size(); ++argument) {
       stack.push_back(Slice(call, argument, begin, end));
     }
-    run(Call(call.op(), route, stack));
+    run(BoxedCall(call.op(), route, stack));
     if (call.op().returns == 1) joined.append(stack.back().toTensorList());
     begin = end;
   }
   const c10::IValue result(std::move(joined));
-  call.Reset({&result, call.op().returns});
+  call.SetResults({&result, call.op().returns});
 }
 
 }  // namespace spillway::pytorch

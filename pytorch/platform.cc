@@ -34,7 +34,7 @@ class Cpu final : public Platform, c10::Allocator {
     if (!OpMemory::FreeIfOurs(address)) Get().ordinary_.raw_deallocate(address);
   }
 
-  c10::DataPtr allocate(size_t bytes) override {
+  [[gnu::hot]] c10::DataPtr allocate(size_t bytes) override {
     void* const address = OpMemory::AllocateIfInOp(c10::kCPU, bytes);
     if (address == nullptr) return ordinary_.allocate(bytes);
     return {address, address, &Free, c10::kCPU};

@@ -60,7 +60,7 @@ at::Tensor Repeat::TwinOf(const at::Tensor& tensor, uint8_t role,
   return TwinWithCopy(tensor, role);
 }
 
-void Repeat::NoteResult(size_t position, size_t place, size_t bytes) {
+[[gnu::noinline]] void Repeat::NoteResult(size_t position, size_t place, size_t bytes) {
   results_.push_back({position, place, bytes});
 }
 

@@ -66,16 +66,10 @@ bool RunIfBystander(const Call& call) {
   return true;
 }
 
-bool ConcernsDevice(const Call& call, c10::Device device) {
-  bool any = false;
-  bool concerns = false;
-  call.ForEachOperand([&](const at::Tensor& tensor, uint8_t /*role*/) {
-    any = true;
-    concerns = concerns || tensor.device() == device;
-  });
-  if (concerns) return true;
+// For a call that has no operand on the device.
+[[gnu::noinline]] bool NamesDevice(const Call& call, c10::Device device) {
   const c10::IValue* const named = call.Argument(call.op().device_argument);
-  if (named == nullptr || !named->isDevice()) return !any && device.is_cpu();
+  if (named == nullptr || !named->isDevice()) return !call.has_operands() && device.is_cpu();
   const c10::Device target = named->toDevice();
   if (target.type() != device.type()) return false;
   return device.is_cpu() ||
@@ -83,16 +77,22 @@ bool ConcernsDevice(const Call& call, c10::Device device) {
              (target.has_index() ? target : c10::impl::VirtualGuardImpl(target.type()).getDevice());
 }
 
+bool ConcernsDevice(const Call& call, c10::Device device) {
+  return call.AnyOperand([&](const at::Tensor& tensor) { return tensor.device() == device; }) ||
+         NamesDevice(call, device);
+}
+
 Standpoint StandpointOf(const Call& call) {
   const bool in_a_step = Session::ThisThreadWorksForAStep();
   if (!in_a_step && Limit::session() == nullptr) return Standpoint::kOutside;
   // PyTorch excludes the Python key where it fills a new tensor through its pointer, as
   // torch.tensor does.
-  if (Visit::Covers(call.op()) ||
-      c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::Python)) {
+  if (Visit::Covers(call.op()) || c10::impl::tls_local_dispatch_key_set().excluded_.has(
+                                      c10::DispatchKey::Python)) [[unlikely]] {
     return Standpoint::kOutside;
   }
-  if (in_a_step) return Standpoint::kInside;
+  if (in_a_step) [[likely]]
+    return Standpoint::kInside;
   if (!ConcernsDevice(call, Limit::device())) return Standpoint::kOutside;
   if (IsInBackward()) return Standpoint::kInside;
   if (KernelScope::AnyIsForeign() || !IsPythonThread()) return Standpoint::kOutside;
@@ -138,12 +138,7 @@ Session* HostOf(const Call& call) {
 }
 
 // Autograd's threads carry only a mark, which does not say whose they are.
-Session* OwnerOf(const Call& call) {
-  Session* const entered = Session::OfThisThread();
-  if (entered != nullptr && ConcernsDevice(call, entered->device())) return entered;
-  Session* const limited = Limit::session();
-  if (limited != nullptr && ConcernsDevice(call, limited->device())) return limited;
-  if (entered != nullptr || !Session::ThisThreadWorksForAStep()) return nullptr;
+[[gnu::noinline]] Session* SessionThatIsHelped(const Call& call) {
   if (Session* const host = HostOf(call)) return host;
   for (Session* const running : Session::Running()) {
     if (ConcernsDevice(call, running->device())) return running;
@@ -151,17 +146,32 @@ Session* OwnerOf(const Call& call) {
   return nullptr;
 }
 
-std::shared_ptr<Collective> CollectiveBefore(const Call& call, Step& step) {
-  std::shared_ptr<Collective> found;
-  if (step.collectives().empty()) return found;
+Session* OwnerOf(const Call& call) {
+  Session* const entered = Session::OfThisThread();
+  if (entered != nullptr && ConcernsDevice(call, entered->device())) [[likely]]
+    return entered;
+  Session* const limited = Limit::session();
+  if (limited != nullptr && ConcernsDevice(call, limited->device())) return limited;
+  return entered == nullptr && HasThreadMark() ? SessionThatIsHelped(call) : nullptr;
+}
+
+// Takes a cut, or waits for a collective that uses an operand. False if there is neither.
+[[gnu::noinline]] bool FinishWhatComesBefore(const Call& call, Session& session) {
+  if (session.has_cut()) {
+    session.shared_from_this()->TakeCut();
+    return true;
+  }
+  std::shared_ptr<Collective> collective;
   call.ForEachStorage([&](const c10::StorageImpl& storage, uint8_t /*role*/) {
-    if (found == nullptr) found = step.collectives().Using(&storage);
+    if (collective == nullptr) collective = session.step()->collectives().Using(&storage);
   });
-  return found;
+  if (collective != nullptr) Step::Finish(*session.shared_from_this(), collective);
+  return collective != nullptr;
 }
 
 // It writes nothing, whatever its schema says. In a step all uses of a block are on one stream.
-void RecordStream(const Call& call) {
+[[gnu::cold, gnu::noinline]] void RecordStream(const Call& call) {
+  CatchUpFor(call);
   c10::StorageImpl* const storage = StorageOf(call.arguments()[0].toTensor());
   const Block* const block = storage != nullptr ? Block::Of(*storage) : nullptr;
   if (block == nullptr) {
@@ -169,12 +179,12 @@ void RecordStream(const Call& call) {
     return;
   }
   Session::Of(*block).exposures().NoteStream(call.arguments()[1].toStream());
-  call.Reset({});
+  call.SetResults({});
 }
 
 // PyTorch asks each storage for its address, to see whether they share memory. It would also grow
 // the new one if the tensor needed more, which would lose a sealed one's bytes.
-void SetStorage(const Call& call) {
+[[gnu::cold, gnu::noinline]] void SetStorage(const Call& call) {
   std::vector<std::tuple<Storage, Guarded, bool>> relaxed;
   const auto relax = [&](c10::StorageImpl* storage) {
     if (storage == nullptr || Block::InStep(*storage) == nullptr) return;
@@ -192,37 +202,52 @@ void SetStorage(const Call& call) {
   call.Run();
 }
 
-void RouteUnderLock(const Call& call, bool from_step) {
+[[gnu::noinline]] bool RunWithoutLock(const Call& call, Standpoint standpoint) {
+  if (RunIfBystander(call)) {
+    if (standpoint == Standpoint::kBeside) NoteResultsBeside(call);
+    return true;
+  }
+  return Session::OfThisThread() == nullptr && !call.op().sets_storage && Loan::RunIfLent(call);
+}
+
+// False if there was anything to finish. The lock was then let go of.
+bool IsReadyFor(const Call& call, Session& session) {
+  if (!session.has_cut() && session.step()->collectives().empty()) [[likely]]
+    return true;
+  return !FinishWhatComesBefore(call, session);
+}
+
+// For a call that is no step's own.
+[[gnu::noinline]] bool RunAsVisitor(const Call& call) {
+  Session* const host = HostOf(call);
+  if (host == nullptr) {
+    RunBetweenSteps(call);
+    return true;
+  }
+  // After catching up, its operands may all be ordinary.
+  if (!IsReadyFor(call, *host) || CatchUpFor(call)) return false;
+  host->step()->NoteOpsThread();
+  RunVisitingOp(*host, call);
+  return true;
+}
+
+// False if other work had to come first, which may have changed whose call it is.
+bool RunUnderLock(const Call& call, bool from_step) {
   if (call.op().is_record_stream) {
-    CatchUpFor(call);
     RecordStream(call);
-    return;
+    return true;
   }
   if (call.op().sets_storage) {
     SetStorage(call);
-    return;
+    return true;
   }
   Session* const owner = from_step ? OwnerOf(call) : nullptr;
-  Session* const session = owner != nullptr ? owner : HostOf(call);
-  if (session == nullptr) {
-    RunBetweenSteps(call);
-  } else if (session->has_cut()) {
-    // It may let go of the lock.
-    session->shared_from_this()->TakeCut();
-    RouteUnderLock(call, from_step);
-  } else if (const auto collective = CollectiveBefore(call, *session->step())) {
-    Step::Finish(*session->shared_from_this(), collective);
-    RouteUnderLock(call, from_step);
-  } else if (owner != nullptr) {
-    if (session == Limit::session()) session->step()->NoteOpsThread();
-    session->deferral().RunOrDefer(call);
-  } else if (CatchUpFor(call)) {
-    // Its operands may all be ordinary now.
-    RouteUnderLock(call, from_step);
-  } else {
-    session->step()->NoteOpsThread();
-    RunVisitingOp(*session, call);
-  }
+  if (owner == nullptr) [[unlikely]]
+    return RunAsVisitor(call);
+  if (!IsReadyFor(call, *owner)) return false;
+  if (owner == Limit::session()) owner->step()->NoteOpsThread();
+  owner->deferral().RunOrDefer(call);
+  return true;
 }
 
 }  // namespace
@@ -239,32 +264,26 @@ bool Visit::Covers(const Operator& op) {
 
 void Visit::Set(bool lasts) { visiting = lasts; }
 
-void RouteCall(const c10::OperatorHandle& handle, const Route& route, c10::Stack& stack) {
-  if (IsInKernel() || Loan::borrowing()) {
-    route.Run(handle, stack);
-    return;
-  }
-  const Operator& op = Operator::Of(handle);
-  // A kernel's helpers in a parallel region work on its operands, which are open.
-  if (op.needs_no_care || (Session::OfThisThread() == nullptr && at::in_parallel_region())) {
-    route.Run(handle, stack);
-    return;
-  }
-  const Call call(op, route, stack);
+[[gnu::hot, gnu::flatten, gnu::noinline]] bool CallsGoStraightOn() {
+  return IsInKernel() || Loan::borrowing() ||
+         (Session::OfThisThread() == nullptr && at::in_parallel_region());
+}
+
+// PyTorch's own code for an op overfills the processor's caches of instructions and branches, so
+// the usual op pays for every line of code that it touches here. All of its way is therefore
+// compiled into this one function, and what it does not need is marked `noinline` or `unlikely`.
+[[gnu::hot, gnu::flatten, gnu::noinline]] void RouteCall(const Call& call) {
   const Standpoint standpoint = StandpointOf(call);
   try {
-    if (call.concerns_parts()) LeavePartsAmong(call.arguments());
+    if (call.concerns_parts()) [[unlikely]]
+      LeavePartsAmong(call.arguments());
     if (CapturedGraph::RunIfCaptured(call)) return;
-    if (standpoint != Standpoint::kInside && RunIfBystander(call)) {
-      if (standpoint == Standpoint::kBeside) NoteResultsBeside(call);
-      return;
-    }
-    if (standpoint != Standpoint::kInside && Session::OfThisThread() == nullptr &&
-        !call.op().sets_storage && Loan::RunIfLent(call)) {
-      return;
+    if (standpoint != Standpoint::kInside) [[unlikely]] {
+      if (RunWithoutLock(call, standpoint)) return;
     }
     const OpLock lock;
-    RouteUnderLock(call, standpoint != Standpoint::kOutside);
+    while (!RunUnderLock(call, standpoint != Standpoint::kOutside)) {
+    }
   } catch (const Failure& failure) {
     Raise(failure);
   }

@@ -11,9 +11,6 @@
 #ifndef SPILLWAY_PYTORCH_ROUTING_H_
 #define SPILLWAY_PYTORCH_ROUTING_H_
 
-#include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/core/stack.h>
-
 #include "pytorch/bystanders.h"
 #include "pytorch/call.h"
 #include "pytorch/op_lock.h"
@@ -22,7 +19,11 @@ namespace spillway::pytorch {
 
 inline bool IsInKernel() { return OpLock::owned() || Bystander::InKernel(); }
 
-void RouteCall(const c10::OperatorHandle& handle, const Route& route, c10::Stack& stack);
+// Whether this thread is in a kernel or helps one, and so works on operands that are open.
+bool CallsGoStraightOn();
+
+// For any other call of an op that needs care.
+void RouteCall(const Call& call);
 
 // For code that reaches the bytes of what it allocates: while it lasts, this thread's ops only
 // visit their step. Calls of `except` remain the step's own.

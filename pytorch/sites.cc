@@ -25,7 +25,7 @@ bool MayBeFilledDirectly(const Call& call) {
 
 }  // namespace
 
-Sites::Link* Sites::Extend(Calls& calls) {
+[[gnu::cold, gnu::noinline]] Sites::Link* Sites::Extend(Calls& calls) {
   if (calls.count == kMostSitesOfAnOp) return nullptr;
   ++calls.count;
   Link*& end = calls.last != nullptr ? calls.last->next : calls.first;
@@ -34,7 +34,8 @@ Sites::Link* Sites::Extend(Calls& calls) {
 
 Site& Sites::Next(const Call& call) {
   const size_t number = call.op().number;
-  if (number >= current_->size()) current_->resize(number + 1);
+  if (number >= current_->size()) [[unlikely]]
+    current_->resize(number + 1);
   Calls& calls = (*current_)[number];
   if (calls.step != step_) calls.next = calls.first;
   calls.step = step_;
@@ -42,8 +43,9 @@ Site& Sites::Next(const Call& call) {
   Link* const link = calls.next != nullptr ? calls.next : Extend(calls);
   if (link == nullptr) return forgetful_ = {};
   calls.next = link->next;
+  __builtin_prefetch(calls.next);
   Site& site = link->site;
-  if (const uint16_t signature = SignatureOf(call); signature != site.signature) {
+  if (const uint16_t signature = SignatureOf(call); signature != site.signature) [[unlikely]] {
     site = {.signature = signature};
   }
   return site;

@@ -23,6 +23,7 @@ constexpr int64_t kMostUnrecordedOps = 10'000;
 // A step that was found ends only where the next begins, which may be never.
 constexpr int64_t kMostOpsOfFoundStep = 250'000;
 constexpr int64_t kMostOpsOutsideModel = 20'000;
+static_assert(kMostUnrecordedOps <= kMostOpsOutsideModel);
 
 }  // namespace
 
@@ -52,7 +53,7 @@ std::vector<spillway_tensor*> Step::Inputs() {
   return inputs;
 }
 
-void Step::Begin() {
+[[gnu::cold, gnu::noinline]] void Step::Begin() {
   if (begun_) return;
   const std::vector<spillway_tensor*> inputs = Inputs();
   const int64_t plans = session_.counters().plans_made;
@@ -64,24 +65,27 @@ void Step::Begin() {
   if (session_.counters().plans_made > plans) session_.platform().Trim();
 }
 
-spillway_operands Step::BeginOp(const spillway_eager_op& op) {
-  ++ops_;
-  if (recorded() && session_.is_for_whole_program()) {
-    if (!session_.in_model() && !IsInBackward() && !backlog_.catching_up()) ++ops_outside_model_;
-    if (ops_ > kMostOpsOfFoundStep || ops_outside_model_ > kMostOpsOutsideModel) {
-      session_.NoteDisturbedStep("it went on for too many ops to be recorded");
-      StopRecording();
-    }
+[[gnu::noinline]] void Step::KeepShort(const spillway_eager_op& next) {
+  if (recorded() && (ops_ > kMostOpsOfFoundStep || ops_outside_model_ > kMostOpsOutsideModel)) {
+    session_.NoteDisturbedStep("it went on for too many ops to be recorded");
+    StopRecording();
   }
   if (ops_ > kMostUnrecordedOps && !recorded() && begun_ && collectives_.empty() &&
-      leases_.empty() && op.unpins.count == 0) {
+      leases_.empty() && next.unpins.count == 0) {
     Check(spillway_eager_abort_step(session_.eager()));
     begun_ = false;
   }
-  Begin();
-  spillway_operands operands;
+}
+
+void Step::BeginOp(const spillway_eager_op& op, spillway_operands& operands) {
+  ++ops_;
+  const bool was_found = recorded() && session_.is_for_whole_program();
+  if (was_found && !session_.in_model() && !IsInBackward() && !backlog_.catching_up())
+    ++ops_outside_model_;
+  if ((was_found || !recorded()) && ops_ > kMostUnrecordedOps) [[unlikely]]
+    KeepShort(op);
+  if (!begun_) Begin();
   Check(spillway_eager_begin_op(session_.eager(), &op, &operands, sizeof(operands)));
-  return operands;
 }
 
 void Step::End(bool abort) {
@@ -104,8 +108,8 @@ void Step::End(bool abort) {
   Check(failed.release());
 }
 
-Repeat& Step::AddRepeat(int32_t op, const Call& call, const OperandList& managed,
-                        const Site& site) {
+[[gnu::noinline]] Repeat& Step::AddRepeat(int32_t op, const Call& call, const OperandList& managed,
+                                          const Site& site) {
   return repeats_.try_emplace(op, call, managed, session_.device(), site).first->second;
 }
 

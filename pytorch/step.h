@@ -43,7 +43,7 @@ class Step {
 
   // Does nothing if the runtime's step has begun.
   void Begin();
-  spillway_operands BeginOp(const spillway_eager_op& op);
+  void BeginOp(const spillway_eager_op& op, spillway_operands& operands);
   void End(bool abort);
   bool seals_strictly() const { return options_.seals_strictly; }
   void RelaxSeals() { options_.seals_strictly = false; }
@@ -69,6 +69,8 @@ class Step {
 
  private:
   std::vector<spillway_tensor*> Inputs();
+  // For a step that nobody has declared, or a stretch.
+  void KeepShort(const spillway_eager_op& next);
 
   Session& session_;
   StepOptions options_;

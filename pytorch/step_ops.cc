@@ -1,7 +1,6 @@
 #include "pytorch/step_ops.h"
 
 #include <ATen/Context.h>
-#include <c10/util/SmallVector.h>
 #include <c10/util/StringUtil.h>
 
 #include <cstddef>
@@ -75,24 +74,18 @@ void AdoptIfState(Session& session, const at::Tensor& tensor, bool written) {
   }
 }
 
-// Returns the operand's block, which it may have only from now on.
-Block* ManageOwnOperand(Session& session, const at::Tensor& tensor, uint8_t role) {
+[[gnu::cold, gnu::noinline]] void NoteIfParameter(Session& session, const at::Tensor& tensor) {
+  if (const at::TensorBase* const parameter = ParameterBehind(tensor)) {
+    session.parameters().Add(at::Tensor(*parameter), session.step()->thread());
+  }
+}
+
+// For a large operand that has no block of the session's. Returns the one that it is given, if any.
+[[gnu::noinline]] Block* AdoptOrNoteOutsider(Session& session, const at::Tensor& tensor,
+                                             uint8_t role) {
   c10::StorageImpl& storage = *StorageOf(tensor);
-  Block* const block = session.OwnBlock(storage);
-  // Were these among the op's writes, recomputing it would have to update them again.
-  if ((role & kRunningStatistic) != 0) {
-    if (Block::Of(storage) != nullptr) LeaveToPyTorch(storage, "it is a running statistic");
-    return nullptr;
-  }
-  if (block != nullptr) {
-    const at::TensorBase* const parameter =
-        session.step()->recorded() && block->TakeFirstReuse() ? ParameterBehind(tensor) : nullptr;
-    if (parameter != nullptr)
-      session.parameters().Add(at::Tensor(*parameter), session.step()->thread());
-    return block;
-  }
   // A deferred op's operands were seen to when it was called.
-  if (!session.IsLarge(storage) || session.step()->backlog().catching_up()) return nullptr;
+  if (session.step()->backlog().catching_up()) return nullptr;
   if (KeepInFileIfBucket(session, storage, (role & kWritten) != 0)) return nullptr;
   AdoptIfState(session, tensor, (role & kWritten) != 0);
   Block* const adopted = session.OwnBlock(storage);
@@ -106,6 +99,31 @@ Block* ManageOwnOperand(Session& session, const at::Tensor& tensor, uint8_t role
                (role & kWritten) != 0 ? "it is larger than half of the budget"
                                       : "no op in the budget made it, and it is only read");
   return nullptr;
+}
+
+// Returns the operand's block, which it may have only from now on.
+Block* ManageOwnOperand(Session& session, const at::Tensor& tensor, uint8_t role) {
+  c10::StorageImpl& storage = *StorageOf(tensor);
+  Block* const block = session.OwnBlock(storage);
+  // Were these among the op's writes, recomputing it would have to update them again.
+  if ((role & kRunningStatistic) != 0) [[unlikely]] {
+    if (Block::Of(storage) != nullptr) LeaveToPyTorch(storage, "it is a running statistic");
+    return nullptr;
+  }
+  if (block == nullptr) {
+    return session.IsLarge(storage) ? AdoptOrNoteOutsider(session, tensor, role) : nullptr;
+  }
+  // The runtime looks at it soon.
+  __builtin_prefetch(block->tensor());
+  if (session.step()->recorded() && block->TakeFirstReuse()) NoteIfParameter(session, tensor);
+  return block;
+}
+
+[[gnu::cold, gnu::noinline]] void NoteWriteInOtherBudget(c10::StorageImpl& storage) {
+  Block* const block = Block::Of(storage);
+  if (block == nullptr || block->exposed_at() == nullptr) return;
+  block->Wake();
+  block->NoteWritten();
 }
 
 // Nothing says when an operand outside the budget changes, so a repeat needs a copy of its own.
@@ -146,11 +164,7 @@ Request Describe(Session& session, const Call& call, bool own, Site* site) {
       repeatable = false;
       site->reads_outside = (role & kWritten) == 0;
     }
-    Block* const foreign = (role & kWritten) != 0 ? Block::Of(*storage) : nullptr;
-    if (foreign != nullptr && foreign->exposed_at() != nullptr) {
-      foreign->Wake();
-      foreign->NoteWritten();
-    }
+    if ((role & kWritten) != 0 && Block::MayHaveOne(*storage)) NoteWriteInOtherBudget(*storage);
   });
   request.options.repeatable = repeatable;
   return request;
@@ -171,21 +185,22 @@ void Attempt(Session& session, const Call& call, const Request& request,
   const KernelScope scope(call.op());
   // The kernel must draw from the very state that its repeat notes.
   std::optional<Solitude> alone;
-  if (op.given().may_repeat && call.draws_numbers()) alone.emplace(Solitude::From::kRandomOps);
-  Repeat* const repeat =
-      op.given().may_repeat
-          ? &session.step()->AddRepeat(op.given().op, call, request.operands, *request.site)
-          : nullptr;
+  Repeat* repeat = nullptr;
+  if (op.given().may_repeat) [[unlikely]] {
+    if (call.draws_numbers()) alone.emplace(Solitude::From::kRandomOps);
+    repeat = &session.step()->AddRepeat(op.given().op, call, request.operands, *request.site);
+  }
   if (request.options.allocates) op.ServeAllocations(shortage, *request.site);
   try {
     std::optional<Loan> loan;
-    if (!call.op().is_aten) loan.emplace(request.operands);
+    if (!call.op().is_aten) [[unlikely]]
+      loan.emplace(request.operands);
     call.Run();
     alone.reset();
     op.CheckServed();
   } catch (const std::exception&) {
     // So that the op has kept nothing, and can be cancelled.
-    call.Reset({});
+    call.SetResults({});
     op.Fail();
     throw;
   }
@@ -216,7 +231,7 @@ bool MayMakeLargeTensor(const Session& session, const Call& call) {
 
 // An op that has nothing to do with the budget is no part of the step, so that logging and the like
 // do not take that off its plan. Returns false, and must be run again, if it needs room after all.
-bool TryOutside(Session& session, const Call& call, Site& site) {
+[[gnu::noinline]] bool TryOutside(Session& session, const Call& call, Site& site) {
   if (session.stream())
     session.platform().PrepareThread(*session.platform().CurrentStream(session.device()));
   const KernelScope scope(call.op());
@@ -226,34 +241,15 @@ bool TryOutside(Session& session, const Call& call, Site& site) {
   } catch (const std::exception&) {
     if (site.large_allocations == 0) throw;
   }
+  if (site.large_allocations != 0) call.SetResults({});
   return site.large_allocations == 0;
 }
 
-void RunWithRetry(Session& session, const Call& call, bool own) {
-  Site* const site = own ? &session.sites().Next(call) : nullptr;
-  const Request request = Describe(session, call, own, site);
-  const bool has_been_small = request.operands.empty() && (!own || site->large_allocations == 0);
-  if (has_been_small && !(own && MayMakeLargeTensor(session, call))) {
-    const KernelScope scope(call.op());
-    call.Run();
-    return;
-  }
-  const OpMemory::Shortage shortage = ShortageOf(session, call, request);
-  // A kernel consumes its arguments.
-  const c10::SmallVector<c10::IValue, 8> arguments(call.arguments().begin(),
-                                                   call.arguments().end());
-  if (has_been_small && !request.has_large_operand && shortage == OpMemory::Shortage::kFail) {
-    if (TryOutside(session, call, *site)) return;
-    call.Reset(arguments);
-  }
-  try {
-    Attempt(session, call, request, shortage);
-    return;
-  } catch (const Failure& failure) {
-    if (failure.code() != SPILLWAY_RESOURCE_EXHAUSTED) throw;
-  }
-  // Its operands, or the buffers of collectives, may only be in the way.
-  call.Reset(arguments);
+// Its operands, or the buffers of collectives, may only have been in the way.
+[[gnu::cold, gnu::noinline]] void RetryInEmptyArena(Session& session, const Call& call, Site* site,
+                                                    OpMemory::Shortage shortage) {
+  const bool own = site != nullptr;
+  call.SetResults({});
   if (own) FinishCollectives(session, 0);
   Check(spillway_eager_flush(session.eager()));
   try {
@@ -268,6 +264,34 @@ void RunWithRetry(Session& session, const Call& call, bool own) {
                   c10::str(name, " does not fit: ", failure.what(), " (", usual_words, ")"),
                   name.c_str());
   }
+}
+
+void RunWithRetry(Session& session, const Call& call, bool own) {
+  Site* const site = own ? &session.sites().Next(call) : nullptr;
+  const Request request = Describe(session, call, own, site);
+  const bool has_been_small = request.operands.empty() && (!own || site->large_allocations == 0);
+  if (has_been_small && !(own && MayMakeLargeTensor(session, call))) {
+    const KernelScope scope(call.op());
+    call.Run();
+    return;
+  }
+  const OpMemory::Shortage shortage = ShortageOf(session, call, request);
+  if (has_been_small && !request.has_large_operand && shortage == OpMemory::Shortage::kFail &&
+      TryOutside(session, call, *site)) {
+    return;
+  }
+  try {
+    Attempt(session, call, request, shortage);
+    return;
+  } catch (const Failure& failure) {
+    if (failure.code() != SPILLWAY_RESOURCE_EXHAUSTED) throw;
+  }
+  RetryInEmptyArena(session, call, site, shortage);
+}
+
+[[gnu::noinline]] void RunListsInPieces(Session& session, const Call& call, bool own) {
+  RunInPieces(call, session.budget_bytes() / kPiecesInBudget,
+              [&](const Call& piece) { RunWithRetry(session, piece, own); });
 }
 
 // A collective stays on the stream that the program gave it, so that it overlaps the step's ops.
@@ -288,7 +312,7 @@ void StartPinned(Session& session, const Call& call, Collective& collective) {
   op.End();
 }
 
-void Communicate(Session& session, const Call& call, bool own) {
+[[gnu::noinline]] void Communicate(Session& session, const Call& call, bool own) {
   const Schema& schema = call.op().schema;
   if (schema.space != "c10d") {
     Refuse(call.op().name + " cannot be offloaded: other ranks know symmetric memory's addresses");
@@ -325,11 +349,10 @@ void LeaveScalesToPyTorch(const at::Tensor& result) {
 }
 
 void Run(Session& session, const Call& call, bool own) {
-  if (call.traits().has(kCollective)) {
+  if (call.traits().has(kCollective)) [[unlikely]] {
     Communicate(session, call, own);
-  } else if (call.traits().has(kByPosition)) {
-    RunInPieces(call, session.budget_bytes() / kPiecesInBudget,
-                [&](const Call& piece) { RunWithRetry(session, piece, own); });
+  } else if (call.traits().has(kByPosition)) [[unlikely]] {
+    RunListsInPieces(session, call, own);
   } else {
     RunWithRetry(session, call, own);
   }
@@ -337,7 +360,7 @@ void Run(Session& session, const Call& call, bool own) {
 
 // Nothing tells a kernel's allocations for a sparse or nested result from its others. So PyTorch
 // serves them all, and the strided results are taken over afterwards.
-void RunWithParts(Session& session, const Call& call) {
+[[gnu::cold, gnu::noinline]] void RunWithParts(Session& session, const Call& call) {
   std::vector<at::Tensor> wholes;
   call.ForEachOperand([&](const at::Tensor& tensor, uint8_t role) {
     if (HasParts(tensor)) {
@@ -361,16 +384,18 @@ void RunWithParts(Session& session, const Call& call) {
   }
 }
 
-}  // namespace
+// False unless it is a product with only some of a stack's experts.
+[[gnu::noinline]] bool RunWithRoutedExperts(Session& session, const Call& call) {
+  std::optional<at::Tensor> routed = LoadOnlyRoutedExperts(session, call);
+  if (!routed) return false;
+  call.RunWithArgument(*call.op().weights_argument, *std::move(routed),
+                       [&](const Call& product) { Run(session, product, /*own=*/true); });
+  return true;
+}
 
-void RunOwnOp(Session& session, const Call& call) {
-  if (MakeInFileIfBucket(session, call)) return;
-  if (call.op().weights_argument) LoadOnlyRoutedExperts(session, call);
-  if (call.concerns_parts()) {
-    RunWithParts(session, call);
-  } else {
-    Run(session, call, /*own=*/true);
-  }
+// For a part of an op that reaches its results through their addresses, or whose results have
+// parts.
+[[gnu::cold, gnu::noinline]] void LeaveResultsInReach(const Call& call) {
   if (DirectAccess* const access = DirectAccess::OfThisThread()) {
     if (call.op().tensor_arguments.empty()) {
       access->AllowToAll(call.results());
@@ -380,6 +405,19 @@ void RunOwnOp(Session& session, const Call& call) {
   }
   if (!call.op().works_per_channel) return;
   for (const c10::IValue& result : call.results()) ForEachTensor(result, LeaveScalesToPyTorch);
+}
+
+}  // namespace
+
+void RunOwnOp(Session& session, const Call& call) {
+  if (IsMakingBuckets() && MakeInFileIfBucket(session, call)) return;
+  if (call.concerns_parts()) {
+    RunWithParts(session, call);
+  } else if (!call.op().weights_argument || !RunWithRoutedExperts(session, call)) {
+    Run(session, call, /*own=*/true);
+  }
+  if (DirectAccess::OfThisThread() != nullptr || call.op().works_per_channel)
+    LeaveResultsInReach(call);
 }
 
 void RunDeferredOp(Session& session, const Call& call) { Run(session, call, /*own=*/true); }

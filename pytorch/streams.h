@@ -24,7 +24,9 @@ class StreamDetour {
   }
   StreamDetour(const StreamDetour&) = delete;
   StreamDetour& operator=(const StreamDetour&) = delete;
-  ~StreamDetour() noexcept(false) { OrderAfter(meant_, guard_.current_stream()); }
+  [[gnu::cold, gnu::noinline]] ~StreamDetour() noexcept(false) {
+    OrderAfter(meant_, guard_.current_stream());
+  }
 
   c10::Stream meant() const { return meant_; }
 

@@ -248,7 +248,7 @@ void GiveBack(c10::StorageImpl& storage) {
   });
 }
 
-void LeaveToPyTorch(c10::StorageImpl& storage, const char* reason) {
+[[gnu::cold, gnu::noinline]] void LeaveToPyTorch(c10::StorageImpl& storage, const char* reason) {
   Bar(storage, reason);
   MoveOut(storage);
 }

@@ -26,23 +26,13 @@ std::vector<Transfer>& Transfers() {
   return *transfers;
 }
 
-// DTensor gathers a sharded model for saving, which would take every shard out of the budget. The
-// back end keeps the copies for as long as it needs them.
-void GatherFromCopies(const Call& call) {
-  if (call.op().schema.name != "allgather_into_tensor_coalesced_") return;
-  c10::IValue& shards = call.arguments()[1];
-  shards = WithTensorsReplaced(shards, [](const at::Tensor& shard) {
-    c10::StorageImpl* const storage = StorageOf(shard);
-    c10::DataPtr copy = storage != nullptr ? CopyOutside(*storage) : c10::DataPtr();
-    return copy ? ShapedLike(shard, StorageOver(std::move(copy), storage->nbytes())) : shard;
-  });
+at::Tensor CopyIfManaged(const at::Tensor& tensor) {
+  c10::StorageImpl* const storage = StorageOf(tensor);
+  c10::DataPtr copy = storage != nullptr ? CopyOutside(*storage) : c10::DataPtr();
+  return copy ? ShapedLike(tensor, StorageOver(std::move(copy), storage->nbytes())) : tensor;
 }
 
-}  // namespace
-
-void StartTransfer(const Call& call) {
-  ForgetEndedTransfers();
-  GatherFromCopies(call);
+void StartOutsideBudgets(const Call& call) {
   std::vector<WeakStorage> buffers;
   bool on_cpu = true;
   call.ForEachStorage([&](c10::StorageImpl& storage, uint8_t /*role*/) {
@@ -58,6 +48,20 @@ void StartTransfer(const Call& call) {
   if (const c10::intrusive_ptr<c10d::Work> work = WorkOf(call)) {
     Transfers().push_back({WatchForEnd(work, on_cpu), std::move(buffers)});
   }
+}
+
+}  // namespace
+
+void StartTransfer(const Call& call) {
+  ForgetEndedTransfers();
+  if (call.op().schema.name != "allgather_into_tensor_coalesced_") {
+    StartOutsideBudgets(call);
+    return;
+  }
+  // DTensor gathers a sharded model for saving, which would take every shard out of the budget. The
+  // back end keeps the copies for as long as it needs them.
+  call.RunWithArgument(1, WithTensorsReplaced(call.arguments()[1], CopyIfManaged),
+                       StartOutsideBudgets);
 }
 
 void ForgetEndedTransfers() {

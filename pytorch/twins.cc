@@ -30,8 +30,9 @@ std::pair<int64_t, int64_t> ElementsOfView(const at::Tensor& tensor) {
 }  // namespace
 
 bool CanHaveTwin(const at::Tensor& tensor) {
-  return (tensor.is_cpu() || tensor.is_cuda()) && tensor.has_storage() && !tensor.is_quantized() &&
-         !tensor._is_zerotensor() && !tensor.unsafeGetTensorImpl()->is_python_dispatch();
+  return (tensor.is_cpu() || tensor.is_cuda()) && StorageOf(tensor) != nullptr &&
+         !tensor.is_quantized() && !tensor._is_zerotensor() &&
+         !tensor.unsafeGetTensorImpl()->is_python_dispatch();
 }
 
 Storage StorageOver(c10::DataPtr memory, size_t bytes) {

@@ -16,7 +16,6 @@ import torch
 
 from spillway._errors import UnavailableError
 from spillway._native import INCLUDE_PATH, LIBRARY_PATH, PYTORCH_PATH
-from spillway.torch._offload._code_layout import linker_flags
 from spillway.torch._offload._internals import check_version, installed_at_ns
 
 _TORCH = Path(torch.__file__).parent
@@ -84,16 +83,18 @@ def _build(library: Path, cuda: list[Path]) -> None:
         if cuda or not source.name.startswith("cuda_")
     ]
     # As one translation unit, since nearly all the time goes into PyTorch's headers.
-    unit = "".join(f'#include "{each.relative_to(PYTORCH_PATH.parent)}"\n' for each in sources)
+    includes = "".join(f'#include "{each.relative_to(PYTORCH_PATH.parent)}"\n' for each in sources)
     with library.with_suffix(".lock").open("w") as lock:
         # Of ranks that start together, one builds.
         fcntl.flock(lock, fcntl.LOCK_EX)
         if library.exists():
             return
         with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-            built = Path(folder, library.name)
-            command = _compile_command(built, cuda) + linker_flags(_compiler(), Path(folder))
-            subprocess.run(command, input=unit, check=True, capture_output=True, text=True)
+            # Given the unit as its input, the compiler would look in the working directory first.
+            unit, built = Path(folder, "unit.cc"), Path(folder, library.name)
+            unit.write_text(includes)
+            command = _compile_command(unit, built, cuda)
+            subprocess.run(command, check=True, capture_output=True, text=True)
             built.replace(library)
 
 
@@ -101,18 +102,18 @@ def _compiler() -> list[str]:
     return shlex.split(os.environ.get("CXX") or "c++")
 
 
-def _compile_command(output: Path, cuda: list[Path]) -> list[str]:
+def _compile_command(unit: Path, output: Path, cuda: list[Path]) -> list[str]:
     """It sets no search path: every library that it needs is loaded before it is."""
     extensions = importlib.import_module("torch.utils.cpp_extension")  # It is slow to import.
     includes = [*cuda, *extensions.include_paths("cpu"), INCLUDE_PATH]
     return [
         *_compiler(),
         *["-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden"],
-        "-fno-access-control",
+        *["-fno-plt", "-fno-access-control"],
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         f"-iquote{PYTORCH_PATH.parent}",
         *(f"-isystem{folder}" for folder in includes),
-        *["-xc++", "-", f"-o{output}"],
+        *[str(unit), f"-o{output}"],
         *[f"-L{_TORCH / 'lib'}", "-lc10", "-ltorch_cpu"],
         *(["-DSPILLWAY_CUDA", "-lc10_cuda"] if cuda else []),
         *[f"-L{LIBRARY_PATH.parent}", "-lspillway"],
