@@ -7,11 +7,11 @@
 
 #include "absl/status/status.h"
 
-#define SPILLWAY_RETURN_IF_ERROR(expression)                                  \
-  do {                                                                        \
-    if (absl::Status spillway_status = (expression); !spillway_status.ok()) { \
-      return spillway_status;                                                 \
-    }                                                                         \
+#define SPILLWAY_RETURN_IF_ERROR(expression)                                               \
+  do {                                                                                     \
+    if (absl::Status spillway_status = (expression); !spillway_status.ok()) [[unlikely]] { \
+      return spillway_status;                                                              \
+    }                                                                                      \
   } while (false)
 
 // SPILLWAY_ASSIGN_OR_RETURN(const Graph graph, ReadGraph(path));
@@ -21,7 +21,8 @@
 // NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
 #define SPILLWAY_ASSIGN_THROUGH(result, target, expression) \
   auto result = (expression);                               \
-  if (!result.ok()) return std::move(result).status();      \
+  if (!result.ok()) [[unlikely]]                            \
+    return std::move(result).status();                      \
   target = *std::move(result)
 // NOLINTEND(bugprone-macro-parentheses)
 

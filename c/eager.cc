@@ -70,13 +70,14 @@ absl::Status FillOp(const spillway_eager_op& given, EagerOp& op) {
   op.allocates = given.allocates;
   SPILLWAY_RETURN_IF_ERROR(Append(given.reads, op.reads));
   SPILLWAY_RETURN_IF_ERROR(Append(given.writes, op.writes));
-  if (given.pins.count == 0 && given.unpins.count == 0) return absl::OkStatus();
+  if (given.pins.count == 0 && given.unpins.count == 0) [[likely]]
+    return absl::OkStatus();
   SPILLWAY_RETURN_IF_ERROR(Append(given.pins, op.pins));
   return Append(given.unpins, op.unpins);
 }
 
 absl::Status BeginOp(spillway_eager& eager, const spillway_eager_op& op,
-                     spillway_operands* operands, size_t size) {
+                     spillway_operands& operands) {
   // Its buffers are kept from call to call, so that a planned step need not allocate any.
   thread_local std::unique_ptr<EagerOp> spare;
   std::unique_ptr<EagerOp> converted = spare ? std::move(spare) : std::make_unique<EagerOp>();
@@ -88,9 +89,18 @@ absl::Status BeginOp(spillway_eager& eager, const spillway_eager_op& op,
   SPILLWAY_RETURN_IF_ERROR(FillOp(op, *converted));
   SPILLWAY_ASSIGN_OR_RETURN(const Operands opened,
                             eager.runtime->BeginOp(*converted, eager.recompute));
-  if (size != sizeof(*operands)) return Fill(operands, size, FromOperands(opened));
-  *operands = FromOperands(opened);
+  operands = FromOperands(opened);
   return absl::OkStatus();
+}
+
+[[gnu::cold, gnu::noinline]] absl::Status BeginOpOfOtherVersion(spillway_eager& eager,
+                                                                const spillway_eager_op& op,
+                                                                spillway_operands* operands,
+                                                                size_t size) {
+  SPILLWAY_ASSIGN_OR_RETURN(const auto given, ReadOptions(&op, spillway_eager_op_init));
+  spillway_operands opened;
+  SPILLWAY_RETURN_IF_ERROR(BeginOp(eager, given, opened));
+  return Fill(operands, size, opened);
 }
 
 absl::Status CheckBytes(const void* memory, int64_t bytes) {
@@ -271,7 +281,7 @@ spillway_error* spillway_tensor_share(const spillway_tensor* tensor, spillway_te
   });
 }
 
-void spillway_tensor_destroy(spillway_tensor* tensor) { delete tensor; }
+[[gnu::hot, gnu::flatten]] void spillway_tensor_destroy(spillway_tensor* tensor) { delete tensor; }
 
 spillway_error* spillway_eager_begin_step(spillway_eager* eager, spillway_stream* stream,
                                           spillway_tensor* const* inputs, size_t input_count,
@@ -307,19 +317,21 @@ void spillway_eager_op_init(spillway_eager_op* op, size_t size) {
   InitOptions(op, size, {.name = ""});
 }
 
-spillway_error* spillway_eager_begin_op(spillway_eager* eager, const spillway_eager_op* op,
-                                        spillway_operands* operands, size_t size) {
+[[gnu::hot, gnu::flatten]] spillway_error* spillway_eager_begin_op(spillway_eager* eager,
+                                                                   const spillway_eager_op* op,
+                                                                   spillway_operands* operands,
+                                                                   size_t size) {
   return Guard([&] {
     SPILLWAY_REQUIRE(eager, op, operands);
-    if (op->size != sizeof(*op)) {
-      SPILLWAY_ASSIGN_OR_RETURN(const auto given, ReadOptions(op, spillway_eager_op_init));
-      return BeginOp(*eager, given, operands, size);
+    if (op->size != sizeof(*op) || size != sizeof(*operands)) {
+      return BeginOpOfOtherVersion(*eager, *op, operands, size);
     }
-    return BeginOp(*eager, *op, operands, size);
+    return BeginOp(*eager, *op, *operands);
   });
 }
 
-spillway_error* spillway_eager_allocate(spillway_eager* eager, int64_t bytes, void** address) {
+[[gnu::hot, gnu::flatten]] spillway_error* spillway_eager_allocate(spillway_eager* eager,
+                                                                   int64_t bytes, void** address) {
   return Guard([&] {
     SPILLWAY_REQUIRE(eager, address);
     SPILLWAY_ASSIGN_OR_RETURN(*address, eager->runtime->Allocate(bytes));
@@ -334,8 +346,9 @@ spillway_error* spillway_eager_free(spillway_eager* eager, const void* address) 
   });
 }
 
-spillway_error* spillway_eager_keep(spillway_eager* eager, const void* address, bool in_place,
-                                    spillway_tensor** tensor) {
+[[gnu::hot, gnu::flatten]] spillway_error* spillway_eager_keep(spillway_eager* eager,
+                                                               const void* address, bool in_place,
+                                                               spillway_tensor** tensor) {
   return Guard([&] {
     SPILLWAY_REQUIRE(eager, tensor);
     EagerRuntime& runtime = *eager->runtime;
@@ -353,7 +366,7 @@ spillway_error* spillway_eager_keep_pinned(spillway_eager* eager, const spillway
   });
 }
 
-spillway_error* spillway_eager_end_op(spillway_eager* eager) {
+[[gnu::hot, gnu::flatten]] spillway_error* spillway_eager_end_op(spillway_eager* eager) {
   return Call(eager, &EagerRuntime::EndOp);
 }
 

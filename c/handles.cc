@@ -17,7 +17,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
@@ -43,6 +42,8 @@ spillway_error* NewError(absl::StatusCode code, std::string_view message) {
   }
 }
 
+}  // namespace
+
 spillway_error* ToError(const absl::Status& status) {
   auto error = std::make_unique<spillway_error>(
       spillway_error{status.code(), SpellError(status, OptionName), std::string(status.message()),
@@ -54,12 +55,9 @@ spillway_error* ToError(const absl::Status& status) {
   return error.release();
 }
 
-}  // namespace
-
-spillway_error* Guard(absl::FunctionRef<absl::Status()> body) {
+spillway_error* ErrorOfException() {
   try {
-    const absl::Status status = body();
-    return status.ok() ? nullptr : ToError(status);
+    throw;
   } catch (const std::bad_alloc&) {
     return kOutOfMemory;
   } catch (const std::exception& exception) {

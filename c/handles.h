@@ -22,7 +22,6 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "analysis/graph_summary.h"
@@ -95,13 +94,27 @@ struct spillway_pool {
 
 namespace spillway::c {
 
+[[gnu::cold]] spillway_error* ToError(const absl::Status& status);
+// For the exception that is being handled.
+[[gnu::cold]] spillway_error* ErrorOfException();
+
 // The body of every function that can fail: its status, or its exception, becomes the result.
-spillway_error* Guard(absl::FunctionRef<absl::Status()> body);
+template <typename Body>
+spillway_error* Guard(Body body) {
+  try {
+    const absl::Status status = body();
+    return status.ok() ? nullptr : ToError(status);
+  } catch (...) {
+    return ErrorOfException();
+  }
+}
+
 // Destroys the error, which a callback returned.
 absl::Status TakeStatus(spillway_error* error);
 
 // `names` has commas between them.
-absl::Status RequirePresent(std::string_view names, std::initializer_list<bool> present);
+[[gnu::cold]] absl::Status RequirePresent(std::string_view names,
+                                          std::initializer_list<bool> present);
 template <typename... Pointers>
 absl::Status RequireAll(std::string_view names, Pointers... pointers) {
   if (((pointers != nullptr) && ...)) return absl::OkStatus();

@@ -107,7 +107,7 @@ spillway_counters FromCounters(const Counters& counters) {
           .file_bytes = counters.file_bytes};
 }
 
-spillway_operands FromOperands(const Operands& operands) {
+[[gnu::hot]] spillway_operands FromOperands(const Operands& operands) {
   return {.op = operands.op.value(),
           .repeat = operands.repeat,
           .native_stream = operands.stream == nullptr ? nullptr : operands.stream->native(),

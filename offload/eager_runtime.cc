@@ -49,7 +49,8 @@ absl::Status EagerRuntime::BeginStep(Stream* stream, std::span<const ManagedTens
   return stepper_->BeginStep(stream, inputs, hint);
 }
 
-absl::StatusOr<Operands> EagerRuntime::BeginOp(const EagerOp& op, const Kernel& recompute) {
+[[gnu::hot, gnu::flatten]] absl::StatusOr<Operands> EagerRuntime::BeginOp(const EagerOp& op,
+                                                                          const Kernel& recompute) {
   return stepper_->BeginOp(op, recompute);
 }
 
@@ -63,15 +64,17 @@ absl::Status EagerRuntime::Run(const EagerOp& op, const Kernel& kernel) {
   return status;
 }
 
-absl::Status EagerRuntime::EndOp() { return stepper_->EndOp(); }
+[[gnu::hot, gnu::flatten]] absl::Status EagerRuntime::EndOp() { return stepper_->EndOp(); }
 absl::Status EagerRuntime::CancelOp() { return stepper_->CancelOp(); }
 absl::Status EagerRuntime::EndStep() { return stepper_->EndStep(); }
 absl::Status EagerRuntime::AbortStep() { return stepper_->AbortStep(); }
 absl::Status EagerRuntime::AbandonStep() { return stepper_->AbandonStep(); }
-absl::StatusOr<void*> EagerRuntime::Allocate(Bytes bytes) { return stepper_->Allocate(bytes); }
+[[gnu::hot, gnu::flatten]] absl::StatusOr<void*> EagerRuntime::Allocate(Bytes bytes) {
+  return stepper_->Allocate(bytes);
+}
 absl::Status EagerRuntime::Free(const void* address) { return stepper_->Free(address); }
 
-absl::StatusOr<ManagedTensor> EagerRuntime::Keep(const void* address) {
+[[gnu::hot, gnu::flatten]] absl::StatusOr<ManagedTensor> EagerRuntime::Keep(const void* address) {
   return WithHandle(tensors_->engine_, stepper_->Keep(address, /*in_place=*/false));
 }
 

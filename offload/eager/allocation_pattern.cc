@@ -8,11 +8,6 @@
 
 namespace spillway::offload {
 
-bool AllocationPattern::HasPartsOf(const AllocationPattern& other) const {
-  return parts() == other.parts() &&
-         std::ranges::equal(results, other.results, {}, &Result::number, &Result::number);
-}
-
 Bytes ScratchBytesOf(std::span<const AllocationEvent> events,
                      std::span<const AllocationPattern::Result> results) {
   const AllocationPattern unbounded = {.results = {results.begin(), results.end()},
@@ -31,13 +26,7 @@ Bytes ScratchBytesOf(std::span<const AllocationEvent> events,
   return follower.scratch_bytes();
 }
 
-std::optional<PatternFollower::PartOffset> PatternFollower::Take(Bytes bytes) {
-  const size_t number = next_number_++;
-  if (next_result_ < pattern_.results.size() && pattern_.results[next_result_].number == number) {
-    const size_t part = next_result_++;
-    if (bytes > pattern_.results[part].bytes) return std::nullopt;
-    return PartOffset{.part = part};
-  }
+std::optional<PatternFollower::PartOffset> PatternFollower::TakeScratch(Bytes bytes) {
   const Bytes room = AlignUp(bytes);
   Bytes first_fit = 0;
   for (const auto& [offset, end] : scratch_) {

@@ -6,6 +6,7 @@
 #ifndef SPILLWAY_OFFLOAD_EAGER_ALLOCATION_PATTERN_H_
 #define SPILLWAY_OFFLOAD_EAGER_ALLOCATION_PATTERN_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <map>
 #include <optional>
@@ -24,7 +25,10 @@ struct AllocationPattern {
 
   size_t parts() const { return results.size() + (scratch_bytes > 0 ? 1 : 0); }
   // Whether it keeps the same allocations, whatever their sizes.
-  bool HasPartsOf(const AllocationPattern& other) const;
+  bool HasPartsOf(const AllocationPattern& other) const {
+    return parts() == other.parts() &&
+           std::ranges::equal(results, other.results, {}, &Result::number, &Result::number);
+  }
 
   absl::InlinedVector<Result, 1> results;  // In the order of their numbers.
   Bytes scratch_bytes = 0;
@@ -52,7 +56,15 @@ class PatternFollower {
   explicit PatternFollower(const AllocationPattern& pattern) : pattern_(pattern) {}
 
   // For the next allocation. None if it does not fit.
-  std::optional<PartOffset> Take(Bytes bytes);
+  std::optional<PartOffset> Take(Bytes bytes) {
+    const size_t number = next_number_++;
+    const auto& results = pattern_.results;
+    if (next_result_ == results.size() || results[next_result_].number != number) {
+      return TakeScratch(bytes);
+    }
+    const size_t part = next_result_++;
+    return bytes <= results[part].bytes ? std::optional(PartOffset{.part = part}) : std::nullopt;
+  }
   // False unless an allocation starts at this offset of the scratch.
   bool GiveBack(Bytes offset) { return scratch_.erase(offset) > 0; }
   bool IsScratch(PartOffset where) const { return where.part == pattern_.results.size(); }
@@ -60,6 +72,8 @@ class PatternFollower {
   Bytes scratch_bytes() const { return scratch_bytes_; }
 
  private:
+  std::optional<PartOffset> TakeScratch(Bytes bytes);
+
   const AllocationPattern& pattern_;
   size_t next_number_ = 0;
   size_t next_result_ = 0;

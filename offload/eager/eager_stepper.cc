@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "offload/managed/handle.h"
 #include "offload/table/copies.h"
+#include "offload/table/warm.h"
 #include "proto/memory_space.h"
 
 namespace spillway::offload {
@@ -19,16 +20,6 @@ namespace {
 
 // An entry begins with what an op on the device looks at.
 constexpr size_t kUsualBytesOfEntry = std::min<size_t>(sizeof(Entry), 320);
-
-template <size_t kBytes>
-void Warm(const void* object) {
-  constexpr size_t kCacheLineBytes = 64;
-  const auto* const bytes = static_cast<const std::byte*>(object);
-  for (size_t at = 0; at < kBytes; at += kCacheLineBytes) __builtin_prefetch(bytes + at);
-  __builtin_prefetch(bytes + kBytes - 1);
-  // GCC takes a function that only prefetches for one that does nothing, and drops its calls.
-  asm volatile("");
-}
 
 absl::StatusOr<Entries> EntriesOfInputs(std::span<const ManagedTensor> inputs) {
   Entries entries;
@@ -47,11 +38,22 @@ absl::StatusOr<Entries> EntriesOfInputs(std::span<const ManagedTensor> inputs) {
 absl::Status CheckUsable(std::span<const ManagedTensor> tensors, Access access) {
   for (const ManagedTensor& tensor : tensors) {
     Entry& entry = *EntryOf(tensor);
-    if (!entry.planned()) entry.Close();
+    if (!entry.planned()) [[unlikely]]
+      entry.Close();
     SPILLWAY_RETURN_IF_ERROR(CheckNoConflict(entry, access));
-    if (access == Access::kRead && !entry.has_value()) return NoValueError(entry);
+    if (access == Access::kRead && !entry.has_value()) [[unlikely]]
+      return NoValueError(entry);
   }
   return absl::OkStatus();
+}
+
+[[gnu::cold, gnu::noinline]] absl::Status NoKernelError(const EagerOp& op) {
+  return absl::InvalidArgumentError(
+      absl::StrCat(Printable(op.name), " is recomputable, but no kernel is given to do so"));
+}
+
+[[gnu::cold, gnu::noinline]] absl::Status BadSizeError(Bytes bytes) {
+  return absl::InvalidArgumentError(absl::StrCat("cannot allocate ", bytes, " bytes"));
 }
 
 absl::StatusOr<Graph> GraphOf(const KnownStep* step) {
@@ -128,11 +130,18 @@ absl::Status EagerStepper::BeginStep(Stream* stream, std::span<const ManagedTens
   return absl::OkStatus();
 }
 
+[[gnu::cold, gnu::noinline]] bool EagerStepper::Substitute(TensorId id,
+                                                           const std::shared_ptr<Entry>& entry) {
+  substituted_bytes_ += entry->tensor.bytes;
+  return substituted_bytes_ <= cache_.most_unforeseen_bytes() &&
+         engine_.follower()->Substitute(id, entry).ok();
+}
+
 absl::Status EagerStepper::StayOnPlanOrFallBack() {
   PlanFollower* const follower = engine_.follower();
   if (follower == nullptr) return absl::OkStatus();
   const OpIndex op = engine_.next_op();
-  if (const auto cause = plan_.recording->DepartureAt(trace_, op)) {
+  if (const auto cause = plan_.recording->DepartureAt(trace_, op)) [[unlikely]] {
     return engine_.FallBack(*cause);
   }
   for (auto [id, end] = trace_.NewIn(op); id < end; ++id) {
@@ -140,17 +149,13 @@ absl::Status EagerStepper::StayOnPlanOrFallBack() {
     if (trace_.origins()[id] == Origin::kMade) {
       follower->Adopt(id, entry);
     } else if (entry != expected_.entries[id]) {
-      substituted_bytes_ += entry->tensor.bytes;
-      if (substituted_bytes_ > cache_.most_unforeseen_bytes() ||
-          !follower->Substitute(id, entry).ok()) {
-        return engine_.FallBack(NotAsRecorded(*entry));
-      }
+      if (!Substitute(id, entry)) return engine_.FallBack(NotAsRecorded(*entry));
     }
   }
   return absl::OkStatus();
 }
 
-void EagerStepper::LookAhead(const Op& op) {
+[[gnu::noinline]] void EagerStepper::LookAhead(const Op& op) {
   if (expected_.step == nullptr || !expected_.step->short_of_room()) return;
   if (engine_.lookahead() == nullptr) {
     // The ops so far, if there are any, were on the plan, and so are numbered as it is.
@@ -166,7 +171,8 @@ void EagerStepper::LookAhead(const Op& op) {
 
 // Timing costs a GPU two events, which a step that is known to fit can do without.
 bool EagerStepper::ShouldTime(OpIndex op) const {
-  if (engine_.follower() != nullptr) return retiming_;
+  if (engine_.follower() != nullptr) [[likely]]
+    return retiming_;
   if (expected_.step == nullptr) return cache_.capacity() > 0;
   const Recording& known = expected_.step->recording();
   return planning_.plans_steps_that_fit || expected_.step->short_of_room() ||
@@ -174,42 +180,43 @@ bool EagerStepper::ShouldTime(OpIndex op) const {
          known.op(op).name() != trace_.op(op).name();
 }
 
-// A step's kernels push all of this out of the processor's caches before the next step needs it,
-// but the plan knows what the next ops are. Their records arrive while this op's kernel runs.
 void EagerStepper::WarmCaches(OpIndex op, const Entries& planned) const {
   const TracedOps& ops = plan_.recording->ops();
   const OpIndex next(op.value() + 1);
-  const OpIndex after_next(op.value() + 2);
-  if (!ops.contains(after_next)) return;
-  Warm<offsetof(TracedOp, pins)>(&ops[after_next]);
+  if (!ops.contains(next)) return;
+  plan_.recording->WarmAfter(next);
   for (const TensorIds* const ids : {&ops[next].reads, &ops[next].writes}) {
     for (const TensorId id : *ids) Warm<kUsualBytesOfEntry>(planned[id].get());
   }
 }
 
-absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, const Kernel& recompute) {
+// An executor's own code for an op overfills the processor's caches of instructions and branches.
+// So the functions that every planned op calls are `hot`, which puts them side by side, and
+// `flatten`, and what such an op does not need is `noinline` or `unlikely`.
+[[gnu::hot, gnu::flatten]] absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op,
+                                                                          const Kernel& recompute) {
   SPILLWAY_RETURN_IF_ERROR(CheckOperands(engine_, {op.reads, op.writes, op.contiguous}));
-  if (op.recomputable && !recompute) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(Printable(op.name), " is recomputable, but no kernel is given to do so"));
-  }
+  if (op.recomputable && !recompute) return NoKernelError(op);
   SPILLWAY_LOCK_OR_RETURN(engine_);
   SPILLWAY_RETURN_IF_ERROR(engine_.CheckBetweenOps());
   SPILLWAY_RETURN_IF_ERROR(CheckUsable(op.reads, Access::kRead));
   SPILLWAY_RETURN_IF_ERROR(CheckUsable(op.writes, Access::kWrite));
-  if (!op.pins.empty() || !op.unpins.empty()) SPILLWAY_RETURN_IF_ERROR(pins_.Check(op));
+  if (!op.pins.empty() || !op.unpins.empty()) [[unlikely]]
+    SPILLWAY_RETURN_IF_ERROR(pins_.Check(op));
   const Op& traced = trace_.AddOp(op);
   const absl::Status status = StayOnPlanOrFallBack();
-  if (engine_.follower() == nullptr) LookAhead(traced);
+  if (engine_.follower() == nullptr) [[unlikely]]
+    LookAhead(traced);
   absl::StatusOr<Operands> operands =
       status.ok() ? engine_.BeginOp(traced, trace_.entries()) : status;
-  if (!operands.ok()) {
+  if (!operands.ok()) [[unlikely]] {
     trace_.RemoveLastOp();
     return operands;
   }
   const PlanFollower* const follower = engine_.follower();
   operands->may_repeat = follower != nullptr && follower->program().repeated[operands->op];
-  if (operands->may_repeat) kernels_[operands->op] = recompute;
+  if (operands->may_repeat) [[unlikely]]
+    kernels_[operands->op] = recompute;
   if (op.allocates) {
     allocator_.emplace(engine_, trace_.last_op().name());
     if (follower != nullptr) {
@@ -218,7 +225,7 @@ absl::StatusOr<Operands> EagerStepper::BeginOp(const EagerOp& op, const Kernel& 
     }
   }
   timing_op_ = ShouldTime(operands->op);
-  if (timing_op_) {
+  if (timing_op_) [[unlikely]] {
     timer_.Start();
   } else {
     const KnownStep* const known = expected_.step.get();
@@ -242,10 +249,8 @@ absl::Status EagerStepper::CheckAllocating() const {
 }
 
 // A recomputation runs under the lock, so only its own calls can find its allocator.
-absl::StatusOr<void*> EagerStepper::Allocate(Bytes bytes) {
-  if (bytes <= 0 || bytes > kMaxBytes) {
-    return absl::InvalidArgumentError(absl::StrCat("cannot allocate ", bytes, " bytes"));
-  }
+[[gnu::hot, gnu::flatten]] absl::StatusOr<void*> EagerStepper::Allocate(Bytes bytes) {
+  if (bytes <= 0 || bytes > kMaxBytes) return BadSizeError(bytes);
   const Engine::Lock lock(engine_);
   if (repeat_allocator_) return repeat_allocator_->Allocate(bytes);
   SPILLWAY_RETURN_IF_ERROR(lock.status());
@@ -267,7 +272,8 @@ absl::Status EagerStepper::Free(const void* address) {
   return allocator_->Free(address);
 }
 
-absl::StatusOr<std::shared_ptr<Entry>> EagerStepper::Keep(const void* address, bool in_place) {
+[[gnu::hot, gnu::flatten]] absl::StatusOr<std::shared_ptr<Entry>> EagerStepper::Keep(
+    const void* address, bool in_place) {
   SPILLWAY_LOCK_OR_RETURN(engine_);
   SPILLWAY_RETURN_IF_ERROR(CheckAllocating());
   return allocator_->Keep(address, in_place);
@@ -289,15 +295,15 @@ absl::Status EagerStepper::KeepPinned(const ManagedTensor& tensor) {
 void EagerStepper::StopOp() {
   if (std::exchange(timing_op_, false)) timer_.Pause();
   if (!allocator_) return;
-  OpAllocator::Outcome outcome = allocator_->Finish();
+  const OpAllocator::Outcome outcome = allocator_->Finish();
   allocator_.reset();
   if (Lookahead* const lookahead = engine_.lookahead()) {
     lookahead->NoteMade(trace_.last_op().declared_writes().size(), outcome.parts);
   }
-  trace_.AddParts(std::move(outcome.pattern), outcome.parts);
+  trace_.AddParts(outcome.pattern, outcome.parts);
 }
 
-absl::Status EagerStepper::EndOp() {
+[[gnu::hot, gnu::flatten]] absl::Status EagerStepper::EndOp() {
   SPILLWAY_LOCK_OR_RETURN(engine_);
   StopOp();
   SPILLWAY_RETURN_IF_ERROR(engine_.EndOp());

@@ -54,6 +54,7 @@ class EagerStepper {
   void LookAhead(const Op& op);
   void WarmCaches(OpIndex op, const Entries& planned) const;
   bool ShouldTime(OpIndex op) const;
+  bool Substitute(TensorId id, const std::shared_ptr<Entry>& entry);
   absl::Status StayOnPlanOrFallBack();
   absl::Status Recompute(const Operands& operands);
   absl::Status CheckAllocating() const;

@@ -17,14 +17,7 @@
 
 namespace spillway::offload {
 
-void OpAllocator::Follow(const AllocationPattern& pattern, std::span<const TensorId> parts) {
-  planned_ = &pattern;
-  planned_parts_ = parts;
-  follower_.emplace(pattern);
-  engine_.set_op_needs_plan(true);
-}
-
-std::shared_ptr<Entry> OpAllocator::NewEntry(Bytes bytes) {
+[[gnu::noinline]] std::shared_ptr<Entry> OpAllocator::NewEntry(Bytes bytes) {
   Table& table = engine_.table();
   return table.Add({.name = std::string(name_), .bytes = bytes}, table.rows_made());
 }
@@ -38,7 +31,7 @@ bool OpAllocator::PlaceByPlan(Allocation& allocation) {
       ByteRange::At(plan.RangeOf(part).begin + where->offset, AlignUp(allocation.bytes));
   if (follower_->IsScratch(*where)) return true;
   allocation.entry = plan.Revive(part, allocation.bytes);
-  if (allocation.entry == nullptr) {
+  if (allocation.entry == nullptr) [[unlikely]] {
     allocation.entry = NewEntry(allocation.bytes);
     plan.Adopt(part, allocation.entry);
   }
@@ -47,7 +40,7 @@ bool OpAllocator::PlaceByPlan(Allocation& allocation) {
 }
 
 // The kernel is running, so nothing of it may move: what it has in the scratch stays where it is.
-void OpAllocator::LeavePlan(std::string_view what) {
+[[gnu::cold, gnu::noinline]] void OpAllocator::LeavePlan(std::string_view what) {
   if (!on_plan()) return;
   follower_.reset();
   engine_.set_op_needs_plan(false);
@@ -60,32 +53,41 @@ void OpAllocator::LeavePlan(std::string_view what) {
   }
 }
 
-absl::StatusOr<void*> OpAllocator::Allocate(Bytes bytes) {
-  Allocation allocation = {.number = next_number_, .bytes = bytes};
-  if (!on_plan() || !PlaceByPlan(allocation)) {
-    LeavePlan("allocates more");
-    allocation.entry = NewEntry(bytes);
-    if (absl::Status status = engine_.AcquireForOp(*allocation.entry); !status.ok()) {
-      engine_.RemoveFromOp(*allocation.entry);
-      return status;
-    }
+[[gnu::noinline]] absl::Status OpAllocator::PlaceOnDemand(Allocation& allocation) {
+  if (on_plan()) LeavePlan("allocates more");
+  allocation.entry = NewEntry(allocation.bytes);
+  absl::Status status = engine_.AcquireForOp(*allocation.entry);
+  if (status.ok()) {
     allocation.range = *allocation.entry->range();
+  } else {
+    engine_.RemoveFromOp(*allocation.entry);
   }
+  return status;
+}
+
+[[gnu::hot, gnu::flatten]] absl::StatusOr<void*> OpAllocator::Allocate(Bytes bytes) {
+  Allocation allocation = {.number = next_number_, .bytes = bytes};
+  if (!on_plan() || !PlaceByPlan(allocation)) [[unlikely]]
+    SPILLWAY_RETURN_IF_ERROR(PlaceOnDemand(allocation));
   events_.push_back({.number = next_number_++, .bytes = bytes});
   return engine_.table().Address(live_.emplace_back(std::move(allocation)).range);
 }
 
-absl::StatusOr<OpAllocator::Allocation*> OpAllocator::FindLoose(const void* address) {
+OpAllocator::Allocation* OpAllocator::FindLoose(const void* address) {
   for (Allocation& allocation : live_) {
     if (!allocation.kept && engine_.table().Address(allocation.range) == address) {
       return &allocation;
     }
   }
+  return nullptr;
+}
+
+[[gnu::cold, gnu::noinline]] absl::Status OpAllocator::NotLooseError() const {
   return absl::InvalidArgumentError(absl::StrCat(
       Printable(name_), " did not allocate this address, or has freed or kept it already"));
 }
 
-void OpAllocator::Release(Allocation& allocation) {
+[[gnu::noinline]] void OpAllocator::Release(Allocation& allocation) {
   events_.push_back({.number = allocation.number});
   if (allocation.entry != nullptr) {
     LeavePlan("keeps fewer allocations");
@@ -98,22 +100,26 @@ void OpAllocator::Release(Allocation& allocation) {
 }
 
 absl::Status OpAllocator::Free(const void* address) {
-  SPILLWAY_ASSIGN_OR_RETURN(Allocation* const allocation, FindLoose(address));
+  Allocation* const allocation = FindLoose(address);
+  if (allocation == nullptr) return NotLooseError();
   Release(*allocation);
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<Entry>> OpAllocator::Keep(const void* address, bool in_place) {
-  SPILLWAY_ASSIGN_OR_RETURN(Allocation* const allocation, FindLoose(address));
+[[gnu::hot, gnu::flatten]] absl::StatusOr<std::shared_ptr<Entry>> OpAllocator::Keep(
+    const void* address, bool in_place) {
+  Allocation* const allocation = FindLoose(address);
+  if (allocation == nullptr) return NotLooseError();
   if (allocation->entry == nullptr || in_place) LeavePlan("keeps other allocations");
   if (in_place) engine_.ClaimUntilReleased(*allocation->entry);
   allocation->kept = true;
   return allocation->entry;
 }
 
-OpAllocator::Outcome OpAllocator::Finish() {
+[[gnu::hot, gnu::flatten]] OpAllocator::Outcome OpAllocator::Finish() {
   for (size_t rest = live_.size(); rest > 0; --rest) {
-    if (!live_[rest - 1].kept) Release(live_[rest - 1]);
+    if (!live_[rest - 1].kept) [[unlikely]]
+      Release(live_[rest - 1]);
   }
   if (on_plan() && live_.size() < planned_->results.size()) LeavePlan("allocates less");
   engine_.set_op_needs_plan(false);
@@ -122,16 +128,21 @@ OpAllocator::Outcome OpAllocator::Finish() {
     outcome.pattern.results.push_back({allocation.number, allocation.bytes});
     outcome.parts.push_back(std::move(allocation.entry));
   }
+  if (!on_plan() || planned_->scratch_bytes > 0) [[unlikely]]
+    AddScratch(outcome);
+  return outcome;
+}
+
+[[gnu::noinline]] void OpAllocator::AddScratch(Outcome& outcome) const {
   const Bytes scratch_bytes =
       on_plan() ? planned_->scratch_bytes : ScratchBytesOf(events_, outcome.pattern.results);
-  if (scratch_bytes == 0) return outcome;
+  if (scratch_bytes == 0) return;
   outcome.pattern.scratch_bytes = scratch_bytes;
   // Only the trace needs this one, so it has no row. It has the size that was needed, which may be
   // less than the plan's.
   const Bytes needed = on_plan() ? std::max(follower_->scratch_bytes(), kAlignment) : scratch_bytes;
   outcome.parts.push_back(
       std::make_shared<Entry>(Tensor{.name = absl::StrCat(name_, " scratch"), .bytes = needed}));
-  return outcome;
 }
 
 absl::StatusOr<void*> RepeatAllocator::Allocate(Bytes bytes) {

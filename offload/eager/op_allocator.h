@@ -34,7 +34,12 @@ class OpAllocator {
   OpAllocator(Engine& engine, std::string_view name) : engine_(engine), name_(name) {}
 
   // The plan has placed the parts of this pattern, which are these tensors. Both outlive the op.
-  void Follow(const AllocationPattern& pattern, std::span<const TensorId> parts);
+  void Follow(const AllocationPattern& pattern, std::span<const TensorId> parts) {
+    planned_ = &pattern;
+    planned_parts_ = parts;
+    follower_.emplace(pattern);
+    engine_.set_op_needs_plan(true);
+  }
 
   absl::StatusOr<void*> Allocate(Bytes bytes);
   absl::Status Free(const void* address);
@@ -55,9 +60,12 @@ class OpAllocator {
   bool on_plan() const { return follower_.has_value(); }
   std::shared_ptr<Entry> NewEntry(Bytes bytes);
   bool PlaceByPlan(Allocation& allocation);
+  absl::Status PlaceOnDemand(Allocation& allocation);
   void LeavePlan(std::string_view what);
-  absl::StatusOr<Allocation*> FindLoose(const void* address);
+  Allocation* FindLoose(const void* address);
+  absl::Status NotLooseError() const;
   void Release(Allocation& allocation);
+  void AddScratch(Outcome& outcome) const;
 
   Engine& engine_;
   const std::string_view name_;

@@ -59,18 +59,18 @@ absl::Status RecordOp(const TracedOp& op, double time_us, GraphMemStatistic& sta
   return absl::OkStatus();
 }
 
-std::string OfAnotherSize(const Entry& entry, Bytes recorded) {
+[[gnu::cold, gnu::noinline]] std::string OfAnotherSize(const Entry& entry, Bytes recorded) {
   return absl::StrCat(Describe(entry), " has ", entry.tensor.bytes, " bytes, but ", recorded,
                       " were recorded");
 }
 
-std::string HeldForLonger(const Entry& entry) {
+[[gnu::cold, gnu::noinline]] std::string HeldForLonger(const Entry& entry) {
   return absl::StrCat(Describe(entry), " is held for longer than was recorded");
 }
 
 }  // namespace
 
-std::string NotAsRecorded(const Entry& entry) {
+[[gnu::cold, gnu::noinline]] std::string NotAsRecorded(const Entry& entry) {
   return absl::StrCat(Describe(entry), " is not the tensor that was recorded in its place");
 }
 
@@ -127,8 +127,7 @@ void Recording::SetGraph(Graph graph) {
   graph_ = std::make_shared<const Graph>(std::move(graph));
   sizes_.clear();
   for (const Tensor& tensor : graph_->tensors) sizes_.Add(tensor.bytes);
-  times_us_.clear();
-  for (const Op& op : graph_->ops) times_us_.Add(op.time_us);
+  for (const OpIndex index : ops_.ids()) ops_[index].time_us = graph_->ops[index].time_us;
   for (TracedOp& op : ops_) {
     const std::span<const TensorId> parts = op.parts();
     for (size_t part = 0; part < parts.size(); ++part) {
@@ -178,7 +177,8 @@ bool Recording::HasSameOperands(const Trace& trace, OpIndex op) const {
          actual.unpins == recorded.unpins;
 }
 
-std::optional<std::string> Recording::DifferenceAt(const Trace& trace, OpIndex op) const {
+[[gnu::noinline]] std::optional<std::string> Recording::DifferenceAt(const Trace& trace,
+                                                                     OpIndex op) const {
   if (!ops_.contains(op)) return "the step has more ops than were recorded";
   if (trace.ops()[op].name() != ops_[op].name()) {
     return absl::StrCat("op ", op, " is ", Printable(trace.ops()[op].name()), ", but ",
@@ -190,8 +190,9 @@ std::optional<std::string> Recording::DifferenceAt(const Trace& trace, OpIndex o
   return std::nullopt;
 }
 
-std::optional<std::string> Recording::DepartureAt(const Trace& trace, OpIndex op) const {
-  if (!trace.repeats_model()) {
+[[gnu::hot, gnu::flatten]] std::optional<std::string> Recording::DepartureAt(const Trace& trace,
+                                                                             OpIndex op) const {
+  if (!trace.repeats_model()) [[unlikely]] {
     if (std::optional<std::string> difference = DifferenceAt(trace, op)) return difference;
   }
   for (auto [id, end] = trace.NewIn(op); id < end; ++id) {

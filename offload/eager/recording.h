@@ -14,6 +14,7 @@
 #include "base/index.h"
 #include "offload/eager/trace.h"
 #include "offload/table/entry.h"
+#include "offload/table/warm.h"
 #include "proto/graph.h"
 
 namespace spillway::offload {
@@ -34,7 +35,7 @@ class Recording {
   const std::shared_ptr<const Graph>& graph() const { return graph_; }
   const TracedOps& ops() const { return ops_; }
   const TracedOp& op(OpIndex index) const { return ops_[index]; }
-  double time_us(OpIndex index) const { return times_us_[index]; }
+  double time_us(OpIndex index) const { return ops_[index].time_us; }
   Bytes bytes(TensorId id) const { return sizes_[id]; }
   Origin origin(TensorId id) const { return origins_[id]; }
   size_t inputs() const { return inputs_; }
@@ -42,6 +43,11 @@ class Recording {
   bool MayGrow(TensorId id) const { return !grouped_[id]; }
   // Smaller tensors fit, unless they would leave a gap in a group.
   bool Fits(const Entry& entry, TensorId id) const;
+
+  void WarmAfter(OpIndex op) const {
+    offload::WarmAfter<offsetof(TracedOp, pins)>(ops_, op);
+    offload::WarmAfter<sizeof(TensorIds)>(released_before_, op);
+  }
 
   // How the trace's op departs from a plan of this, if all before it were the same. What the op
   // allocates is not compared, and neither is which entry a lasting tensor is. If the trace has a
@@ -60,9 +66,8 @@ class Recording {
   std::optional<TensorId> StillHeld(const Trace& trace, OpIndex before) const;
 
   std::shared_ptr<const Graph> graph_;
-  // The graph's own lie too far apart for a step to read them as it goes.
+  // The graph's own sizes and times lie too far apart for a step to read them as it goes.
   Sizes sizes_;
-  OpTimes times_us_;
   IndexedVector<TensorId, Origin> origins_;
   TracedOps ops_;
   size_t inputs_ = 0;

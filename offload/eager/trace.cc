@@ -38,13 +38,15 @@ void Trace::Clear() {
   awaits_parts_ = false;
 }
 
-TensorId Trace::Number(const std::shared_ptr<Entry>& entry, Origin origin) {
+[[gnu::hot, gnu::noinline, gnu::flatten]] TensorId Trace::Number(
+    const std::shared_ptr<Entry>& entry, Origin origin) {
   origins_.Add(origin);
   // Only what an op has allocated can be released before it is numbered.
   released_before_.Add(entry->released() ? std::optional(next_op_) : std::nullopt);
   const TensorId id = entries_.Add(entry);
   if (!entry->in_table()) return id;
-  if (entry->row() >= ids_.size()) ids_.resize(entry->row() + 1);
+  if (entry->row() >= ids_.size()) [[unlikely]]
+    ids_.resize(entry->row() + 1);
   return ids_[entry->row()] = id;
 }
 
@@ -54,12 +56,13 @@ std::optional<TensorId> Trace::Find(const Entry& entry) const {
   return entries_.contains(id) && entries_[id].get() == &entry ? std::optional(id) : std::nullopt;
 }
 
-void Trace::NoteReleased(const Entry& entry, OpIndex ops_begun) {
+[[gnu::hot, gnu::flatten]] void Trace::NoteReleased(const Entry& entry, OpIndex ops_begun) {
   if (const std::optional<TensorId> id = Find(entry)) released_before_[*id] = ops_begun;
 }
 
 TensorId Trace::IdOf(const std::shared_ptr<Entry>& entry) {
-  if (const std::optional<TensorId> id = Find(*entry)) return *id;
+  if (const std::optional<TensorId> id = Find(*entry)) [[likely]]
+    return *id;
   return Number(entry, entry->has_value() ? Origin::kLasting : Origin::kMade);
 }
 
@@ -72,7 +75,7 @@ bool Trace::IsNextOfModel(const EagerOp& eager, TensorId first_new) const {
          AreEqual(known.declared_writes(), last_op_.writes) && known.name() == eager.name;
 }
 
-void Trace::Append(const EagerOp& eager, TensorId first_new) {
+[[gnu::noinline]] void Trace::Append(const EagerOp& eager, TensorId first_new) {
   WriteOut();
   TracedOp& traced = ops_.emplace_back();
   traced.first_new = first_new;
@@ -87,25 +90,29 @@ void Trace::Append(const EagerOp& eager, TensorId first_new) {
   traced.contiguous = last_op_.contiguous;
 }
 
-const Op& Trace::AddOp(const EagerOp& eager) {
+[[gnu::hot, gnu::flatten]] const Op& Trace::AddOp(const EagerOp& eager) {
   const TensorId first_new = entries_.next_id();
   SetOperands(last_op_, {eager.reads, eager.writes, eager.contiguous},
               [this](const std::shared_ptr<Entry>& entry) { return IdOf(entry); });
-  if (!IsNextOfModel(eager, first_new)) Append(eager, first_new);
+  if (!IsNextOfModel(eager, first_new)) [[unlikely]]
+    Append(eager, first_new);
   ++next_op_;
   awaits_parts_ = eager.allocates;
   return last_op_;
 }
 
-void Trace::AddParts(AllocationPattern pattern, std::span<const std::shared_ptr<Entry>> parts) {
+[[gnu::hot]] void Trace::AddParts(const AllocationPattern& pattern,
+                                  std::span<const std::shared_ptr<Entry>> parts) {
   const AllocationPattern& known = last_op().pattern;
-  if (!known.HasPartsOf(pattern) || known.scratch_bytes != pattern.scratch_bytes) WriteOut();
+  if (!known.HasPartsOf(pattern) || known.scratch_bytes != pattern.scratch_bytes) [[unlikely]]
+    WriteOut();
   awaits_parts_ = false;
-  if (!repeats_model()) ops_.back().pattern = std::move(pattern);
-  for (const auto& entry : parts) {
-    const TensorId id = Number(entry, Origin::kMade);
-    if (!repeats_model()) ops_.back().writes.push_back(id);
-  }
+  const TensorId first = entries_.next_id();
+  for (const auto& entry : parts) Number(entry, Origin::kMade);
+  if (repeats_model()) [[likely]]
+    return;
+  ops_.back().pattern = pattern;
+  for (TensorId id = first; entries_.contains(id); ++id) ops_.back().writes.push_back(id);
 }
 
 AllocationPattern Trace::PatternOf(OpIndex index) const {
@@ -116,7 +123,7 @@ AllocationPattern Trace::PatternOf(OpIndex index) const {
   return pattern;
 }
 
-void Trace::WriteOut() {
+[[gnu::noinline]] void Trace::WriteOut() {
   if (!repeats_model()) return;
   ops_.assign(model_->begin(), model_->begin() + next_op_.value());
   model_ = nullptr;
@@ -144,11 +151,6 @@ void Trace::RemoveLastOp() {
 void Trace::WithdrawLastOp() {
   RemoveLastOp();
   for (std::optional<OpIndex>& op : released_before_) op = std::min(op, std::optional(next_op_));
-}
-
-std::pair<TensorId, TensorId> Trace::NewIn(OpIndex index) const {
-  const OpIndex next(index.value() + 1);
-  return {op(index).first_new, next < next_op_ ? op(next).first_new : entries_.next_id()};
 }
 
 }  // namespace spillway::offload

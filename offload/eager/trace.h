@@ -44,6 +44,7 @@ struct TracedOp {
   bool recomputable = false;
   bool allocates = false;
   bool is_plain = true;  // It has no pins, unpins or groups.
+  double time_us = 0;    // Only in a recording.
   absl::InlinedVector<char, 40> name_bytes;
   TensorIds reads;
   TensorIds writes;           // With the parts, once the op has ended.
@@ -62,7 +63,7 @@ class Trace {
   // Numbers the op's new tensors, and appends it. The result lasts until the next call.
   const Op& AddOp(const EagerOp& eager);
   // Appends what the last op allocated to its writes.
-  void AddParts(AllocationPattern pattern, std::span<const std::shared_ptr<Entry>> parts);
+  void AddParts(const AllocationPattern& pattern, std::span<const std::shared_ptr<Entry>> parts);
   // For an op that could not begin, and for one that was cancelled.
   void RemoveLastOp();
   void WithdrawLastOp();
@@ -87,7 +88,10 @@ class Trace {
   // Needs WriteOut.
   const TracedOps& ops() const { return ops_; }
   // The tensors that the op is the first to name are those from the first of these to the second.
-  std::pair<TensorId, TensorId> NewIn(OpIndex index) const;
+  std::pair<TensorId, TensorId> NewIn(OpIndex index) const {
+    const OpIndex next(index.value() + 1);
+    return {op(index).first_new, next < next_op_ ? op(next).first_new : entries_.next_id()};
+  }
 
  private:
   TensorId Number(const std::shared_ptr<Entry>& entry, Origin origin);

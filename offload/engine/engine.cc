@@ -15,23 +15,6 @@
 
 namespace spillway::offload {
 
-Engine::Lock::Lock(Engine& engine)
-    : engine_(engine),
-      reentered_(engine.locked_by_.load(std::memory_order_relaxed) == std::this_thread::get_id()) {
-  if (reentered_) return;
-  engine.mutex_.lock();
-  engine.locked_by_.store(std::this_thread::get_id(), std::memory_order_relaxed);
-  engine.DrainReleased();
-}
-
-Engine::Lock::~Lock() {
-  if (reentered_) return;
-  engine_.DrainReleased();
-  engine_.demand_.Sweep();
-  engine_.locked_by_.store({}, std::memory_order_relaxed);
-  engine_.mutex_.unlock();
-}
-
 absl::Status Engine::Lock::ReentryError() {
   return absl::FailedPreconditionError(
       "an observer or a recomputing kernel cannot call back into its runtime");
@@ -53,29 +36,29 @@ Engine::~Engine() {
   WaitUntilEnded(demand_.Pending(on_host), nullptr).IgnoreError();
 }
 
-void Engine::Release(const std::shared_ptr<Entry>& entry) {
-  const auto try_lock = [this] {
-    const bool locked_here =
-        locked_by_.load(std::memory_order_relaxed) == std::this_thread::get_id();
-    return locked_here ? std::unique_lock<std::mutex>()
-                       : std::unique_lock(mutex_, std::try_to_lock);
-  };
-  if (const std::unique_lock lock = try_lock()) {
-    DrainReleased();
-    NoteReleased(*entry);
+[[gnu::hot, gnu::flatten]] void Engine::Release(const std::shared_ptr<Entry>& entry) {
+  if (IsLockedHere() || !mutex_.try_lock()) [[unlikely]] {
+    ReleaseLater(entry);
     return;
   }
+  const std::lock_guard lock(mutex_, std::adopt_lock);
+  DrainReleased();
+  NoteReleased(*entry);
+}
+
+[[gnu::noinline]] void Engine::ReleaseLater(const std::shared_ptr<Entry>& entry) {
   {
     const std::lock_guard lock(released_mutex_);
     released_.push_back(entry);
     any_released_.store(true, std::memory_order_release);
   }
   // The other thread may have let go in between.
-  if (const std::unique_lock lock = try_lock()) DrainReleased();
+  if (IsLockedHere() || !mutex_.try_lock()) return;
+  const std::lock_guard lock(mutex_, std::adopt_lock);
+  DrainReleased();
 }
 
-void Engine::DrainReleased() {
-  if (!any_released_.load(std::memory_order_acquire)) return;
+[[gnu::noinline]] void Engine::TakeReleased() {
   std::vector<std::shared_ptr<Entry>> released;
   {
     const std::lock_guard lock(released_mutex_);
@@ -88,12 +71,16 @@ void Engine::DrainReleased() {
 void Engine::NoteReleased(Entry& entry) {
   entry.Close();
   if (on_release_) on_release_(entry);
-  if (!claimed_until_released_.empty() && claimed_until_released_.erase(&entry) > 0) {
-    const std::optional<Fence> work = FenceAfter(step_ ? step_->stream : nullptr);
-    if (work) entry.hazards(MemorySpace::kDevice).NoteWrite(*work);
-  }
+  if (!claimed_until_released_.empty()) [[unlikely]]
+    EndClaimAtRelease(entry);
   table_->Release(entry);
   demand_.Sweep();
+}
+
+[[gnu::noinline]] void Engine::EndClaimAtRelease(Entry& entry) {
+  if (claimed_until_released_.erase(&entry) == 0) return;
+  const std::optional<Fence> work = FenceAfter(step_ ? step_->stream : nullptr);
+  if (work) entry.hazards(MemorySpace::kDevice).NoteWrite(*work);
 }
 
 void Engine::ClaimUntilReleased(Entry& entry) {
@@ -188,7 +175,7 @@ void Engine::NoteFallback(std::string_view cause) {
   table_->Notify({.kind = Notice::Kind::kFallback, .cause = cause});
 }
 
-void Engine::LeavePlan(std::string_view cause) {
+[[gnu::noinline]] void Engine::LeavePlan(std::string_view cause) {
   if (follower_ == nullptr) return;
   recovery_ = std::exchange(follower_, nullptr)->Leave();
   if (step_ && !cause.empty()) NoteFallback(cause);
@@ -226,11 +213,10 @@ absl::Status Engine::CheckCanBeginStep(const Stream* stream) const {
   return absl::OkStatus();
 }
 
-absl::Status Engine::CheckBetweenOps() const {
+absl::Status Engine::NotBetweenOpsError() const {
   if (!step_) return absl::FailedPreconditionError("no step has begun");
   if (step_->aborting) return absl::FailedPreconditionError("the step is being aborted");
   if (exposed_tensors_ > 0) return absl::FailedPreconditionError("tensors are still exposed");
-  if (!step_->op_open) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat("op ", step_->next_op.value() - 1, " has not ended"));
 }
@@ -250,8 +236,8 @@ absl::Status Engine::BeginStep(Stream* stream, const Kernel& recompute,
   return absl::OkStatus();
 }
 
-absl::StatusOr<Operands> Engine::BeginOp(const Op& op, const Entries& entries,
-                                         std::span<const TensorId> beside) {
+[[gnu::hot, gnu::flatten]] absl::StatusOr<Operands> Engine::BeginOp(
+    const Op& op, const Entries& entries, std::span<const TensorId> beside) {
   SPILLWAY_RETURN_IF_ERROR(follower_ != nullptr ? OpenPlannedOp(op, entries)
                                                 : OpenOpOnDemand(op, entries, beside));
   const Operands operands = {.op = step_->next_op, .stream = step_->stream};
@@ -262,7 +248,7 @@ absl::StatusOr<Operands> Engine::BeginOp(const Op& op, const Entries& entries,
 
 absl::Status Engine::OpenPlannedOp(const Op& op, const Entries& entries) {
   const absl::StatusOr<Version> version = follower_->BeginOp(*step_->recompute);
-  if (!version.ok()) {
+  if (!version.ok()) [[unlikely]] {
     LeavePlan(version.status().message());
     return version.status();
   }
@@ -276,8 +262,8 @@ absl::Status Engine::OpenPlannedOp(const Op& op, const Entries& entries) {
   return absl::OkStatus();
 }
 
-absl::Status Engine::OpenOpOnDemand(const Op& op, const Entries& entries,
-                                    std::span<const TensorId> beside) {
+[[gnu::noinline]] absl::Status Engine::OpenOpOnDemand(const Op& op, const Entries& entries,
+                                                      std::span<const TensorId> beside) {
   SPILLWAY_RETURN_IF_ERROR(Settle());
   const bool flushed = std::exchange(flushed_, false);
   if (lookahead_ != nullptr) lookahead_->set_paused(flushed);
@@ -299,7 +285,7 @@ absl::Status Engine::OpenOpOnDemand(const Op& op, const Entries& entries,
   return absl::OkStatus();
 }
 
-void Engine::GrantToOp(Entry& entry) {
+[[gnu::hot, gnu::flatten]] void Engine::GrantToOp(Entry& entry) {
   const Version version = follower_ != nullptr ? step_->planned_version : table_->Tick();
   op_grants_.emplace_back(entry, MemorySpace::kDevice, Access::kWrite, version);
 }
@@ -323,7 +309,7 @@ void Engine::RemoveFromOp(Entry& entry) {
   demand_.Sweep();
 }
 
-void Engine::CloseOp(const std::optional<Fence>& work) {
+[[gnu::noinline]] void Engine::CloseOp(const std::optional<Fence>& work) {
   for (Grant& grant : op_grants_) {
     // A lease that shares an operand with the op has opened its entry.
     grant.entry()->Close();
@@ -344,9 +330,10 @@ void Engine::WithdrawOp() {
   step_->next_op = OpIndex(step_->next_op.value() - 1);
 }
 
-absl::Status Engine::EndOp() {
-  if (!in_op()) return absl::FailedPreconditionError("no op has begun");
-  if (follower_ == nullptr) {
+[[gnu::hot, gnu::flatten]] absl::Status Engine::EndOp() {
+  if (!in_op()) [[unlikely]]
+    return absl::FailedPreconditionError("no op has begun");
+  if (follower_ == nullptr) [[unlikely]] {
     CloseOp(FenceAfter(step_->stream));
     return absl::OkStatus();
   }

@@ -42,18 +42,33 @@ class Engine {
   // finds it locked by its own thread, and must not go on.
   class Lock {
    public:
-    explicit Lock(Engine& engine);
+    explicit Lock(Engine& engine) : engine_(engine) {
+      const std::thread::id thread = std::this_thread::get_id();
+      reentered_ = engine.locked_by_.load(std::memory_order_relaxed) == thread;
+      if (reentered_) [[unlikely]]
+        return;
+      engine.mutex_.lock();
+      engine.locked_by_.store(thread, std::memory_order_relaxed);
+      engine.DrainReleased();
+    }
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
-    ~Lock();
+    ~Lock() {
+      if (reentered_) [[unlikely]]
+        return;
+      engine_.DrainReleased();
+      engine_.demand_.Sweep();
+      engine_.locked_by_.store({}, std::memory_order_relaxed);
+      engine_.mutex_.unlock();
+    }
 
     absl::Status status() const { return reentered_ ? ReentryError() : absl::OkStatus(); }
 
    private:
-    static absl::Status ReentryError();
+    [[gnu::cold]] static absl::Status ReentryError();
 
     Engine& engine_;
-    const bool reentered_;
+    bool reentered_;
   };
 
   static absl::StatusOr<std::shared_ptr<Engine>> Create(Device& device, MemoryOptions options);
@@ -108,7 +123,10 @@ class Engine {
   Stream* step_stream() const { return step_->stream; }
 
   absl::Status CheckCanBeginStep(const Stream* stream) const;
-  absl::Status CheckBetweenOps() const;
+  absl::Status CheckBetweenOps() const {
+    const bool is_between = step_ && !step_->aborting && !step_->op_open && exposed_tensors_ == 0;
+    return is_between ? absl::OkStatus() : NotBetweenOpsError();
+  }
   // Follows the program if it can, and otherwise runs on demand. `recompute` outlives the step.
   absl::Status BeginStep(Stream* stream, const Kernel& recompute,
                          const std::shared_ptr<const Program>& program, const Entries& wanted);
@@ -165,7 +183,17 @@ class Engine {
     bool aborting = false;               // An abort has failed, and only another can end the step.
   };
 
-  void DrainReleased();
+  bool IsLockedHere() const {
+    return locked_by_.load(std::memory_order_relaxed) == std::this_thread::get_id();
+  }
+  void DrainReleased() {
+    if (any_released_.load(std::memory_order_acquire)) [[unlikely]]
+      TakeReleased();
+  }
+  void TakeReleased();
+  void ReleaseLater(const std::shared_ptr<Entry>& entry);
+  void EndClaimAtRelease(Entry& entry);
+  [[gnu::cold]] absl::Status NotBetweenOpsError() const;
   void NoteReleased(Entry& entry);
   absl::Status OpenPlannedOp(const Op& op, const Entries& entries);
   absl::Status OpenOpOnDemand(const Op& op, const Entries& entries,

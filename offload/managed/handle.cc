@@ -37,21 +37,13 @@ absl::Status CheckGroup(const TensorGroup& group, absl::flat_hash_set<const Entr
 
 }  // namespace
 
-absl::Status CheckOwned(const Engine& engine, std::span<const ManagedTensor> tensors) {
-  for (const ManagedTensor& tensor : tensors) {
-    if (!tensor) return absl::InvalidArgumentError("a tensor handle is empty");
-    if (Handle::Of(tensor)->engine.get() != &engine) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(Describe(*EntryOf(tensor)), " belongs to another manager"));
-    }
-  }
-  return absl::OkStatus();
+absl::Status NotOwnedError(const ManagedTensor& tensor) {
+  if (!tensor) return absl::InvalidArgumentError("a tensor handle is empty");
+  return absl::InvalidArgumentError(
+      absl::StrCat(Describe(*EntryOf(tensor)), " belongs to another manager"));
 }
 
-absl::Status CheckOperands(const Engine& engine, const HandleOperands& operands) {
-  SPILLWAY_RETURN_IF_ERROR(CheckOwned(engine, operands.reads));
-  SPILLWAY_RETURN_IF_ERROR(CheckOwned(engine, operands.writes));
-  if (operands.groups.empty()) return absl::OkStatus();
+absl::Status CheckGroups(const Engine& engine, const HandleOperands& operands) {
   absl::flat_hash_set<const Entry*> ungrouped;
   for (const ManagedTensor& tensor : operands.reads) ungrouped.insert(EntryOf(tensor).get());
   for (const ManagedTensor& tensor : operands.writes) ungrouped.insert(EntryOf(tensor).get());

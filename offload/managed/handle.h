@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "base/status_macros.h"
 #include "offload/engine/engine.h"
 #include "offload/managed_tensor.h"
 #include "offload/table/entry.h"
@@ -45,9 +46,25 @@ struct HandleOperands {
   std::span<const TensorGroup> groups;
 };
 
-// InvalidArgument for an empty handle, one of another engine, or an ill-formed group.
-absl::Status CheckOwned(const Engine& engine, std::span<const ManagedTensor> tensors);
-absl::Status CheckOperands(const Engine& engine, const HandleOperands& operands);
+[[gnu::cold]] absl::Status NotOwnedError(const ManagedTensor& tensor);
+absl::Status CheckGroups(const Engine& engine, const HandleOperands& operands);
+
+// InvalidArgument for an empty handle, or one of another engine.
+inline absl::Status CheckOwned(const Engine& engine, std::span<const ManagedTensor> tensors) {
+  for (const ManagedTensor& tensor : tensors) {
+    if (!tensor || Handle::Of(tensor)->engine.get() != &engine) return NotOwnedError(tensor);
+  }
+  return absl::OkStatus();
+}
+
+// The same, and for an ill-formed group.
+inline absl::Status CheckOperands(const Engine& engine, const HandleOperands& operands) {
+  SPILLWAY_RETURN_IF_ERROR(CheckOwned(engine, operands.reads));
+  SPILLWAY_RETURN_IF_ERROR(CheckOwned(engine, operands.writes));
+  if (operands.groups.empty()) [[likely]]
+    return absl::OkStatus();
+  return CheckGroups(engine, operands);
+}
 
 // Gives the op these operands, which `id_of` numbers.
 template <typename IdOf>
@@ -59,7 +76,7 @@ void SetOperands(Op& op, const HandleOperands& operands, IdOf id_of) {
   number(operands.reads, op.reads);
   number(operands.writes, op.writes);
   op.contiguous.clear();
-  for (const TensorGroup& group : operands.groups) {
+  for (const TensorGroup& group : operands.groups) [[unlikely]] {
     if (group.tensors.empty()) continue;
     op.contiguous.push_back({.padded_bytes = group.padded_bytes});
     number(group.tensors, op.contiguous.back().tensors);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/status_macros.h"
+#include "offload/table/warm.h"
 #include "proto/memory_space.h"
 
 namespace spillway::offload {
@@ -35,7 +36,7 @@ void PlanFollower::Bind(TensorId id, std::shared_ptr<Entry> entry) {
   demand_.Sweep();
 }
 
-std::shared_ptr<Entry> PlanFollower::Revive(TensorId id, Bytes bytes) {
+[[gnu::hot, gnu::flatten]] std::shared_ptr<Entry> PlanFollower::Revive(TensorId id, Bytes bytes) {
   const std::shared_ptr<Entry>& entry = step_.entries[id];
   // Anything but this follower and the table could take it for the old tensor.
   const bool forgotten = entry->released() && entry.use_count() == 2;
@@ -44,15 +45,17 @@ std::shared_ptr<Entry> PlanFollower::Revive(TensorId id, Bytes bytes) {
   return entry;
 }
 
-absl::StatusOr<Version> PlanFollower::BeginOp(const Kernel& recompute) {
+[[gnu::hot, gnu::flatten]] absl::StatusOr<Version> PlanFollower::BeginOp(const Kernel& recompute) {
   SPILLWAY_RETURN_IF_ERROR(RunToNextOp(recompute));
   SPILLWAY_RETURN_IF_ERROR(queues_.BeforeCompute(next_event_));
+  // An op comes with about one allocation and one free.
+  WarmAfter<4 * sizeof(Instruction)>(program_->instructions, next_event_);
   const Version version = step_.WrittenBy(step_.ops_run);
   ++step_.ops_run;
   return version;
 }
 
-absl::Status PlanFollower::EndOp() {
+[[gnu::hot, gnu::flatten]] absl::Status PlanFollower::EndOp() {
   SPILLWAY_RETURN_IF_ERROR(queues_.AfterCompute(next_event_));
   ++next_event_;
   return absl::OkStatus();
@@ -78,23 +81,27 @@ absl::Status PlanFollower::RunToNextOp(const Kernel& recompute) {
 absl::Status PlanFollower::Run(const Instruction& instruction, const Kernel& recompute) {
   const PlanEvent& event = instruction.event;
   if (event.type == EventType::kCompute) return Recompute(event.op, recompute);
+  if (IsSwap(event)) return Swap(event);
   Entry& entry = *step_.entries[event.tensor];
-  if (event.type == EventType::kSwapIn) loaded_[event.tensor] = true;
   if (event.type == EventType::kFree) loaded_[event.tensor] = false;
-  if (QueueOf(event) == Queue::kDeviceToHost) {
-    SPILLWAY_RETURN_IF_ERROR(shared_slots_.BeginSwapOut(event.tensor));
-    absl::Status status = queues_.Swap(next_event_, entry);
-    shared_slots_.EndSwapOut(event.tensor, status.ok());
-    return status;
-  }
-  if (IsSwap(event)) return queues_.Swap(next_event_, entry);
-  if (event.type == EventType::kMove) SPILLWAY_RETURN_IF_ERROR(queues_.Move(next_event_, entry));
+  if (event.type == EventType::kMove) [[unlikely]]
+    SPILLWAY_RETURN_IF_ERROR(queues_.Move(next_event_, entry));
   table_.SetRange(entry,
                   event.type == EventType::kFree ? std::nullopt : std::optional(instruction.range));
   return absl::OkStatus();
 }
 
-absl::Status PlanFollower::Recompute(OpIndex index, const Kernel& recompute) {
+[[gnu::noinline]] absl::Status PlanFollower::Swap(const PlanEvent& event) {
+  Entry& entry = *step_.entries[event.tensor];
+  if (event.type == EventType::kSwapIn) loaded_[event.tensor] = true;
+  if (QueueOf(event) != Queue::kDeviceToHost) return queues_.Swap(next_event_, entry);
+  SPILLWAY_RETURN_IF_ERROR(shared_slots_.BeginSwapOut(event.tensor));
+  absl::Status status = queues_.Swap(next_event_, entry);
+  shared_slots_.EndSwapOut(event.tensor, status.ok());
+  return status;
+}
+
+[[gnu::noinline]] absl::Status PlanFollower::Recompute(OpIndex index, const Kernel& recompute) {
   const Op& op = program_->graph->ops[index];
   SPILLWAY_RETURN_IF_ERROR(queues_.BeforeCompute(next_event_));
   const auto entry_of = [this](TensorId id) { return step_.entries[id].get(); };

@@ -93,6 +93,7 @@ class PlanFollower {
 
   absl::Status RunToNextOp(const Kernel& recompute);
   absl::Status Run(const Instruction& instruction, const Kernel& recompute);
+  absl::Status Swap(const PlanEvent& event);
   absl::Status Recompute(OpIndex index, const Kernel& recompute);
 
   Table& table_;

@@ -64,7 +64,7 @@ absl::Status PlannedQueues::AwaitAll(EventIndex index, Stream* stream) {
   return absl::OkStatus();
 }
 
-absl::Status PlannedQueues::AfterCompute(EventIndex index) {
+absl::Status PlannedQueues::MarkEnd(EventIndex index) {
   SendProbe(index, /*ends=*/true, stream_);
   if (!program_.instructions[index].awaited) return absl::OkStatus();
   SPILLWAY_ASSIGN_OR_RETURN(fences_[index], stream_ != nullptr ? stream_->Mark() : Fence());

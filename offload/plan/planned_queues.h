@@ -42,9 +42,15 @@ class PlannedQueues {
   absl::Status EndStep();
   Stream* stream() const { return stream_; }
 
-  // Around each run of an op.
-  absl::Status BeforeCompute(EventIndex index) { return AwaitAll(index, stream_); }
-  absl::Status AfterCompute(EventIndex index);
+  // Around each run of an op. Most wait for nothing, and nothing waits for them.
+  absl::Status BeforeCompute(EventIndex index) {
+    const bool is_free = before_compute_.empty() && program_.instructions[index].waits.empty();
+    return is_free && !table_.probe_listener() ? absl::OkStatus() : AwaitAll(index, stream_);
+  }
+  absl::Status AfterCompute(EventIndex index) {
+    const bool is_watched = program_.instructions[index].awaited || table_.probe_listener();
+    return is_watched ? MarkEnd(index) : absl::OkStatus();
+  }
   absl::Status Move(EventIndex index, Entry& entry);
   absl::Status Swap(EventIndex index, Entry& entry);
 
@@ -59,6 +65,7 @@ class PlannedQueues {
   void SendProbe(EventIndex index, bool ends, Stream* stream, std::span<const Fence> after = {});
   absl::Status Await(const Fence& fence, Stream* stream);
   absl::Status AwaitAll(EventIndex index, Stream* stream);
+  absl::Status MarkEnd(EventIndex index);
   absl::StatusOr<Fence> SkipCopy(Queue queue, const Fences& after);
 
   Table& table_;

@@ -104,10 +104,6 @@ void OnDemand::RemoveIfUnwanted(Entry& entry) {
   table_.Remove(entry);
 }
 
-void OnDemand::Sweep() {
-  while (const std::shared_ptr<Entry> entry = table_.NextUnwanted()) RemoveIfUnwanted(*entry);
-}
-
 void OnDemand::HandOver(Entry& from, Entry& to, MemorySpace space) {
   if (space == MemorySpace::kDevice) {
     Unplace(to);

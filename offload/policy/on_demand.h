@@ -81,7 +81,10 @@ class OnDemand {
   // For an entry of the engine's own that may never have been claimed.
   void RemoveIfUnwanted(Entry& entry);
   // Removes every entry whose last handle and last claim have gone.
-  void Sweep();
+  void Sweep() {
+    while (table_.has_unwanted()) [[unlikely]]
+      RemoveIfUnwanted(*table_.TakeUnwanted());
+  }
   // Gives `to` the copy that `from` has in a space, in place of its own.
   void HandOver(Entry& from, Entry& to, MemorySpace space);
 

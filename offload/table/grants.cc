@@ -7,12 +7,9 @@
 
 namespace spillway::offload {
 
-absl::Status CheckNoConflict(const Entry& entry, Access access) {
-  const char* problem = nullptr;
-  if (access == Access::kWrite && entry.being_read()) problem = " is being read";
-  if (entry.being_written()) problem = " is being written";
+absl::Status ConflictError(const Entry& entry, Access access) {
+  const char* problem = entry.being_written() ? " is being written" : " is being read";
   if (access == Access::kWrite && entry.constant()) problem = " is a constant";
-  if (problem == nullptr) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(Describe(entry), problem, ", so it cannot be ",
                                                     access == Access::kWrite ? "written" : "read"));
 }

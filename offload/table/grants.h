@@ -15,8 +15,14 @@
 
 namespace spillway::offload {
 
+[[gnu::cold]] absl::Status ConflictError(const Entry& entry, Access access);
+
 // Many may read a tensor, or one may write it. Waiting for the other user could deadlock.
-absl::Status CheckNoConflict(const Entry& entry, Access access);
+inline absl::Status CheckNoConflict(const Entry& entry, Access access) {
+  const bool conflicts = entry.being_written() ||
+                         (access == Access::kWrite && (entry.being_read() || entry.constant()));
+  return conflicts ? ConflictError(entry, access) : absl::OkStatus();
+}
 
 // Claims one copy, and counts as its reader or writer, until it ends.
 class Grant {

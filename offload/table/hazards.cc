@@ -31,12 +31,6 @@ void Hazards::Inherit(const Hazards& previous) {
   for (const Fence& read : previous.reads_) NoteRead(read);
 }
 
-void Hazards::Clear() {
-  written_.reset();
-  reads_.clear();
-  prune_at_ = kFewReads;
-}
-
 void Hazards::Collect(Access access, Fences& fences) const {
   if (written_) fences.push_back(*written_);
   if (access == Access::kWrite) fences.insert(fences.end(), reads_.begin(), reads_.end());

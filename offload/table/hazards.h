@@ -26,7 +26,11 @@ class Hazards {
   void NoteLastRead(Fence fence);
   // The bytes were `previous`'s, so the first write waits for all of its work.
   void Inherit(const Hazards& previous);
-  void Clear();
+  void Clear() {
+    written_.reset();
+    reads_.clear();
+    prune_at_ = kFewReads;
+  }
 
   // Appends what a read, or a write, has to wait for.
   void Collect(Access access, Fences& fences) const;

@@ -121,19 +121,22 @@ std::shared_ptr<Entry> Table::Add(Tensor tensor, int64_t id) {
   return rows_[entry->row_] = entry;
 }
 
-void Table::Release(Entry& entry) {
+[[gnu::hot, gnu::flatten]] void Table::Release(Entry& entry) {
   entry.released_ = true;
   if (entry.unwanted()) NoteUnwanted(entry);
 }
 
-std::shared_ptr<Entry> Table::NextUnwanted() {
-  if (unwanted_.empty()) return nullptr;
+[[gnu::noinline]] void Table::NoteUnwanted(const Entry& entry) {
+  unwanted_.push_back(Share(entry));
+}
+
+std::shared_ptr<Entry> Table::TakeUnwanted() {
   std::shared_ptr<Entry> entry = std::move(unwanted_.back());
   unwanted_.pop_back();
   return entry;
 }
 
-void Table::Renew(Entry& entry) {
+[[gnu::hot, gnu::flatten]] void Table::Renew(Entry& entry) {
   entry.id_ = entry.serial_ = rows_made_++;
   entry.released_ = false;
   entry.latest_ = kNoValue;
@@ -165,7 +168,7 @@ void Table::NoteAddress(const Entry& entry) const {
           .address = entry.range_ ? Address(*entry.range_) : nullptr});
 }
 
-void Table::SetRange(Entry& entry, std::optional<ByteRange> range) {
+[[gnu::hot, gnu::flatten]] void Table::SetRange(Entry& entry, std::optional<ByteRange> range) {
   if (entry.range_) counters_.device_bytes -= entry.range_->bytes();
   if (range) {
     counters_.device_bytes += range->bytes();

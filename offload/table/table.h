@@ -60,8 +60,9 @@ class Table {
   // The entry is unwanted, and off the device. Its slots are freed.
   void Remove(Entry& entry);
   const std::shared_ptr<Entry>& Share(const Entry& entry) const { return rows_[entry.row()]; }
-  // Entries that may have become unwanted since the last call. Null when there are no more.
-  std::shared_ptr<Entry> NextUnwanted();
+  // Entries that may have become unwanted. Each is taken once.
+  bool has_unwanted() const { return !unwanted_.empty(); }
+  std::shared_ptr<Entry> TakeUnwanted();
   // Those with a host slot. Nothing but the checker walks all rows, since a program may keep
   // millions of tensors that no step uses.
   std::vector<Entry*> on_host() const { return on_host_; }
@@ -135,7 +136,7 @@ class Table {
   absl::Status OpenStreams();
   Bytes& slot_bytes(MemorySpace space);
   void BookSlot(Entry& entry, MemorySpace space, Slot slot);
-  void NoteUnwanted(const Entry& entry) { unwanted_.push_back(Share(entry)); }
+  [[gnu::cold]] void NoteUnwanted(const Entry& entry);
   absl::Status CheckRow(size_t row) const;
   void NoteAddress(const Entry& entry) const;
   void NoteSwap(Notice::Kind kind, const Entry& entry, MemorySpace space, Bytes bytes);
