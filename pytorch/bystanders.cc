@@ -80,7 +80,7 @@ void WaitForBystanders() {
   pthread_rwlock_unlock(&gate_of_all);
 }
 
-[[gnu::noinline]] Solitude::Solitude(From from) {
+Solitude::Solitude(From from) {
   if (alone_with_all_ops) return;
   alone_with_all_ops = from == From::kAllOps;
   gate_ = alone_with_all_ops ? &gate_of_all : &gate_of_random;
@@ -88,7 +88,7 @@ void WaitForBystanders() {
   in_python_.emplace();
 }
 
-[[gnu::noinline]] Solitude::~Solitude() {
+Solitude::~Solitude() {
   if (gate_ == nullptr) return;
   alone_with_all_ops = false;
   pthread_rwlock_unlock(gate_);

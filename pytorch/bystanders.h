@@ -47,10 +47,10 @@ class Solitude {
  public:
   enum class From : uint8_t { kRandomOps, kAllOps };
 
-  explicit Solitude(From from);
+  [[gnu::noinline]] explicit Solitude(From from);
   Solitude(const Solitude&) = delete;
   Solitude& operator=(const Solitude&) = delete;
-  ~Solitude();
+  [[gnu::noinline]] ~Solitude();
 
  private:
   pthread_rwlock_t* gate_ = nullptr;  // Null inside another.

@@ -28,11 +28,11 @@ size_t offset_of_type = 0;
 
 }  // namespace
 
-[[gnu::noinline]] WithoutGil::WithoutGil() {
+WithoutGil::WithoutGil() {
   if (&PyGILState_Check != nullptr && PyGILState_Check() != 0) state_ = PyEval_SaveThread();
 }
 
-[[gnu::noinline]] WithoutGil::~WithoutGil() noexcept(false) {
+WithoutGil::~WithoutGil() noexcept(false) {
   if (state_ != nullptr) PyEval_RestoreThread(state_);
 }
 

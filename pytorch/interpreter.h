@@ -14,11 +14,11 @@ namespace spillway::pytorch {
 // Lets go of the GIL, if this thread has it, for a wait on a thread that may need it.
 class WithoutGil {
  public:
-  WithoutGil();
+  [[gnu::noinline]] WithoutGil();
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;
   // An interpreter that is shutting down ends the thread from here, by unwinding it.
-  ~WithoutGil() noexcept(false);
+  [[gnu::noinline]] ~WithoutGil() noexcept(false);
 
  private:
   void* state_ = nullptr;

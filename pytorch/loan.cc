@@ -77,14 +77,14 @@ bool Loan::RunIfLent(const Call& call) {
   return true;
 }
 
-[[gnu::noinline]] Loan::Loan(const OperandList& lent) : lent_(lent) {
+Loan::Loan(const OperandList& lent) : lent_(lent) {
   if (lent_.empty()) return;
   Ledger& ledger = Ledger::Get();
   const std::lock_guard lock(ledger.mutex);
   for (const Operand& operand : lent_) ++ledger.accounts[operand.storage.get()].loans;
 }
 
-[[gnu::noinline]] Loan::~Loan() {
+Loan::~Loan() {
   if (lent_.empty()) return;
   Ledger& ledger = Ledger::Get();
   const WithoutGil waiting;

@@ -33,11 +33,11 @@ class Loan {
   static void AfterFork();
 
   // They stay open, and the list unchanged, until the loan has ended.
-  explicit Loan(const OperandList& lent);
+  [[gnu::noinline]] explicit Loan(const OperandList& lent);
   Loan(const Loan&) = delete;
   Loan& operator=(const Loan&) = delete;
   // Waits for the calls that are running on loans.
-  ~Loan();
+  [[gnu::noinline]] ~Loan();
 
  private:
   const OperandList& lent_;
