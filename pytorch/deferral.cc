@@ -131,7 +131,7 @@ void Deferral::NoteUpdate(const Call& call) {
 
 [[gnu::noinline]] bool Deferral::CouldWait(const Call& call, Phase phase) const {
   const bool is_gradient = call.traits().has(kGradientKernel) && phase == Phase::kBackward;
-  if (call.op().has_out ||
+  if (call.op().has_out || call.op().IsOverriddenOn(session_.device()) ||
       call.AnyOperand([](const at::Tensor& operand) { return !IsPlain(operand); })) {
     return false;
   }

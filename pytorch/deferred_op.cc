@@ -23,6 +23,7 @@ bool HasLayoutOf(const at::Tensor& tensor, const at::Tensor& model) {
 }  // namespace
 
 void DeferredOp::RunOn(Session& session, c10::Stack& stack) const {
+  op->RefuseIfOverriddenOn(session.device());
   // No other thread may see the settings that are borrowed here.
   std::optional<Solitude> alone;
   if (!terms.settings.AgreesWithProcess()) alone.emplace(Solitude::From::kAllOps);

@@ -136,6 +136,15 @@ bool ProfilerReadsAddresses() {
          (profiler::profilerEnabled() && profiler::getProfilerConfig().with_stack);
 }
 
+// Those are boxed, and PyTorch's own are not.
+bool HasPythonKernel(const c10::OperatorHandle& op, c10::Device device) {
+  const int index = device.is_cpu()
+                        ? c10::getDispatchTableIndexForDispatchKey(c10::DispatchKey::CPU)
+                        : c10::getDispatchTableIndexForDispatchKey(c10::DispatchKey::CUDA);
+  const c10::KernelFunction& kernel = op.operatorDef_->op.dispatchTable_[index];
+  return !kernel.isValidUnboxed() && !kernel.isValidSymUnboxed();
+}
+
 bool HasSignature(const c10::OperatorHandle& op, const c10::impl::CppSignature& signature) {
   const auto& known = op.operatorDef_->op.cpp_signature_;
   return known && known->signature == signature;

@@ -84,6 +84,8 @@ bool ProfilerReadsAddresses();
 
 // ---- The dispatcher
 
+// Whether the op's kernel for the device is one that Python has registered.
+bool HasPythonKernel(const c10::OperatorHandle& op, c10::Device device);
 // Whether C++ calls the op with this signature.
 bool HasSignature(const c10::OperatorHandle& op, const c10::impl::CppSignature& signature);
 

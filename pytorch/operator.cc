@@ -15,6 +15,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "pytorch/errors.h"
+
 namespace spillway::pytorch {
 namespace {
 
@@ -152,8 +154,9 @@ Operator::Operator(const c10::OperatorHandle& handle, size_t number)
   is_aten = schema.space == "aten";
   is_record_stream = is_aten && schema.name == "record_stream";
   sets_storage = is_aten && schema.name == "set_";
-  works_per_channel = schema.name.find("per_channel") != std::string::npos;
-  is_named_for_parts = IsNamedForParts(schema);
+  works_per_channel = schema.name.find("per_channel") != std::string::npos &&
+                      schema.name.find("fake_quantize") == std::string::npos;
+  is_named_for_parts = works_per_channel || IsNamedForParts(schema);
   needs_no_care = (!usual.has(kTouchesData) && !sets_storage) ||
                   (is_aten && usual.has(kComposite)) || usual.has(kDelegating);
   const std::string& overload = handle.operator_name().overload_name;
@@ -166,6 +169,12 @@ Operator::Operator(const c10::OperatorHandle& handle, size_t number)
   for (const c10::Argument& result : handle.schema().returns()) {
     makes_tensors |= Mentions(result, "Tensor") && !IsDeclaredWritten(result);
   }
+}
+
+void Operator::RefuseIfOverriddenOn(c10::Device device) const {
+  if (!IsOverriddenOn(device)) return;
+  Refuse(name +
+         " was given another kernel within a step that needs the first: register it between steps");
 }
 
 void Operator::NoteArgument(uint16_t position) {

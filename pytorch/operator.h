@@ -13,6 +13,7 @@
 #include <ranges>
 #include <string>
 
+#include "pytorch/internals.h"
 #include "pytorch/traits/traits.h"
 
 namespace spillway::pytorch {
@@ -36,6 +37,13 @@ struct Operator {
     return std::views::transform(tensor_arguments, &TensorArgument::position);
   }
 
+  // Its traits are those of PyTorch's own kernel, and torch.library can replace that at any time.
+  bool IsOverriddenOn(c10::Device device) const {
+    return is_aten && HasPythonKernel(handle, device);
+  }
+  // For a run that comes later than its call.
+  void RefuseIfOverriddenOn(c10::Device device) const;
+
   c10::OperatorHandle handle;
   uint32_t number;  // Ops count from zero, as they are first seen.
   uint16_t arguments = 0;
@@ -58,7 +66,7 @@ struct Operator {
   bool sets_storage = false;
   // It may make a quantized tensor with scales of its own.
   bool works_per_channel = false;
-  // It may make a sparse or nested tensor from strided ones.
+  // That, or a sparse or nested tensor from strided ones.
   bool is_named_for_parts = false;
   bool has_out = false;
   // It can make or resize a tensor.

@@ -65,6 +65,7 @@ at::Tensor Repeat::TwinOf(const at::Tensor& tensor, uint8_t role,
 }
 
 void Repeat::Run(const spillway_operands& operands, OpMemory::Options memory) {
+  op_.RefuseIfOverriddenOn(device_);
   // A kernel that failed halfway through an update has spoilt what a further run would read.
   const bool updates =
       std::ranges::any_of(twins_, [](const Operand& twin) { return twin.read && twin.written; });

@@ -140,7 +140,7 @@ Request Describe(Session& session, const Call& call, bool own, Site* site) {
   Request request = {.options = {.name = op.name.c_str(), .allocates = site != nullptr},
                      .site = site};
   bool repeatable = site != nullptr && !site->reads_outside && session.MayRepeat(op) &&
-                    !op.has_out &&
+                    !op.has_out && !op.IsOverriddenOn(session.device()) &&
                     call.traits().has(session.stream() ? kRepeatableElsewhere : kRepeatableOnCpu);
   call.ForEachOperand([&](const at::Tensor& tensor, uint8_t role) {
     // A back end may use any of a collective's buffers as scratch space.
@@ -172,7 +172,8 @@ Request Describe(Session& session, const Call& call, bool own, Site* site) {
 
 // An op that is refused memory can start again only if it has changed nothing.
 OpMemory::Shortage ShortageOf(const Session& session, const Call& call, const Request& request) {
-  if (!call.op().is_aten || request.writes || call.traits().has(kRandom)) {
+  if (!call.op().is_aten || call.op().IsOverriddenOn(session.device()) || request.writes ||
+      call.traits().has(kRandom)) {
     return OpMemory::Shortage::kOverflow;
   }
   const bool probes = session.stream() && at::globalContext().benchmarkCuDNN();

@@ -193,3 +193,15 @@ def test_a_sparse_tensor_made_between_steps_keeps_its_managed_values():
     for _ in range(2):
         twins.run(vectors, steps=2)
         twins.both(lambda twin: dense(twin.shared * 2))
+
+
+def test_the_scales_of_kept_quantized_tensors_take_no_room_in_the_budget():
+    def quantize(scale):
+        scales, zeros = torch.full((1024,), scale), torch.zeros(1024, dtype=torch.int32)
+        return torch.quantize_per_channel(torch.ones(1024, 8), scales, zeros, 0, torch.qint8)
+
+    step = offload(quantize, "256KiB", device="cpu")
+    scales = [1 / (index + 1) for index in range(60)]
+    kept = [step(scale) for scale in scales]
+    for scale, result in zip(scales, kept, strict=True):
+        assert_same(quantize(scale).dequantize(), result.dequantize())
