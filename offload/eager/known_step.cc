@@ -146,6 +146,9 @@ absl::StatusOr<StepPlan> KnownStep::PlanFor(StepHint hint, const Entries& entrie
                                             const PlanningRules& rules, Counters& counters) {
   const auto job_has_ended = [this] { return job_ != nullptr && job_->EndsWithin({}); };
   if (job_has_ended()) FinishJob(counters);
+  // The next plan is late. This step would run on demand, only for the next to wait for a first
+  // plan.
+  if (nearly_outgrown_ && !PlanServes(hint, entries)) outgrown_ = true;
   if (outgrown_ && (job_ == nullptr || job_basis_.searched)) {
     StartJob(rules, /*searches=*/rules.waits_for_search && grown_.empty());
     if (absl::Status status = AwaitJob(rules); !status.ok()) {
@@ -158,6 +161,12 @@ absl::StatusOr<StepPlan> KnownStep::PlanFor(StepHint hint, const Entries& entrie
     return absl::UnavailableError(absl::StrCat("there is no plan: ", plan_->status().message()));
   }
   if (job_ == nullptr && WantsBetterPlan(rules)) StartJob(rules, /*searches=*/true);
+  if (!PlanServes(hint, entries))
+    return absl::OutOfRangeError("the step's inputs fit no recording");
+  return **plan_;
+}
+
+bool KnownStep::PlanServes(StepHint hint, const Entries& entries) const {
   const StepPlan& plan = **plan_;
   bool fits =
       hint.size <= largest_.size ||
@@ -165,8 +174,7 @@ absl::StatusOr<StepPlan> KnownStep::PlanFor(StepHint hint, const Entries& entrie
   for (const TensorId id : entries.ids()) {
     fits = fits && (entries[id] == nullptr || plan.recording->Fits(*entries[id], id));
   }
-  if (!fits) return absl::OutOfRangeError("the step's inputs fit no recording");
-  return plan;
+  return fits;
 }
 
 std::shared_ptr<const UseOrder> KnownStep::Order(Bytes arena_bytes) {

@@ -75,6 +75,7 @@ class KnownStep {
   bool HasGrownLately() const;
   // Whether some tensor has used up this share of its headroom.
   bool HasUsedHeadroom(double share) const;
+  bool PlanServes(StepHint hint, const Entries& entries) const;
   bool WantsBetterPlan(const PlanningRules& rules) const;
   void StartJob(const PlanningRules& rules, bool searches);
   absl::Status AwaitJob(const PlanningRules& rules);

@@ -107,6 +107,14 @@ TEST(VaryingSteps, ACacheThatEachStepMakesLargerStaysOnPlans) {
   }
 }
 
+TEST(VaryingSteps, AGrowingStepNeedsNoSearchToEndInTime) {
+  Chain chain(0, {.planning = {.effort = 1000}, .waits_for_search = false});
+  Known cache = chain.Written(1024);
+  for (int step = 1; step <= 100; ++step) cache = chain.Step(cache, 3, 1024 + (128 * step));
+  chain.Check({cache});
+  EXPECT_GE(chain.runtime->counters().planned_steps, 94);
+}
+
 TEST(VaryingSteps, ATensorFromAListIsSubstitutedWhereverThePlanHasGotWithIt) {
   for (uint64_t seed = 0; seed < 4 * kLayers; ++seed) {
     SCOPED_TRACE(seed);
