@@ -2,8 +2,9 @@
 
 load(":unity.bzl", "unity_source")
 
-# Optimising assertion macros triples the build time and speeds up nothing under test.
-TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
+# Optimising assertion macros triples the build time and speeds up nothing under test. Checking
+# them for undefined behaviour doubles it, and checks nothing under test.
+TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE", "-fno-sanitize=undefined"]
 
 # This repository's folder in the execution root.
 ROOT = Label("//:BUILD.bazel").workspace_root or "."
