@@ -10,6 +10,8 @@
 #include <torch/version.h>
 
 #include <mutex>
+#include <string_view>
+#include <typeinfo>
 #include <utility>
 #include <vector>
 
@@ -30,6 +32,13 @@ namespace {
 // No tensor on Linux has this key, so to exclude it changes nothing. It lies below the Python key,
 // all above which a dispatch mode excludes.
 constexpr c10::DispatchKey kThreadMark = c10::DispatchKey::Metal;
+
+// No header declares its class.
+[[gnu::noinline]] bool IsOfPython(const c10::KernelFunction& kernel) {
+  const c10::OperatorKernel* const functor = kernel.boxed_kernel_func_.getFunctor();
+  return functor != nullptr &&
+         std::string_view(typeid(*functor).name()).ends_with("PythonKernelHolderE");
+}
 
 }  // namespace
 
@@ -136,13 +145,13 @@ bool ProfilerReadsAddresses() {
          (profiler::profilerEnabled() && profiler::getProfilerConfig().with_stack);
 }
 
-// Those are boxed, and PyTorch's own are not.
+// Those are boxed, and PyTorch's own are not, which is quick to see.
 bool HasPythonKernel(const c10::OperatorHandle& op, c10::Device device) {
   const int index = device.is_cpu()
                         ? c10::getDispatchTableIndexForDispatchKey(c10::DispatchKey::CPU)
                         : c10::getDispatchTableIndexForDispatchKey(c10::DispatchKey::CUDA);
   const c10::KernelFunction& kernel = op.operatorDef_->op.dispatchTable_[index];
-  return !kernel.isValidUnboxed() && !kernel.isValidSymUnboxed();
+  return !kernel.isValidUnboxed() && !kernel.isValidSymUnboxed() && IsOfPython(kernel);
 }
 
 bool HasSignature(const c10::OperatorHandle& op, const c10::impl::CppSignature& signature) {

@@ -408,3 +408,17 @@ def test_the_installed_allocator_lets_cudnn_benchmark() -> None:
     print(rehearsal.calls()["cuMemAlloc_v2"] > 0, rehearsal.calls()["cudnnBackendExecute"] > 0)
     """
     assert printed_by(script) == "True True"
+
+
+def test_cheap_results_are_recomputed_over_a_slow_link() -> None:
+    first = torch.ones(1024, 1024, device="cuda")
+
+    def body(inputs: torch.Tensor) -> list[torch.Tensor]:
+        doubled = torch.ones_like(inputs) * 2
+        kept = [doubled * factor for factor in range(16)]
+        return [each.sum() for each in kept]
+
+    step = spillway.torch.offload(body, "32MiB", device="cuda", hardware="h100-pcie5@1MB/s")
+    for _ in range(4):
+        step(first)
+    assert step.stats().recomputed_ops > 0
