@@ -63,7 +63,10 @@ bool CatchUpFor(const Call& call) {
 }
 
 void Deferral::LearnFrom(const OfStep& ended) {
-  if (!reorders_ && ended.updated_bytes > session_.budget_bytes() / 2) {
+  // A GPU stands idle while a backward pass is deferred, which pays only if the gradients find no
+  // room beside the state.
+  const size_t quarters = session_.stream() ? 3 : 2;
+  if (!reorders_ && ended.updated_bytes > session_.budget_bytes() / 4 * quarters) {
     const spillway_counters counters = session_.counters();
     reorders_ = counters.to_host.bytes + counters.to_disk.bytes > 0;
   }
