@@ -63,8 +63,8 @@ bool CatchUpFor(const Call& call) {
 }
 
 void Deferral::LearnFrom(const OfStep& ended) {
-  // A GPU stands idle while a backward pass is deferred, which pays only if the gradients find no
-  // room beside the state.
+  // A GPU stands idle while a backward pass is deferred, which pays only if the state leaves little
+  // room for anything else.
   const size_t quarters = session_.stream() ? 3 : 2;
   if (!reorders_ && ended.updated_bytes > session_.budget_bytes() / 4 * quarters) {
     const spillway_counters counters = session_.counters();

@@ -422,3 +422,23 @@ def test_cheap_results_are_recomputed_over_a_slow_link() -> None:
     for _ in range(4):
         step(first)
     assert step.stats().recomputed_ops > 0
+
+
+@pytest.mark.parametrize(("budget_mib", "defers"), [(384, False), (320, True)])
+def test_the_gpu_waits_for_the_optimizer_only_if_that_writes_most_of_the_budget(
+    budget_mib: int, defers: bool
+) -> None:
+    model = network()
+    # It counts as writing the gradients too, so 256 MiB in all.
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+
+    def train(inputs: torch.Tensor) -> None:
+        model(inputs).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    with offloaded(train, budget_mib * MIB) as step:
+        for _ in range(5):
+            step(torch.empty(4 * WIDTH, WIDTH, device="cuda"))
+        assert step.stats().swapped_out_bytes > 0
+        assert (step.stats().deferred_ops > 0) == defers
