@@ -1,5 +1,6 @@
 """A recomputation changes nothing that the program can see, even when it fails."""
 
+import contextlib
 import functools
 
 import pytest
@@ -12,34 +13,31 @@ from spillway.torch import offload
 
 @pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
 def test_a_recomputation_that_fails_spares_the_model_and_is_not_tried_again():
-    def failing_after_its_first_runs(values):
-        runs.append(None)
-        if armed and len(runs) > allowed:
-            raise ValueError("out of luck")
-        return values.tanh()
-
     def train(twin, inputs, _):
-        runs.clear()
+        overrides.close()
         twin.optimizer.zero_grad()
         twin.held = [inputs @ twin.model[0].weight]
-        for _ in range(allowed):
+        for _ in range(40):
             twin.held.append(torch.special.i0e(twin.held[0].detach()))
+        if armed:
+            # No repeat runs a kernel that has come since the op's first run.
+            library = overrides.enter_context(torch.library._scoped_library("aten", "IMPL"))
+            library.impl("special_i0e", torch.tanh, "CPU")
         loss = sum(twin.held.pop().square().mean() for _ in range(len(twin.held)))
         loss.backward()
         twin.optimizer.step()
 
-    runs, allowed, armed = [], 40, False
-    with torch.library._scoped_library("aten", "IMPL") as library:
-        library.impl("special_i0e", failing_after_its_first_runs, "CPU")
+    armed = False
+    with contextlib.ExitStack() as overrides:
         twins = Twins(lambda: mlp(1), "1.5MiB", train, **RECOMPUTING)
-        twins.run(vectors, steps=3)
+        before = twins.run(vectors, steps=3).planned_steps
         armed = True
-        with pytest.raises(spillway.Error, match="out of luck"):
+        with pytest.raises(spillway.Error, match="another kernel"):
             twins.step(*vectors(0))
         assert_same(twins.plain.model.state_dict(), twins.offloaded.model.state_dict())
         with pytest.raises(spillway.Error, match="has no value"):
             [each.sum() for each in twins.offloaded.held]
-        assert twins.run(vectors, steps=4).planned_steps > 0
+        assert twins.run(vectors, steps=4).planned_steps > before
 
 
 def test_denormal_numbers_are_flushed_as_they_were_at_first():
