@@ -3,7 +3,7 @@
 load(":unity.bzl", "unity_source")
 
 # Optimising assertion macros triples the build time and speeds up nothing under test. Checking
-# them for undefined behaviour doubles it, and checks nothing under test.
+# them for undefined behaviour is slow to compile too, so only the libraries get that.
 TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE", "-fno-sanitize=undefined"]
 
 # This repository's folder in the execution root.
